@@ -1,0 +1,33 @@
+"""Catch debug-handle regressions in ExecuTorch. The names in ``__all__`` are public; all else is private."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from pytest_etdebug._errors import ETDebugError
+    from pytest_etdebug._run import Run
+    from pytest_etdebug.commands.show import show
+    from pytest_etdebug.session.fixtures import ETDebug
+    from pytest_etdebug.values.case import Backend, CommandRunner
+    from pytest_etdebug.values.results import Coverage, Event, Finding
+
+__all__ = ["Backend", "CommandRunner", "Coverage", "ETDebug", "ETDebugError", "Event", "Finding", "Run", "show"]
+
+# Every pytest run imports this package, so the names load on first use.
+_HOMES = {
+    "Backend": "values.case",
+    "CommandRunner": "values.case",
+    "Coverage": "values.results",
+    "ETDebug": "session.fixtures",
+    "ETDebugError": "_errors",
+    "Event": "values.results",
+    "Finding": "values.results",
+    "Run": "_run",
+    "show": "commands.show",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)

@@ -1,0 +1,159 @@
+"""Case, Capture, Findings: the whole way from what the user gave to a Run. Torch is imported on first use."""
+
+import contextlib
+import gc
+import os
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from pytest_etdebug._errors import ETDebugError, describe
+from pytest_etdebug._quiet import contained, silenced
+from pytest_etdebug._run import Artifacts, Run
+from pytest_etdebug._screening import screen_debug_buffer, screen_dump, screen_record
+from pytest_etdebug.checks import blame
+from pytest_etdebug.checks.handles import align, check_graphs
+from pytest_etdebug.checks.verdict import judge, with_allowances
+from pytest_etdebug.values.capture import Capture, Method
+from pytest_etdebug.values.case import Backend, Case, Settings, Tolerance
+from pytest_etdebug.values.results import Coverage, Finding
+from pytest_etdebug.values.trace import Trace
+
+if TYPE_CHECKING:
+    from pytest_etdebug.capture.lowering import Watch
+
+# Lowering makes millions of short-lived objects; the default of 700 has the collector walk them again and again.
+_YOUNG_OBJECTS = 50_000
+
+
+@contextlib.contextmanager
+def _working() -> Iterator[None]:
+    from pytest_etdebug.capture.export import own_random_state
+
+    thresholds = gc.get_threshold()
+    gc.set_threshold(_YOUNG_OBJECTS, *thresholds[1:])
+    try:
+        with contained(), own_random_state():
+            yield
+    except OSError as error:
+        raise ETDebugError(f"can't use the working files: {describe(error)}") from error
+    finally:
+        gc.set_threshold(*thresholds)
+
+
+def run_case(case: Case, settings: Settings, folder: Path) -> Run:
+    settings.on_stage("importing")
+    with _working():
+        from pytest_etdebug.capture.backends import as_backend
+        from pytest_etdebug.capture.cases import capture_case, read_methods
+        from pytest_etdebug.capture.export import stage
+        from pytest_etdebug.capture.lowering import lower
+        from pytest_etdebug.capture.watching import LossAlarm
+
+        with stage("making the backend"):
+            backend = as_backend(case.backend)
+        alarm = LossAlarm()
+        watch = alarm.watching if settings.list_passes else contextlib.nullcontext
+        capture, artifacts = capture_case(case, backend, settings, folder, watch)
+        settings.on_stage("applying the rules")
+        findings, coverage = judge(capture)
+
+        trace = Trace()
+        if alarm.raised or any(f.rule in blame.TRACEABLE_RULES and f.severity == "error" for f in findings):
+            settings.on_stage("lowering again, to find the guilty pass")
+            trace = _trace(capture.methods, lambda watch: read_methods(lower(case, backend, lambda _: None, watch)))
+            findings = blame.with_origins(findings, capture.methods, trace)
+        return Run(capture, artifacts, with_allowances(findings, case.allow), coverage, _losses(trace))
+
+
+def run_passes(case: Case, settings: Settings) -> Run:
+    """Only the edge graph before and after the passes: nothing is emitted or run."""
+    if not case.passes:
+        raise ETDebugError("check_passes was given no pass, so it would check nothing")
+    settings.on_stage("importing")
+    with _working():
+        from pytest_etdebug.capture import records
+        from pytest_etdebug.capture.export import export
+        from pytest_etdebug.capture.lowering import as_given, to_edge
+
+        def transform(watch: "Watch") -> list[Method]:
+            programs = as_given(case, export(case, None))
+            with watch():
+                edge = to_edge(programs, list(case.passes), Backend("portable"))
+            return [Method(name, record) for name, record in records.read_edge(edge).items()]
+
+        settings.on_stage("applying the passes")
+        methods = transform(contextlib.nullcontext)
+        findings = [finding for method in methods for finding in check_graphs(method, align(method))]
+        trace = Trace()
+        if findings or settings.list_passes:
+            trace = _trace(methods, transform)
+            findings = blame.with_origins(findings, methods, trace)
+        if all(blame.outline(m.record.graph) == blame.outline(m.record.latest_graph) for m in methods):
+            message = "the passes changed no operator of this model, so it says little about them."
+            findings.append(Finding("resolution", "note", message))
+        handles = [{node.handle for node in method.record.graph.operators} for method in methods]
+        kept = sum(len(own & align(method).carried) for own, method in zip(handles, methods, strict=True))
+        coverage = Coverage(reachable=kept / total if (total := sum(map(len, handles))) else None)
+        capture = Capture(tuple(methods), backend="passes only", runner="none")
+        return Run(capture, Artifacts(), with_allowances(findings, case.allow), coverage, _losses(trace))
+
+
+def run_loaded(
+    etrecord: Any,
+    etdump: str | os.PathLike[str] | None,
+    debug_buffer: str | os.PathLike[str] | None,
+    folder: Path,
+    *,
+    method: str | None = None,
+    inputs: Any = None,
+    allow: frozenset[str] = frozenset(),
+    tolerance: Tolerance | None = None,
+) -> Run:
+    dump, buffer = (None if path is None else Path(path) for path in (etdump, debug_buffer))
+    if isinstance(etrecord, str | os.PathLike):
+        screen_record(Path(etrecord))
+    if dump is not None:
+        screen_dump(dump)
+    if buffer is not None:
+        if dump is None:
+            raise ETDebugError("a debug buffer can be read only with its dump")
+        screen_debug_buffer(buffer)
+    with _working():
+        from pytest_etdebug.capture.loading import Loaded, capture_loaded
+
+        capture, artifacts = capture_loaded(
+            Loaded(etrecord, dump, buffer, method, inputs, tolerance or Tolerance()), folder
+        )
+        findings, coverage = judge(capture)
+        return Run(capture, artifacts, with_allowances(findings, allow), coverage)
+
+
+def _trace(methods: Sequence[Method], lower_again: "Callable[[Watch], list[Method]]") -> Trace:
+    from pytest_etdebug.capture.watching import Watcher
+
+    if sys.getprofile() is not None:
+        return Trace(unavailable="a profiler is running, and watching passes needs its hook")
+    try:
+        watcher = Watcher()
+    except AttributeError as error:
+        return Trace(unavailable=f"this ExecuTorch lacks a hook for watching passes ({error})")
+    try:
+        with silenced():  # the passes have had their say once
+            again = lower_again(watcher.watching)
+    except ETDebugError as error:
+        return Trace(unavailable=f"lowering a second time failed: {error}")
+    if watcher.failure:
+        return Trace(unavailable=f"watching the passes failed: {describe(watcher.failure)}")
+    if _fingerprint(again) != _fingerprint(methods):
+        return Trace(unavailable="lowering a second time gave other handles, so the damage could not be repeated")
+    return Trace(tuple(watcher.steps), {method.name: method.record.graph for method in again})
+
+
+def _fingerprint(methods: Sequence[Method]) -> list[object]:
+    return [(m.name, m.record.maps, blame.outline(align(m).after)) for m in methods]
+
+
+def _losses(trace: Trace) -> dict[str, dict[str, int]]:
+    return blame.losses(blame.damages(trace))

@@ -1,0 +1,1 @@
+"""The exact resolver, the rules and the known defects: pure functions of a Capture."""

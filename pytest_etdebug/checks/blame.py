@@ -1,0 +1,179 @@
+"""Gives findings their origin, from the steps of a watched lowering."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from pytest_etdebug.checks.alignment import Alignment, Fault
+from pytest_etdebug.checks.handles import align
+from pytest_etdebug.checks.wording import columns
+from pytest_etdebug.values.capture import Method
+from pytest_etdebug.values.graph import Graph, Node
+from pytest_etdebug.values.results import Finding
+from pytest_etdebug.values.trace import Step, Trace
+
+TRACEABLE_RULES = frozenset({"missing-handle", "dangling-handle", "wrong-node", "foreign-handle", "value"})
+_VERBS = {"missing-handle": "dropped", "dangling-handle": "invented", "wrong-node": "misplaced"}
+_CONTEXT = 2
+
+
+@dataclass(frozen=True)
+class Damage:
+    fault: Fault
+    step: Step
+    preprocess: Step | None
+    """The backend's ``preprocess`` that it happened in."""
+
+
+def damages(trace: Trace) -> list[Damage]:
+    """What each step broke, in order, charged to the innermost step that shows it."""
+    return [damage for step in trace.steps for damage in _damages(step, None)]
+
+
+def losses(found: Sequence[Damage]) -> dict[str, dict[str, int]]:
+    """For each guilty step, how many handles it dropped, invented and misplaced."""
+    counts: dict[str, Counter[str]] = {}
+    for damage in found:
+        counts.setdefault(damage.step.origin, Counter())[_VERBS[damage.fault.rule]] += 1
+    return {origin: dict(count) for origin, count in counts.items()}
+
+
+def with_origins(findings: Sequence[Finding], methods: Sequence[Method], trace: Trace) -> list[Finding]:
+    found = damages(trace)
+    by_name = {method.name: method for method in methods}
+    faults = {method.name: {fault.node.name: fault for fault in align(method).faults()} for method in methods}
+    result = []
+    for finding in findings:
+        if finding.rule in TRACEABLE_RULES and finding.severity == "error" and finding.method in by_name:
+            method = by_name[finding.method]
+            own = [d for d in found if _belongs(d.step.before, method.name, trace.edge_graphs)]
+            if finding._delegate_id is not None:
+                finding = _blame_map(finding, method, own, trace)
+            elif fault := faults[method.name].get(finding._node or ""):
+                finding = _blame(finding, _culprit(fault, [d for d in own if d.preprocess is None]))
+            if finding.origin is None:
+                reason = trace.unavailable or "no pass or stage of the lowering shows this damage"
+                finding = replace(finding, detail=f"origin: not known; {reason}\n{finding.detail}".rstrip())
+        result.append(finding)
+    return result
+
+
+def _damages(step: Step, preprocess: Step | None) -> list[Damage]:
+    preprocess = step if step.kind == "preprocess" else preprocess
+    inner = [damage for child in step.children for damage in _damages(child, preprocess)]
+    own = list(_new_faults(step.before, step.after))
+    if step.kind == "pass" and not own:
+        return []  # whatever its helpers broke, it mended
+    if inner and step.kind == "stage":
+        # A stage sees its passes' damage in sum, and in other shapes, so it takes only clearly separate faults.
+        own = [fault for fault in own if not any(_related(fault, damage.fault) for damage in inner)]
+    else:
+        own = [fault for fault in own if not any(_same(fault, damage.fault) for damage in inner)]
+    return [*inner, *(Damage(fault, step, preprocess) for fault in own)]
+
+
+def _new_faults(before: Graph, after: Graph) -> Iterator[Fault]:
+    if not before.by_handle or outline(before) == outline(after):
+        return
+    lacking = Counter(node.family for node in after.operators if not node.handle)
+    lacking.subtract(node.family for node in before.operators if not node.handle)
+    for fault in Alignment(before, after).faults():
+        if fault.node.family == "copy" and not fault.node.handle:
+            continue  # the write-back of a buffer
+        if fault.rule == "missing-handle":
+            had_one = bool(fault.stands_for.handle) if fault.stands_for else lacking[fault.node.family] > 0
+            if not had_one:
+                continue
+        yield fault
+
+
+def outline(graph: Graph) -> list[object]:
+    return [(node.family, node.handle, node.inputs) for node in graph.operators]
+
+
+def _right_handle(fault: Fault) -> int | None:
+    return fault.stands_for.handle if fault.stands_for else None
+
+
+def _same(one: Fault, other: Fault) -> bool:
+    if one.rule != other.rule or (one.node.handle or None) != (other.node.handle or None):
+        return False
+    if _right_handle(one) and _right_handle(other):
+        return _right_handle(one) == _right_handle(other)
+    return one.rule != "missing-handle" or one.node.family == other.node.family
+
+
+def _related(one: Fault, other: Fault) -> bool:
+    return _same(one, other) or (_right_handle(one) is not None and _right_handle(one) == _right_handle(other))
+
+
+def _belongs(graph: Graph, method: str, edge_graphs: Mapping[str, Graph]) -> bool:
+    if len(edge_graphs) == 1:
+        return True
+    origins = {origin for node in edge_graphs[method].operators for origin in node.origins}
+    return any(node.origins & origins for node in graph.operators)
+
+
+def _culprit(fault: Fault, found: Sequence[Damage]) -> Damage | None:
+    """Damage can repeat only after it was mended, so among certain matches the last is the one that stuck."""
+    matches = [damage for damage in found if _same(fault, damage.fault)]
+    certain = [d for d in matches if _right_handle(fault) and _right_handle(d.fault) == _right_handle(fault)]
+    if certain:
+        return certain[-1]
+    if len({damage.step.origin for damage in matches}) > 1:
+        matches = [damage for damage in matches if damage.fault.node.label == fault.node.label]
+    return matches[0] if len({damage.step.origin for damage in matches}) == 1 else None
+
+
+def _blame(finding: Finding, damage: Damage | None) -> Finding:
+    if damage is None:
+        return finding
+    return replace(finding, origin=damage.step.origin, detail=_excerpt(damage))
+
+
+def _blame_map(finding: Finding, method: Method, found: Sequence[Damage], trace: Trace) -> Finding:
+    """A delegate's map is made by its ``preprocess``, unless a pass inside handed that the wrong handle."""
+    partition = set(method.record.maps.handles.get(finding.instruction or 0, ()))
+    backend = method.record.maps.delegates[finding.instruction or 0].backend
+
+    def made_it(step: Step | None) -> bool:
+        return step is not None and step.name == f"{backend}.preprocess" and set(step.before.by_handle) == partition
+
+    inside = [d for d in found if made_it(d.preprocess) and d.fault.node.handle == finding.handle]
+    if inside:
+        return _blame(finding, inside[-1])
+    if finding.rule == "value" and "misattribution" not in finding.message:
+        return finding
+    step = next((step for step in _walk(trace.steps) if made_it(step)), None)
+    return replace(finding, origin=step.origin) if step else finding
+
+
+def _walk(steps: Sequence[Step]) -> Iterator[Step]:
+    for step in steps:
+        yield step
+        yield from _walk(step.children)
+
+
+def _excerpt(damage: Damage) -> str:
+    fault, step = damage.fault, damage.step
+    twins = Alignment(step.before, step.after).twins
+    neighbours = (*step.after.operands[fault.node.name], *step.after.users[fault.node.name])
+    centre = fault.stands_for or next((twins[n.name] for n in neighbours if n.name in twins), None)
+    kept = {(twin.name, name) for name, twin in twins.items() if twin.handle == step.after.by_name[name].handle}
+    before = _rows(step.before, centre, {old for old, _ in kept}, "-")
+    after = _rows(step.after, fault.node, {new for _, new in kept}, "+")
+    lines = columns([*before, *after])
+    return "\n".join([f"before {step.name}:", *lines[: len(before)], "after:", *lines[len(before) :]])
+
+
+def _rows(graph: Graph, centre: Node | None, unchanged: set[str], mark: str) -> list[list[str]]:
+    position = graph.operators.index(centre) if centre in graph.operators else 0
+    return [
+        [
+            f"{' ' if node.name in unchanged else mark} {node.code}",
+            f"# handle={node.handle}",
+            f"from_node={node.source or None}",
+            str(node.source_line or ""),
+        ]
+        for node in graph.operators[max(position - _CONTEXT, 0) : position + _CONTEXT + 1]
+    ]

@@ -1,0 +1,93 @@
+"""The ``etdebug`` command. Each subcommand imports its work lazily, so that ``--help`` is instant."""
+
+import argparse
+import io
+import os
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+from pytest_etdebug._errors import ETDebugError
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="etdebug",
+        description="Look inside ExecuTorch's ETRecords and ETDumps, and review debug-handle snapshots.",
+        epilog="Exit status: 0 fine, 1 findings or differences, 2 unusable input.",
+    )
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+
+    def command(name: str, summary: str) -> argparse.ArgumentParser:
+        return commands.add_parser(name, help=summary, description=f"{summary[0].upper()}{summary[1:]}.")
+
+    show = command("show", "print a record's instructions, handles and events")
+    check = command("check", "apply every rule that the given files allow")
+    for reader in (show, check):
+        reader.add_argument("record", type=Path, metavar="RECORD", help="an ETRecord file")
+        reader.add_argument("--etdump", type=Path, metavar="DUMP", help="an ETDump of the same program")
+        reader.add_argument("--debug-buffer", type=Path, metavar="FILE", help="the tensors logged with the dump")
+        reader.add_argument("--method", metavar="NAME", help="the method that ran (default: the one that fits)")
+        reader.add_argument("-v", "--verbose", action="store_true", help="print more detail")
+    show.add_argument("--show-stack-trace", dest="stack_traces", action="store_true", help="print stack traces")
+    show.add_argument("--graph", nargs="?", const=True, metavar="NAME", help="print a graph as code (default: edge)")
+    show.add_argument("--handle", type=int, metavar="N", help="follow a handle from source line to event")
+    show.add_argument("--node", metavar="NAME", help="the same for a node")
+    show.add_argument(
+        "--html", nargs="?", const="etdebug.html", metavar="PATH", help="write a page (default: etdebug.html)"
+    )
+    check.add_argument("--strict", action="store_true", help="fail on known defects of ExecuTorch too")
+    check.add_argument("--allow", action="append", default=[], metavar="RULE", help="treat a rule as a note")
+
+    diff = command("diff", "compare two records or snapshots by meaning")
+    diff.add_argument("old", type=Path, metavar="A", help="the earlier record or snapshot")
+    diff.add_argument("new", type=Path, metavar="B", help="the later one")
+    for name, summary in (("review", "accept, reject or skip each pending snapshot"), ("accept", "accept them all")):
+        command(name, summary).add_argument(
+            "paths", nargs="*", type=Path, metavar="PATH", help="folders, snapshots or pending files (default: .)"
+        )
+    watch = command("watch", "run pytest at each change, with torch kept warm")
+    watch.add_argument("arguments", nargs="*", metavar="PYTEST_ARG", help="passed on to pytest")
+    return parser
+
+
+def _dispatch(argv: list[str]) -> int:
+    if argv[:1] == ["watch"] and argv[1:] not in (["-h"], ["--help"]):
+        from pytest_etdebug.commands.watch import watch
+
+        return watch(argv[2:] if argv[1:2] == ["--"] else argv[1:])
+    options = vars(_parser().parse_args(argv))
+    name = options.pop("command")
+    if name in ("review", "accept"):
+        from pytest_etdebug.commands import review
+
+        return review.review(**options) if name == "review" else review.accept(**options)
+
+    from pytest_etdebug.commands import check, show
+    from pytest_etdebug.values.rules import rule_ids
+
+    if name == "show":
+        show.show(**options)
+        return 0
+    return check.diff(**options) if name == "diff" else check.check(**options | {"allow": rule_ids(options["allow"])})
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    try:
+        return _dispatch(list(sys.argv[1:] if argv is None else argv))
+    except ETDebugError as error:
+        from pytest_etdebug.reports.text import printable
+
+        print(printable(f"etdebug: {error}"), file=sys.stderr)
+        return 2
+    except KeyboardInterrupt:
+        return 130
+    except BrokenPipeError:  # as when piped into head
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())

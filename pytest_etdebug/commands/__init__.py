@@ -1,0 +1,1 @@
+"""The work behind the etdebug command. Each function returns an exit status."""

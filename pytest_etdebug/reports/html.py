@@ -1,0 +1,105 @@
+"""The self-contained HTML page. All data goes in as JSON, and the script shows it only as text."""
+
+import base64
+import hashlib
+import json
+import linecache
+from collections import defaultdict
+from collections.abc import Sequence
+from importlib.resources import files
+
+from pytest_etdebug._files import shown
+from pytest_etdebug.reports import listing
+from pytest_etdebug.reports.data import Data, known_defects, verdict, versions
+from pytest_etdebug.values.capture import Capture, Method
+from pytest_etdebug.values.graph import SourceLine
+
+_CONTEXT_LINES = 12
+
+
+def page_data(capture: Capture) -> list[Data]:
+    return [_method_data(method) for method in capture.methods]
+
+
+def _method_data(method: Method) -> Data:
+    nodes = [(node, node.source_line) for node in method.record.graph.nodes]
+    handles: dict[SourceLine, list[int]] = defaultdict(list)
+    for node, line in nodes:
+        if line and node.handle is not None and node.handle not in handles[line]:
+            handles[line].append(node.handle)
+    return {
+        "name": method.name,
+        "source": _source_rows(handles),
+        "nodes": [
+            {
+                "code": node.code,
+                "handle": node.handle,
+                "source": node.source,
+                "module": node.module,
+                "body": node.in_body,
+            }
+            for node, _ in nodes
+        ],
+        "instructions": [
+            {
+                "index": instruction.index,
+                "runs": instruction.runs,
+                "handles": list(instruction.handles),
+                "num_outs": instruction.num_outs,
+                "events": [
+                    {
+                        "name": event.logged.name,
+                        "inner": event.logged.delegate_id is not None,
+                        "ms": None if method.synthetic else event.logged.milliseconds,
+                        "expected": list(event.expected),
+                        "object": None if event.from_object is None else list(event.from_object),
+                        "file": None if event.from_file is None else list(event.from_file),
+                        "differs": event.differs,
+                    }
+                    for event in instruction.events
+                ],
+            }
+            for instruction in listing.instructions(method)
+        ],
+    }
+
+
+def _source_rows(handles: dict[SourceLine, list[int]]) -> list[Data]:
+    by_file: dict[str, dict[int, SourceLine]] = defaultdict(dict)
+    for line in handles:
+        by_file[line.file][line.line] = line
+    rows: list[Data] = []
+    for file, marked in by_file.items():
+        on_disk = linecache.getlines(file) if file.endswith(".py") else []
+        # A record from elsewhere may name a file that has changed since, or any file at all.
+        current = all(line.code and line.code in "".join(on_disk[n - 1 : n]) for n, line in marked.items())
+        texts = {number: line.code for number, line in marked.items()}
+        for number in marked if current else ():
+            around = range(max(number - _CONTEXT_LINES, 1), min(number + _CONTEXT_LINES // 3, len(on_disk)) + 1)
+            texts |= {n: on_disk[n - 1].rstrip() for n in around}
+        rows.append({"file": shown(file)})
+        rows += [
+            {"line": n, "text": texts[n], "handles": handles.get(marked[n], []) if n in marked else []}
+            for n in sorted(texts)
+        ]
+    return rows
+
+
+def render(cases: Sequence[Data]) -> str:
+    data = {
+        "versions": versions(),
+        "defects": known_defects(cases),
+        "cases": [case | {"verdict": verdict(case)} for case in cases],
+    }
+    assets = files(__package__) / "page"
+    script = (assets / "page.js").read_text(encoding="utf-8")
+    parts = {
+        "/*STYLE*/": (assets / "page.css").read_text(encoding="utf-8"),
+        "/*SCRIPT*/": script,
+        "SCRIPT_HASH": base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
+        "/*DATA*/": json.dumps(data, separators=(",", ":")).replace("<", "\\u003c"),
+    }
+    page = (assets / "page.html").read_text(encoding="utf-8")
+    for marker, content in parts.items():
+        page = page.replace(marker, content)
+    return page

@@ -1,0 +1,176 @@
+"""What ``etdebug show`` prints."""
+
+import os
+from collections.abc import Iterable, Sequence
+from typing import TextIO
+
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from pytest_etdebug._errors import ETDebugError, nearest, unknown
+from pytest_etdebug.reports import listing
+from pytest_etdebug.reports.listing import ListedEvent, ListedInstruction
+from pytest_etdebug.reports.text import printable
+from pytest_etdebug.values.capture import Handles, Method
+from pytest_etdebug.values.graph import Graph, Node
+
+
+def make_console(file: TextIO | None = None, *, stderr: bool = False) -> Console:
+    colors = None if os.environ.get("NO_COLOR") else "auto"
+    return Console(file=file, stderr=stderr, color_system=colors, markup=False, emoji=False, highlight=False)  # type: ignore[arg-type]
+
+
+def _joined(items: Iterable[object]) -> str:
+    return ", ".join(str(item) for item in dict.fromkeys(items) if item != "")
+
+
+def _operators(graph: Graph, handles: Handles) -> list[Node]:
+    return [node for handle in handles for node in graph.by_handle.get(handle, ())]
+
+
+class Printer:
+    def __init__(self, console: Console, *, verbose: bool = False, stack_traces: bool = False) -> None:
+        self._console, self._verbose, self._stack_traces = console, verbose, stack_traces
+
+    def line(self, text: str = "", style: str = "") -> None:
+        self._console.print(Text(printable(text), style), overflow="fold")
+
+    def method(self, method: Method) -> None:
+        instructions = listing.instructions(method)
+        self.line(f"method {method.name}", "bold")
+        self._instructions(method, instructions)
+        for instruction in instructions:
+            self._delegate(method, instruction)
+        if not method.synthetic:
+            self._events(method, [event for instruction in instructions for event in instruction.events])
+        self._traces(method.record.graph.operators)
+        self.line()
+
+    def graph(self, methods: Sequence[Method], name: str) -> None:
+        having = [method for method in methods if name in method.record.graphs]
+        if not having:
+            raise ETDebugError(unknown("graph", name, dict.fromkeys(g for m in methods for g in m.record.graphs)))
+        for method in having:
+            graph = method.record.graphs[name]
+            self.line(f"method {method.name}, graph {name}", "bold")
+            self._nodes(graph.nodes)
+            self._traces(graph.operators)
+            self.line()
+
+    def follow_node(self, methods: Sequence[Method], name: str) -> None:
+        """By the node's name in the record's graph, or in the exported model."""
+        nodes = [(m, node) for m in methods for node in m.record.graph.nodes if node.kind in ("operator", "item")]
+        found = [
+            (method, node) for method, node in nodes if name in (node.name, node.name.rpartition("/")[2], node.source)
+        ]
+        if not found:
+            names = (word for _, node in nodes for word in (node.name, node.label))
+            raise ETDebugError(f"the record's graph has no operator {name!r}.{nearest(name, names)}")
+        for method, node in {(method.name, node.handle): (method, node) for method, node in found}.values():
+            if node.handle is None:
+                self.line(f"method {method.name}: {node.where()} has no handle, so no event leads to it")
+            else:
+                self.follow_handle([method], node.handle)
+
+    def follow_handle(self, methods: Sequence[Method], handle: int) -> None:
+        found = False
+        for method in methods:
+            nodes = method.record.graph.by_handle.get(handle, [])
+            instructions = [
+                instruction
+                for instruction in listing.instructions(method)
+                if handle in instruction.handles
+                or (instruction.delegate and any(handle in ids for ids in instruction.delegate.ids.values()))
+            ]
+            if nodes or instructions:
+                found = True
+                self._follow(method, handle, nodes, instructions)
+        if not found:
+            highest = max((h for method in methods for h in method.record.graph.by_handle), default=0)
+            raise ETDebugError(f"the record has no handle {handle}; its highest is {highest}")
+
+    def _follow(self, method: Method, handle: int, nodes: list[Node], instructions: list[ListedInstruction]) -> None:
+        self.line(f"method {method.name}, handle {handle}", "bold")
+        for source in dict.fromkeys(node.source_line for node in nodes):
+            if source:
+                self.line(f"{source}\n  {source.code}")
+        self._traces(nodes)
+        self.line()
+        if nodes:
+            self._nodes(nodes)
+        else:
+            self.line("No node of the record's graph has this handle.")
+        self.line()
+        if not instructions:
+            self.line("No instruction leads to this handle.")
+            return
+        self._instructions(method, instructions)
+        for instruction in instructions:
+            self._delegate(method, instruction, only=handle)
+        if not method.synthetic:
+            self._events(method, [event for i in instructions for event in i.events if handle in event.expected])
+
+    def _table(self, headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+        table = Table(box=None, pad_edge=False, header_style="bold")
+        for heading in headings:
+            table.add_column(heading, overflow="fold", justify="right" if heading in ("#", "ms") else "left")
+        for row in rows:
+            table.add_row(*(Text(printable(cell)) for cell in row))
+        self._console.print(table)
+
+    def _instructions(self, method: Method, instructions: Sequence[ListedInstruction]) -> None:
+        rows = []
+        for instruction in instructions:
+            nodes = _operators(method.record.graph, instruction.handles)
+            operators = (node.op if self._verbose else node.label for node in nodes)
+            row = [instruction.index, instruction.runs, _joined(instruction.handles) or "-", _joined(operators)]
+            row.append(_joined(node.module for node in nodes))
+            rows.append(row + [_joined(node.source_line or "" for node in nodes)] * self._verbose)
+        self._table(["#", "runs", "handles", "operators", "modules"] + ["source"] * self._verbose, rows)
+
+    def _delegate(self, method: Method, instruction: ListedInstruction, only: int | None = None) -> None:
+        if (delegate := instruction.delegate) is None:
+            return
+        ids = f"{len(delegate.ids)} mapped ids" if delegate.ids else "no map of ids"
+        self.line(f"\ndelegate {instruction.index}: {delegate.backend}, num outs {instruction.num_outs}, {ids}")
+        rows = [
+            [
+                repr(key) if method.record.maps.typed_ids else key,
+                _joined(handles),
+                _joined(map(method.record.graph.label, handles)),
+            ]
+            for key, handles in delegate.ids.items()
+            if only is None or only in handles
+        ]
+        if rows:
+            self._table(["id", "handles", "operators"], rows)
+
+    def _events(self, method: Method, events: Sequence[ListedEvent]) -> None:
+        named = {event.logged.instruction for event in events if event.logged.kernel}
+        rows = []
+        for event in events:
+            logged = event.logged
+            if logged.name == "OPERATOR_CALL" and logged.instruction in named and not self._verbose:
+                continue  # it repeats the kernel's own event
+            milliseconds = "-" if logged.milliseconds is None else f"{logged.milliseconds:.3f}"
+            operators = _joined(map(method.record.graph.label, event.expected)) or "-"
+            if event.differs:
+                operators += f" (the Inspector gives handles {_joined(event.from_file or ()) or 'none'})"
+            rows.append([logged.instruction, logged.name, milliseconds, operators])
+        self.line()
+        self._table(["#", "event", "ms", "resolves to"], rows)
+
+    def _nodes(self, nodes: Iterable[Node]) -> None:
+        rows = []
+        for node in nodes:
+            meta = [node.source and f"from_node: {node.source}", str(node.source_line or "")]
+            meta += [node.module and f"module: {node.module}"] * self._verbose
+            code = "  " * node.in_body + node.code
+            rows.append(["" if node.handle is None else node.handle, code, "\n".join(filter(None, meta))])
+        self._table(["handle", "code", "meta"], rows)
+
+    def _traces(self, nodes: Iterable[Node]) -> None:
+        for node in {(node.handle, node.stack_trace): node for node in nodes if self._stack_traces}.values():
+            self.line(f"\nstack trace of {node.label}, handle {node.handle}:", "bold")
+            self.line(node.stack_trace or "none")

@@ -1,0 +1,1 @@
+"""The pytest side: options, the fixtures, what each test did, and what the whole run did."""

@@ -1,0 +1,13 @@
+"""How a check fails a test."""
+
+import pytest
+
+from pytest_etdebug._errors import ETDebugError
+from pytest_etdebug.reports.text import printable
+
+
+class Failure(pytest.fail.Exception, AssertionError, ETDebugError):  # type: ignore[misc, name-defined]
+    """pytest shows only its message, and ``pytest.raises`` can take it as any of its three bases."""
+
+    def __init__(self, message: object) -> None:
+        super().__init__(printable(message), pytrace=False)

@@ -1,0 +1,97 @@
+"""Gathers what the tests did, from this process or from pytest-xdist's workers."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+import pytest
+
+from pytest_etdebug.session import options
+
+
+class Ledger:
+    NAME = "etdebug-ledger"
+
+    def __init__(self, config: pytest.Config) -> None:
+        self.config = config
+        self.outcomes: dict[str, str] = {}
+        self.entries: dict[str, dict[str, Any]] = {}
+        """What each of our tests reported, by node id."""
+        self.census: dict[str, Any] | None = None
+        """What was collected, to tell whether the run was complete."""
+        self.collection_failed = False
+        self.terminal: int | None = None
+        self._items: list[pytest.Item] = []
+        self._collectors: list[pytest.Collector] = []
+        self._skipped_collectors: set[str] = set()
+        self._summary: list[str] = []
+
+    def pytest_sessionstart(self) -> None:
+        # Nothing is being captured at this moment, so this is the real standard error.
+        self.terminal = os.dup(2)
+        self.config.add_cleanup(lambda: os.close(self.terminal))  # type: ignore[arg-type]
+
+    def pytest_collectstart(self, collector: pytest.Collector) -> None:
+        self._collectors.append(collector)
+
+    def pytest_collectreport(self, report: pytest.CollectReport) -> None:
+        self.collection_failed |= report.failed
+        if not report.passed:
+            self._skipped_collectors.add(report.nodeid.partition("::")[0])
+
+    def pytest_itemcollected(self, item: pytest.Item) -> None:
+        self._items.append(item)
+
+    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        if report.when == "setup":
+            self.outcomes.pop(report.nodeid, None)  # a rerun starts afresh
+        if (report.when == "call" or not report.passed) and self.outcomes.get(report.nodeid) != "failed":
+            expected = hasattr(report, "wasxfail")
+            self.outcomes[report.nodeid] = ("xpassed" if report.passed else "xfailed") if expected else report.outcome
+        if (entry := vars(report).get("etdebug")) is not None:
+            self.entries[report.nodeid] = entry
+
+    @pytest.hookimpl(optionalhook=True)
+    def pytest_testnodedown(self, node: Any) -> None:
+        census = getattr(node, "workeroutput", {}).get("etdebug")
+        if census and (self.census is None or census["root"] != str(self.config.rootpath)):
+            self.census = census
+
+    def pytest_sessionfinish(self, session: pytest.Session) -> None:
+        config = self.config
+        wanted = config.option.etdebug_prune or config.option.etdebug_json or config.option.etdebug_html
+        if not (self.entries or wanted or options.is_enabled(config)):
+            return
+        if self._collectors and self.census is None:
+            self.census = self._take_census()
+        if hasattr(config, "workeroutput"):
+            config.workeroutput["etdebug"] = self.census
+        elif not config.option.collectonly or config.option.etdebug_prune:
+            from pytest_etdebug.session.closing import close
+
+            self._summary = close(self, session)
+
+    def pytest_terminal_summary(self, terminalreporter: Any) -> None:
+        if self._summary:
+            terminalreporter.write_sep("=", "etdebug")
+            for line in self._summary:
+                terminalreporter.write_line(line)
+
+    def _take_census(self) -> dict[str, Any]:
+        from pytest_etdebug.snapshots.names import folder_of
+
+        collectors = [c for c in self._collectors if c.nodeid not in self._skipped_collectors]
+        given = [Path(os.path.abspath(self.config.invocation_params.dir / argument)) for argument in self.config.args]
+        return {
+            "root": str(self.config.rootpath),
+            "tests": {
+                item.nodeid: str(getattr(item, "snapshot_folder", None) or folder_of(item.path)) for item in self._items
+            },
+            "folders": [str(folder_of(c.path)) for c in collectors if isinstance(c, pytest.File)],
+            "partial": [str(folder_of(c.path)) for c in self._collectors if c.nodeid in self._skipped_collectors],
+            "directories": [
+                str(c.path)
+                for c in collectors
+                if isinstance(c, pytest.Directory) and any(c.path.is_relative_to(path) for path in given)
+            ],
+        }

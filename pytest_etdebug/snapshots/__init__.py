@@ -1,0 +1,1 @@
+"""Snapshots: their YAML, the diff by meaning, and their files."""

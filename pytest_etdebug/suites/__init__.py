@@ -1,0 +1,1 @@
+"""Case files, the built-in suite, and the collectors that make tests of them."""
