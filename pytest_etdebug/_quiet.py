@@ -42,6 +42,10 @@ def silenced() -> Iterator[None]:
 def contained() -> Iterator[None]:
     """Pass on only the warnings of the user's own code, and undo backends' calls of ``logging.basicConfig``."""
     level, handlers = logging.root.level, logging.root.handlers[:]
+    # torch takes any handler on this logger as a request for tracing, and pytest puts one on every logger.
+    tracing = logging.getLogger("torch.__trace")
+    unasked = [handler for handler in tracing.handlers if type(handler).__module__.startswith("_pytest")]
+    tracing.handlers[:] = [handler for handler in tracing.handlers if handler not in unasked]
     try:
         with warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always")
@@ -49,6 +53,7 @@ def contained() -> Iterator[None]:
     finally:
         logging.root.setLevel(level)
         logging.root.handlers[:] = handlers
+        tracing.handlers += unasked
     for warning in caught:
         if not is_library_file(warning.filename):
             warnings.warn_explicit(warning.message, warning.category, warning.filename, warning.lineno)

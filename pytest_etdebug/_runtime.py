@@ -28,9 +28,9 @@ def execute(job_path: Path) -> None:
         for library in job["libraries"]:
             ctypes.CDLL(library, mode=ctypes.RTLD_GLOBAL)
         registry = runtime.backend_registry
-        available = [name for name in registry.registered_backend_names if registry.is_available(name)]
-        if missing := [name for name in job["backends"] if name not in available]:
-            report("refused", missing=missing, available=available)
+        registered = registry.registered_backend_names
+        if missing := [name for name in job["backends"] if not (name in registered and registry.is_available(name))]:
+            report("refused", missing=missing, available=[name for name in registered if registry.is_available(name)])
             return
 
         report(stage := "load")

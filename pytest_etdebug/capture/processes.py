@@ -81,6 +81,8 @@ def _be_child(work: Callable[[], None], parent: int, output: int) -> None:
         faulthandler.disable()  # pytest's would print this copy's Python stack to the terminal
         os.dup2(output, 1)
         os.dup2(output, 2)
+        # The runtime logs through these, and pytest has pointed them elsewhere.
+        sys.stdout = sys.stderr = open(2, "w", buffering=1, errors="replace", closefd=False)  # noqa: SIM115
         work()
         code = 0
     except BaseException:

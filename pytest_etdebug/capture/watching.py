@@ -13,7 +13,7 @@ import sys
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from types import CodeType, FrameType
-from typing import Any, Literal
+from typing import Any, Literal, cast
 
 import torch
 from executorch import exir
@@ -45,12 +45,19 @@ def hooks() -> dict[CodeType, _Role]:
         manager.to_backend,
         manager.to_executorch,
     )
-    roles: dict[CodeType, _Role] = {inspect.unwrap(stage).__code__: "stage" for stage in stages}
+    roles: dict[CodeType, _Role] = {_code_of(stage): "stage" for stage in stages}
     for base in (PassBase, ExportedProgramPassBase, Partitioner):
         roles[base.__call__.__code__] = "object"
     roles[pass_result_wrapper(len).__code__] = "wrapped"
-    roles[inspect.unwrap(emit_program).__code__] = "emission"
+    roles[_code_of(emit_program)] = "emission"
     return roles
+
+
+def _code_of(function: Any) -> CodeType:
+    """Looks through decorators; ExecuTorch's leave the function only in their closure."""
+    function = inspect.unwrap(function)
+    enclosed = [value for value in inspect.getclosurevars(function).nonlocals.values() if inspect.isfunction(value)]
+    return _code_of(enclosed[0]) if enclosed else cast(CodeType, function.__code__)
 
 
 @dataclass

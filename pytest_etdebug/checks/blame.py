@@ -3,10 +3,11 @@
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 
+from pytest_etdebug._wording import columns
 from pytest_etdebug.checks.alignment import Alignment, Fault
 from pytest_etdebug.checks.handles import align
-from pytest_etdebug.checks.wording import columns
 from pytest_etdebug.values.capture import Method
 from pytest_etdebug.values.graph import Graph, Node
 from pytest_etdebug.values.results import Finding
@@ -170,10 +171,10 @@ def _rows(graph: Graph, centre: Node | None, unchanged: set[str], mark: str) -> 
     position = graph.operators.index(centre) if centre in graph.operators else 0
     return [
         [
-            f"{' ' if node.name in unchanged else mark} {node.code}",
-            f"# handle={node.handle}",
+            f"{' ' if node.name in unchanged else mark} handle={node.handle}",
             f"from_node={node.source or None}",
-            str(node.source_line or ""),
+            f"{Path(line.file).name}:{line.line}" if (line := node.source_line) else "",
+            node.code,
         ]
         for node in graph.operators[max(position - _CONTEXT, 0) : position + _CONTEXT + 1]
     ]

@@ -3,9 +3,10 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 
+from pytest_etdebug._wording import some
+from pytest_etdebug.checks.findings import finding
 from pytest_etdebug.checks.handles import dangling
 from pytest_etdebug.checks.resolver import map_key
-from pytest_etdebug.checks.wording import finding, some
 from pytest_etdebug.values.capture import Delegate, Instruction, Method, Program
 from pytest_etdebug.values.graph import Graph
 from pytest_etdebug.values.results import DelegateId, Finding

@@ -3,8 +3,9 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
+from pytest_etdebug._wording import some
+from pytest_etdebug.checks.findings import finding, known
 from pytest_etdebug.checks.handles import REMEDIES
-from pytest_etdebug.checks.wording import finding, known, some
 from pytest_etdebug.values.capture import Logged, Method, Program, Record
 from pytest_etdebug.values.results import Finding
 

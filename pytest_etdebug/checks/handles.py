@@ -3,8 +3,9 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
+from pytest_etdebug._wording import some
 from pytest_etdebug.checks.alignment import Alignment, Fault
-from pytest_etdebug.checks.wording import finding, known, some
+from pytest_etdebug.checks.findings import finding, known
 from pytest_etdebug.values.capture import Instruction, Method, Program
 from pytest_etdebug.values.graph import NOT_A_HANDLE, Graph
 from pytest_etdebug.values.results import Finding
@@ -47,7 +48,7 @@ def check_handles(method: Method, alignment: Alignment) -> Iterator[Finding]:
 
 
 def check_graphs(method: Method, alignment: Alignment) -> Iterator[Finding]:
-    return (_fault_finding(method, fault, None) for fault in alignment.faults())
+    return (_fault_finding(method, alignment, fault, None) for fault in alignment.faults())
 
 
 def dangling(method: Method, subject: str, handle: int, **where: object) -> Finding:
@@ -66,7 +67,7 @@ def _check_program(method: Method, program: Program, alignment: Alignment) -> It
         # Emission leaves a body's kernels with numbers in place of handles, so only a lost one shows.
         if owner.in_body and owner.kind == "kernel" and fault.node.handle is not None:
             continue
-        yield _fault_finding(method, fault, owner)
+        yield _fault_finding(method, alignment, fault, owner)
 
     for index, handles in maps.handles.items():
         instruction = program.instructions[index] if 0 <= index < len(program.instructions) else None
@@ -94,8 +95,9 @@ def _check_entries_alone(method: Method, alignment: Alignment) -> Iterator[Findi
                 yield dangling(method, f"instruction {index}", handle, instruction=index)
 
 
-def _fault_finding(method: Method, fault: Fault, owner: Instruction | None) -> Finding:
+def _fault_finding(method: Method, alignment: Alignment, fault: Fault, owner: Instruction | None) -> Finding:
     node, source = fault.node, fault.stands_for
+    user = next((user for user in alignment.after.users[node.name] if user.source_line), None)
     if owner is None:
         subject = f"{node.name} ({node.op})"
     elif owner.kind == "delegate":
@@ -106,6 +108,8 @@ def _fault_finding(method: Method, fault: Fault, owner: Instruction | None) -> F
         subject += f", which computes {source.where()},"
     elif node.source_line:
         subject += f", from {node.source_line},"
+    elif user:
+        subject += f", which a pass put before {user.where()},"
     index = owner.index if owner else None
 
     if fault.rule == "dangling-handle":

@@ -3,7 +3,8 @@
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
-from pytest_etdebug.checks.wording import finding, some
+from pytest_etdebug._wording import some
+from pytest_etdebug.checks.findings import finding
 from pytest_etdebug.values.capture import Maps, Method, Record
 from pytest_etdebug.values.graph import Graph, Node
 from pytest_etdebug.values.results import Finding

@@ -4,8 +4,9 @@ from collections import defaultdict
 from collections.abc import Iterator
 from functools import cached_property
 
+from pytest_etdebug._wording import some
 from pytest_etdebug.checks.alignment import Alignment, is_plumbing
-from pytest_etdebug.checks.wording import finding, known, some
+from pytest_etdebug.checks.findings import finding, known
 from pytest_etdebug.values.capture import EDGE_GRAPH, TRANSFORMED_GRAPH, LoggedValue, Method
 from pytest_etdebug.values.graph import Node
 from pytest_etdebug.values.results import Finding
@@ -86,6 +87,8 @@ class ValueCheck:
         node = self._program_node(value)
         if node and any(node.origins & other.origins for other in operators) and node.origins & self._origins(value):
             return False  # its provenance names both
+        if node and (twin := self._alignment.twins.get(node.name)) and twin.handle == node.handle:
+            return False  # it is its handle's own operator, moved
         return self._done_elsewhere(value) or all(node.handle in self._accounted_for(value) for node in operators)
 
     def _origins(self, value: LoggedValue) -> frozenset[str]:

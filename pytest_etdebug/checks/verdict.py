@@ -3,13 +3,14 @@
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import replace
 
+from pytest_etdebug._wording import some
 from pytest_etdebug.checks.delegates import check_delegates
 from pytest_etdebug.checks.dump import check_dump
+from pytest_etdebug.checks.findings import finding
 from pytest_etdebug.checks.handles import align, check_handles
 from pytest_etdebug.checks.round_trip import check_round_trip
 from pytest_etdebug.checks.values import ValueCheck
 from pytest_etdebug.checks.views import check_views
-from pytest_etdebug.checks.wording import finding, some
 from pytest_etdebug.values.capture import Capture, Method
 from pytest_etdebug.values.results import Coverage, Finding
 

@@ -3,8 +3,9 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
+from pytest_etdebug._wording import columns, some
+from pytest_etdebug.checks.findings import finding, known
 from pytest_etdebug.checks.resolver import expected_events, resolve, substring_key
-from pytest_etdebug.checks.wording import columns, finding, known, some
 from pytest_etdebug.values.capture import Inspection, Logged, Method
 from pytest_etdebug.values.graph import Node
 from pytest_etdebug.values.results import DelegateId, Event, Finding

@@ -5,9 +5,9 @@ from pathlib import Path
 from typing import Any
 
 from pytest_etdebug._screening import is_record, screen_record
+from pytest_etdebug._wording import plural
 from pytest_etdebug.checks.verdict import failing, unapplied_rules
 from pytest_etdebug.commands.show import load
-from pytest_etdebug.reports.summary import plural
 from pytest_etdebug.reports.terminal import Printer, make_console
 from pytest_etdebug.reports.text import findings_text, percent
 from pytest_etdebug.snapshots import store

@@ -10,9 +10,9 @@ from typing import Any, TextIO
 from pytest_etdebug._files import shown, write_atomically
 from pytest_etdebug._pipeline import run_loaded
 from pytest_etdebug._run import Run
+from pytest_etdebug._wording import plural
 from pytest_etdebug.reports import html as page
 from pytest_etdebug.reports.data import case_data
-from pytest_etdebug.reports.summary import plural
 from pytest_etdebug.reports.terminal import Printer, make_console
 from pytest_etdebug.values.capture import EDGE_GRAPH
 

@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 
 
-def _warm_up() -> None:
+def warm_up() -> None:
     """The first XNNPACK lowering of a process builds tables that take seconds."""
     from pytest_etdebug import capture  # noqa: F401, I001
     from pytest_etdebug._pipeline import run_case
@@ -66,7 +66,7 @@ def serve(answers_descriptor: int, arguments: Sequence[str]) -> None:
                 from pytest_etdebug._quiet import silenced
 
                 with silenced():
-                    _warm_up()
+                    warm_up()
         except Exception as error:
             # The run reports it properly. Here it only means that the next change must restart the server.
             causes = [error, error.__cause__] if error.__cause__ else [error]

@@ -5,15 +5,11 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from pathlib import PurePosixPath
 
-from pytest_etdebug.checks.wording import columns
+from pytest_etdebug._wording import columns, plural
 from pytest_etdebug.reports.data import Data, known_defects, rules_of, verdict
 from pytest_etdebug.reports.text import percent
 
 _NOTES = 8
-
-
-def plural(count: int, noun: str) -> str:
-    return f"{count} {noun}{'' if count == 1 else 's'}"
 
 
 def case_table(cases: Sequence[Data]) -> list[str]:

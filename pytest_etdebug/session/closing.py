@@ -1,5 +1,6 @@
 """The end of a run: reports, unused snapshots, and the lines of the summary."""
 
+import re
 from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
@@ -8,9 +9,9 @@ import pytest
 
 from pytest_etdebug._errors import ETDebugError
 from pytest_etdebug._files import shown, write_atomically
+from pytest_etdebug._wording import plural
 from pytest_etdebug.reports import html, summary
 from pytest_etdebug.reports.data import Data, case_data, json_report
-from pytest_etdebug.reports.summary import plural
 from pytest_etdebug.reports.text import printable
 from pytest_etdebug.session import options
 from pytest_etdebug.session.ledger import Ledger
@@ -18,9 +19,13 @@ from pytest_etdebug.snapshots import orphans
 from pytest_etdebug.values.capture import Capture
 from pytest_etdebug.values.results import Coverage
 
+_NOISY_FILE = re.compile(r"-packages.+(torch|torchao|executorch)[/\\]|importlib.resources|copyreg\.py")
+
 
 def close(ledger: Ledger, session: pytest.Session) -> list[str]:
     config, cases = ledger.config, list(_cases(ledger))
+    if ledger.entries:
+        _hide_import_warnings(config)
     suites = summary.suites(cases)
     if any(map(summary.delegated_nothing, suites.values())):
         _fail(session)
@@ -35,6 +40,13 @@ def close(ledger: Ledger, session: pytest.Session) -> list[str]:
         *(summary.scorecard(backend, own) for backend, own in suites.items()),
     ]
     return printable("\n\n".join("\n".join(block) for block in blocks if block)).splitlines()
+
+
+def _hide_import_warnings(config: pytest.Config) -> None:
+    """Test files that import torch or ExecuTorch set off deprecation warnings within those packages."""
+    stats = getattr(config.pluginmanager.get_plugin("terminalreporter"), "stats", {})
+    if kept := [w for w in stats.pop("warnings", ()) if w.nodeid or not _NOISY_FILE.search(str(w.fslocation))]:
+        stats["warnings"] = kept
 
 
 def _fail(session: pytest.Session) -> None:

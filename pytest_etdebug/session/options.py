@@ -41,10 +41,6 @@ def add_options(parser: pytest.Parser) -> None:
 
 def configure(config: pytest.Config) -> None:
     """Refuse bad options before any test runs."""
-    if is_enabled(config):
-        # The user's own imports of these packages warn too.
-        for category in ("DeprecationWarning", "FutureWarning", "UserWarning"):
-            config.getini("filterwarnings").insert(0, rf"ignore::{category}:(torch|torchao|executorch)(\..*)?$")
     if is_enabled(config) or _value(config, "runner") or _value(config, "timeout"):
         from pytest_etdebug._errors import ETDebugError
 

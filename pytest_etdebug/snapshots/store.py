@@ -7,6 +7,7 @@ from pathlib import Path
 
 from pytest_etdebug._errors import ETDebugError
 from pytest_etdebug._files import shown, write_atomically
+from pytest_etdebug._wording import plural
 from pytest_etdebug._yaml import YAMLError, read_bytes
 from pytest_etdebug.snapshots import text
 from pytest_etdebug.snapshots.diff import changes
@@ -46,7 +47,7 @@ class Comparison:
         if self.changes:
             return self.changes[0] + (f" (and {len(self.changes) - 1} more)" if len(self.changes) > 1 else "")
         entries = [entry for method in self.new.values() for entry in method]
-        return f"instructions: {len(entries)}, delegates: {sum(entry.backend is not None for entry in entries)}"
+        return f"{plural(len(entries), 'instruction')}, {plural(sum(bool(e.backend) for e in entries), 'delegate')}"
 
 
 def read(path: Path) -> Snapshot:

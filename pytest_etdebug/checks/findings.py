@@ -1,6 +1,5 @@
-"""Small pieces of messages that several rules share."""
+"""Making findings."""
 
-from collections.abc import Iterable, Sequence
 from typing import Any
 
 from pytest_etdebug.values.capture import Method
@@ -19,14 +18,3 @@ def known(method: Method, defect: str, observed: str = "", **where: Any) -> Find
     summary = DEFECTS[defect].summary.removesuffix(".")
     message = f"{summary}: {observed}" if observed else summary
     return finding(method, defect, message, DEFECTS[defect].remedy, severity="known", **where)
-
-
-def some(items: Iterable[object], limit: int = 6) -> str:
-    texts = list(dict.fromkeys(str(item) for item in items))
-    more = f" and {len(texts) - limit} more" if len(texts) > limit else ""
-    return ", ".join(texts[:limit]) + more
-
-
-def columns(rows: Sequence[Sequence[str]]) -> list[str]:
-    widths = [max(len(row[i]) for row in rows) for i in range(len(rows[0]))]
-    return ["  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip() for row in rows]

@@ -1,0 +1,37 @@
+import functools
+from importlib.metadata import version
+
+import pytest
+from hypothesis import HealthCheck, settings
+from support.project import Project
+
+settings.register_profile(
+    "seeded", derandomize=True, database=None, deadline=None, max_examples=150, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+
+@functools.cache
+def wheel_can_trace():
+    return not version("executorch").startswith("1.4.")
+
+
+def pytest_configure(config):
+    # On a wheel that can't trace, all that needs only lowering is still tested.
+    if not wheel_can_trace():
+        config.option.etdebug_runner = "none"
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("needs_tracing") and not wheel_can_trace():
+        pytest.skip("this ExecuTorch wheel can't trace")
+
+
+@pytest.fixture
+def can_trace():
+    return wheel_can_trace()
+
+
+@pytest.fixture
+def project(tmp_path):
+    return Project(tmp_path / "project", runner="local" if wheel_can_trace() else "none")

@@ -1,0 +1,1 @@
+"""Models, passes, planted faults and helpers that the tests share."""

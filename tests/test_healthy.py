@@ -1,0 +1,144 @@
+"""No false alarms: ordinary models and correct passes give no error."""
+
+import copy
+import random
+
+import numpy
+import pytest
+import torch
+from executorch.exir import ExecutorchBackendConfig
+from executorch.exir.passes.init_mutable_pass import InitializedMutableBufferPass
+from support import passes
+from support.models import HEALTHY, Fn, case, chain, conv_norm_relu, ramp
+from support.pipelines import edge_of, edited, lowering
+from support.verdicts import errors, rules, said
+
+SLOW = {"transformer_layer", "lstm", "multi_head_attention", "large_activations"}
+DEFECTS = {
+    "two_methods": {"forward-only"},
+    "forward_and_another": {"forward-only"},
+    "lone_method": {"forward-only"},
+    "branches": {"control-flow-unmapped"},
+    "nested_branches": {"control-flow-unmapped"},
+    "mapped": {"control-flow-unmapped"},
+    "scanned": {"control-flow-unmapped", "object-tuple-argument"},
+    "half": {"unloggable-dtype"},
+    "bfloat16": {"unloggable-dtype"},
+    "none_output": {"unloggable-output"},
+    "channels_last": {"strides-ignored"},
+    "channels_last_convolution": {"strides-ignored"},
+}
+NEED_A_RUN = {"unloggable-dtype", "unloggable-output", "strides-ignored"}
+NO_VALUES = {"half", "bfloat16", "none_output", "identity", "only_a_view", "nested_branches", "scanned"}
+
+
+@pytest.mark.parametrize("backend", ["portable", "xnnpack"])
+@pytest.mark.parametrize("name", [pytest.param(name, marks=[pytest.mark.slow] * (name in SLOW)) for name in HEALTHY])
+def test_healthy_model(etdebug, can_trace, name, backend):
+    torch.manual_seed(0)
+    run = etdebug.run(**HEALTHY[name](), backend=backend)
+
+    assert errors(run) == []
+    assert rules(run, "known") - {"object-keys"} == DEFECTS.get(name, set()) - (set() if can_trace else NEED_A_RUN)
+    assert run.from_file == run.expected
+    if can_trace and name not in NO_VALUES:
+        assert run.coverage.values > 0
+        assert name == "random_numbers" or "not checked" not in said(run, "value")
+
+
+def clamps():
+    return case(Fn(lambda x: torch.nn.functional.hardtanh((x * x.sin()).relu()).cos()), ramp(2, 3))
+
+
+CORRECT_PASSES = {
+    "retrace": lambda: chain(passes=[passes.Retrace(), passes.remove_dead_code]),
+    "rewrite": lambda: chain(passes=[passes.Rewrite()]),
+    "rewrite keeping only the handle": lambda: chain(passes=[passes.RewriteKeepingOnlyTheHandle()]),
+    "decomposition": lambda: chain(passes=[passes.Decompose()]),
+    "decomposition into itself": lambda: chain(passes=[passes.Rewrite(), passes.DecomposeIntoItself()]),
+    "inserted copy": lambda: chain(passes=[passes.InsertCopy()]),
+    "fusion under the first handle": lambda: clamps() | {"passes": [passes.FuseClamps(0)]},
+    "fusion under the last handle": lambda: clamps() | {"passes": [passes.FuseClamps(1)]},
+    "fusion, then decomposition": lambda: clamps() | {"passes": [passes.FuseClamps(0), passes.DecomposeIntoItself()]},
+    "removal": lambda: case(Fn(lambda x: x.relu().relu().cos()), ramp(3), passes=[passes.DropSecondRelu()]),
+    "reordering": lambda: case(Fn(lambda x: x.t().relu().cos()), ramp(2, 3), passes=[passes.SinkPermute()]),
+    "weights folded in place": lambda: conv_norm_relu(passes=[passes.FoldBatchNorm()]),
+}
+
+
+@pytest.mark.parametrize("name", CORRECT_PASSES)
+def test_correct_pass_stays_quiet(etdebug, name):
+    arguments = CORRECT_PASSES[name]()
+    run = etdebug.run(**arguments)
+
+    assert errors(run) == []
+    assert errors(etdebug.load(run.etrecord_path, run.etdump_path, run.debug_buffer_path)) == []
+    assert errors(etdebug.check_passes(**arguments)) == []
+
+
+@pytest.mark.needs_tracing
+def test_initialized_buffer_keeps_its_value(etdebug):
+    config = ExecutorchBackendConfig(passes=[InitializedMutableBufferPass(["total"])])
+    run = etdebug.run(**HEALTHY["state_that_starts_nonzero"](), backend=edited(lambda record: None, config=config))
+
+    assert errors(run) == []
+    assert run.coverage.values == 1
+    torch.testing.assert_close(run.outputs[0], (ramp(3) + 1).sin())
+
+
+@pytest.mark.needs_tracing
+@pytest.mark.parametrize("name", ["none_output", "bfloat16"])
+def test_values_that_cannot_be_logged_are_named(etdebug, name):
+    run = etdebug.run(**HEALTHY[name]())
+
+    assert "values were not checked: ExecuTorch can't log" in said(run, "value")
+    assert (run.coverage.resolved, run.coverage.values) == (1, 0)
+
+
+def test_each_method_resolves_against_its_own_graph(etdebug):
+    run = etdebug.run(**HEALTHY["two_methods"]())
+
+    ops = {(event.method, op) for event in run.from_file for op in event.ops}
+    assert ops == {("first", "aten.sin.default"), ("first", "aten.tanh.default"), ("second", "aten.exp.default")}
+    assert set(run.outputs) == {"first", "second"}
+
+
+def test_two_output_delegate(etdebug):
+    run = etdebug.run(**HEALTHY["forked"](), backend="xnnpack")
+
+    assert [(e.backend, e.num_outs) for e in run.from_file if e.name == "DELEGATE_CALL"] == [("XnnpackBackend", 2)]
+
+
+@pytest.mark.parametrize("backend", ["portable", "xnnpack-int8-static"])
+def test_nothing_of_the_users_changes(etdebug, backend):
+    def forward(self, x):
+        self.total.add_(x.mul_(2))
+        return self.layer(self.total) + torch.rand(3)
+
+    model, x = Fn(forward, buffers={"total": torch.ones(1, 3)}, layer=torch.nn.Linear(3, 3)).train(), ramp(1, 3)
+    state = copy.deepcopy(model.state_dict())
+    randomness = torch.get_rng_state().tolist(), random.getstate(), numpy.random.get_state()[1].tolist()
+
+    assert errors(etdebug.run(model, (x,), backend=backend)) == []
+
+    torch.testing.assert_close(model.state_dict(), state, rtol=0, atol=0)
+    assert model.training
+    assert torch.equal(x, ramp(1, 3))
+    assert (torch.get_rng_state().tolist(), random.getstate(), numpy.random.get_state()[1].tolist()) == randomness
+
+
+def test_a_pass_cannot_reach_the_users_exported_program(etdebug):
+    model, inputs = conv_norm_relu().values()
+    program = torch.export.export(model.eval(), inputs)
+    state = copy.deepcopy(program.state_dict)
+
+    assert errors(etdebug.run(program, passes=[passes.FoldBatchNorm()])) == []
+    torch.testing.assert_close(program.state_dict, state, rtol=0, atol=0)
+
+
+def test_constant_methods_are_no_methods_to_check(etdebug):
+    backend = lowering(lambda program: edge_of(program, constant_methods={"get_size": 4}).to_executorch())
+    run = etdebug.run(**chain(backend=backend))
+
+    assert errors(run) == []
+    assert run.coverage.resolved == 1
