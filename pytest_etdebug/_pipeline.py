@@ -3,7 +3,6 @@
 import contextlib
 import gc
 import os
-import sys
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -48,8 +47,8 @@ def run_case(case: Case, settings: Settings, folder: Path) -> Run:
         from pytest_etdebug.capture.backends import as_backend
         from pytest_etdebug.capture.cases import capture_case, read_methods
         from pytest_etdebug.capture.export import stage
+        from pytest_etdebug.capture.loss_alarm import LossAlarm
         from pytest_etdebug.capture.lowering import lower
-        from pytest_etdebug.capture.watching import LossAlarm
 
         with stage("making the backend"):
             backend = as_backend(case.backend)
@@ -133,8 +132,6 @@ def run_loaded(
 def _trace(methods: Sequence[Method], lower_again: "Callable[[Watch], list[Method]]") -> Trace:
     from pytest_etdebug.capture.watching import Watcher
 
-    if sys.getprofile() is not None:
-        return Trace(unavailable="a profiler is running, and watching passes needs its hook")
     try:
         watcher = Watcher()
     except AttributeError as error:

@@ -111,7 +111,7 @@ def _check_limits(text: str, path: Path, max_values: int) -> None:
     deepest: list[int] = []
     anchors: dict[str | None, tuple[int, int]] = {}
     for event in yaml.parse(text, _Loader):
-        line, height = event.start_mark.line + 1, 0
+        line, height = event.start_mark.line + 1 if event.start_mark else 1, 0
         if isinstance(event, yaml.CollectionStartEvent):
             open_collections.append((event.anchor, total))
             deepest.append(0)

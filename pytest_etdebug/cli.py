@@ -69,7 +69,9 @@ def _dispatch(argv: list[str]) -> int:
     if name == "show":
         show.show(**options)
         return 0
-    return check.diff(**options) if name == "diff" else check.check(**options | {"allow": rule_ids(options["allow"])})
+    if name == "diff":
+        return check.diff(**options)
+    return check.check(allow=rule_ids(options.pop("allow")), **options)
 
 
 def main(argv: Sequence[str] | None = None) -> int:

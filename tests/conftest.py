@@ -27,7 +27,7 @@ def pytest_runtest_setup(item):
         pytest.skip("this ExecuTorch wheel can't trace")
 
 
-@pytest.fixture
+@pytest.fixture(scope="session")
 def can_trace():
     return wheel_can_trace()
 

@@ -40,7 +40,11 @@ def _vulkan(name: str) -> Backend:
 
 
 def _coreml(name: str) -> Backend:
-    return Backend(name, partitioner=_load("apple.coreml.partition").CoreMLPartitioner, runner="none")
+    partitioner, compiler = _load("apple.coreml.partition").CoreMLPartitioner, _load("apple.coreml.compiler")
+    # The default target has neither state nor quantization.
+    target = importlib.import_module("coremltools").target.iOS18
+    specs = compiler.CoreMLBackend.generate_compile_specs(minimum_deployment_target=target)
+    return Backend(name, partitioner=lambda: partitioner(compile_specs=specs), runner="none")
 
 
 _PRESETS: dict[str, Callable[[str], Backend]] = {

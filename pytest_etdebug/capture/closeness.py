@@ -52,7 +52,7 @@ def is_close(logged: Any, reference: Any, noise: Noise, tolerance: Tolerance, *,
     if noise.step is not None and tolerance == Tolerance():
         difference = (logged.double() - reference.double()).nan_to_num(0.0)
         allowed = _QUANTIZED_RTOL * _rms(reference.double().nan_to_num(0.0, 0.0, 0.0)) * reference.is_floating_point()
-        return _rms(difference) <= allowed + noise.step
+        return bool(_rms(difference) <= allowed + noise.step)
     exact = not reference.is_floating_point()
     rtol = tolerance.rtol if tolerance.rtol is not None else 0.0 if exact else noise.rtol
     atol = tolerance.atol

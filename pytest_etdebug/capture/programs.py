@@ -34,16 +34,17 @@ def read(manager: Any, method: str) -> Program:
     for node, names, results, in_body in description.calls:
         if node.target is memory.view or bodies(node):
             continue
-        delegated = lowered_module(node) is not None
-        wanted = ("delegate", "") if delegated else ("kernel", family(node.target))
+        lowered = lowered_module(node)
+        wanted = ("delegate", "") if lowered is not None else ("kernel", family(node.target))
         hinted = node.meta.get("debug_handle")
         start = hinted if not in_body and isinstance(hinted, int) and hinted >= cursor else cursor
         candidates = (instructions[index] for index in range(start, len(instructions)))
         found = next((i for i in candidates if (i.kind, i.family) == wanted), None)
         if found is None:
             continue
-        if delegated:
-            found = replace(found, partition=names, results=results, bookkeeping=False)
+        if lowered is not None:
+            kept = len(lowered.original_module.graph.output_node().args[0]) - len(results)
+            found = replace(found, partition=names, results=results, kept_results=kept)
         else:
             found = replace(found, node=names[0], bookkeeping=hinted is None and found.op.startswith(_OWN_KERNELS))
         instructions[found.index] = replace(found, in_body=in_body)

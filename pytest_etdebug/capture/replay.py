@@ -46,7 +46,7 @@ class Replay(torch.fx.Interpreter):
         super().__init__(program.graph_module, garbage_collect_values=not keep)
         self.extra_traceback = False
         self._program, self._claims, self._tolerance = program, claims, tolerance
-        self._by_handle = defaultdict(list)
+        self._by_handle: dict[int | None, list[Claim]] = defaultdict(list)
         for claim in claims:
             for handle in set(claim.handles):
                 self._by_handle[handle].append(claim)

@@ -1,16 +1,14 @@
 """Watches a lowering without patching anything.
 
-Python's profile hook sees every pass, including those that ExecuTorch calls directly and those that report no
+Python's trace hook sees every pass, including those that ExecuTorch calls directly and those that report no
 change. It doubles the time of a lowering, so it is used only once there is something to explain.
 """
 
 import contextlib
 import inspect
-import logging
-import operator
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from types import CodeType, FrameType
 from typing import Any, Literal, cast
@@ -30,7 +28,6 @@ from pytest_etdebug.capture.graphs import describe
 from pytest_etdebug.values.graph import Graph
 from pytest_etdebug.values.trace import Step
 
-PASS_LOGGERS = ("executorch.exir.pass_manager", "torch.fx.passes.infra.pass_manager")
 _Role = Literal["wrapped", "object", "function", "preprocess", "stage", "emission"]
 _NOT_PASSES = (os.path.dirname(torch.__file__) + os.sep, os.path.dirname(os.path.dirname(__file__)) + os.sep, "<")
 
@@ -75,7 +72,8 @@ class _Open:
 class Watcher:
     def __init__(self) -> None:
         self.steps: list[Step] = []
-        self._roles: dict[CodeType, _Role | None] = dict(hooks())
+        # By id, since hashing a code object is slow. Holding the object keeps its id from being reused.
+        self._roles: dict[int, tuple[CodeType, _Role | None]] = {id(c): (c, role) for c, role in hooks().items()}
         self._open: list[_Open] = []
         self._latest: tuple[_Open, dict[str, Graph]] | None = None
         self._emitted: list[tuple[Any, dict[str, Graph]]] = []
@@ -83,25 +81,43 @@ class Watcher:
 
     @contextlib.contextmanager
     def watching(self) -> Iterator[None]:
+        # A debugger or a coverage tool has seen the first lowering, and can miss this one.
+        previous = sys.gettrace()
+        roles = self._roles
+
+        def on_call(frame: FrameType, event: str, value: Any) -> Any:
+            known = roles.get(id(frame.f_code))
+            return None if known and known[1] is None else self._guarded(self._on_call, frame)
+
         self.steps.clear()
-        sys.setprofile(self._on_event)
+        sys.settrace(on_call)
         try:
             yield
         finally:
-            sys.setprofile(None)
+            sys.settrace(previous)
 
-    def _on_event(self, frame: FrameType, event: str, value: Any) -> None:
+    def _guarded(self, handler: Callable[..., Any], *arguments: Any) -> Any:
         try:
-            if event == "call":
-                code = frame.f_code
-                role = self._roles[code] if code in self._roles else self._roles.setdefault(code, _classify(code))
-                if role:
-                    self._enter(frame, role)
-            elif event == "return" and self._open and self._open[-1].frame is frame:
-                self._leave(self._open.pop(), value)
+            return handler(*arguments)
         except Exception as error:  # it would surface inside the pass, and change the lowering
             self.failure = error
-            sys.setprofile(None)
+            sys.settrace(None)
+            return None
+
+    def _on_call(self, frame: FrameType) -> Any:
+        code = frame.f_code
+        _, role = self._roles.get(id(code)) or self._roles.setdefault(id(code), (code, _classify(code)))
+        if role:
+            self._enter(frame, role)
+        if not self._open or self._open[-1].frame is not frame:
+            return None
+        frame.f_trace_lines = False
+        return self._on_step_event
+
+    def _on_step_event(self, frame: FrameType, event: str, value: Any) -> Any:
+        if event == "return":
+            self._guarded(self._leave, self._open.pop(), value)
+        return self._on_step_event
 
     def _enter(self, frame: FrameType, role: _Role) -> None:
         parent = self._open[-1] if self._open else None
@@ -219,33 +235,3 @@ def _class_location(owner: type) -> str:
     if owner not in _class_locations:
         _class_locations[owner] = f"{shown(inspect.getfile(owner))}:{inspect.getsourcelines(owner)[1]}"
     return _class_locations[owner]
-
-
-class LossAlarm(logging.Filter):
-    """Notices cheaply, from the pass managers' debug log, whether any pass left an operator without a handle."""
-
-    def __init__(self) -> None:
-        super().__init__()
-        self.raised = False
-        self._levels: dict[str, int] = {}
-
-    @contextlib.contextmanager
-    def watching(self) -> Iterator[None]:
-        with contextlib.ExitStack() as stack:
-            for logger in map(logging.getLogger, PASS_LOGGERS):
-                self._levels[logger.name] = logger.getEffectiveLevel()
-                stack.callback(logger.setLevel, logger.level)
-                stack.callback(logger.removeFilter, self)
-                logger.setLevel(logging.DEBUG)
-                logger.addFilter(self)
-            yield
-
-    def filter(self, record: logging.LogRecord) -> bool:
-        graph = record.args[-1] if isinstance(record.args, tuple) and record.args else None
-        if isinstance(graph, torch.fx.Graph):
-            nodes = (node for node in graph.nodes if node.op == "call_function" and node.target is not operator.getitem)
-            handled = {bool(node.meta.get("debug_handle")) for node in nodes}
-            placeholders = graph.find_nodes(op="placeholder")
-            # A graph with no handle at all is a pattern, unless it is a partition that has lost its last one.
-            self.raised |= False in handled and (True in handled or any("from_node" in n.meta for n in placeholders))
-        return record.levelno >= self._levels[record.name]

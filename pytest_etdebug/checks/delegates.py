@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 
 from pytest_etdebug._wording import some
-from pytest_etdebug.checks.findings import finding
+from pytest_etdebug.checks.findings import finding, known
 from pytest_etdebug.checks.handles import dangling
 from pytest_etdebug.checks.resolver import map_key
 from pytest_etdebug.values.capture import Delegate, Instruction, Method, Program
@@ -29,7 +29,13 @@ def check_delegates(method: Method) -> Iterator[Finding]:
             partitions[call.index] = {node.handle for node in nodes if node.handle is not None}
             yield from _check_call(method, call, partitions[call.index])
         yield from _check_stray_entries(method, method.program)
-        yield from _check_num_outs(method, {call.index: len(call.results) for call in calls})
+        real = {call.index: len(call.results) for call in calls}
+        for call in calls:
+            if call.kept_results and maps.num_outs.get(call.index) == real[call.index] + call.kept_results:
+                observed = f"instruction {call.index} returns {real[call.index]}, not {maps.num_outs[call.index]}"
+                yield known(method, "state-counted-as-output", observed, instruction=call.index)
+                real[call.index] += call.kept_results
+        yield from _check_num_outs(method, real)
 
     logged: dict[int, list[DelegateId]] = defaultdict(list)
     for event in method.logged or ():

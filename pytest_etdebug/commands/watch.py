@@ -82,7 +82,8 @@ class _Server:
 def watch(arguments: Sequence[str]) -> int:
     if not hasattr(os, "fork"):
         raise ETDebugError("etdebug watch needs fork, which this system lacks")
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    for ending in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        signal.signal(ending, signal.default_int_handler)
     server = _Server(arguments)
     try:
         server.wait_until_ready()

@@ -63,6 +63,8 @@ class Instruction:
     partition: tuple[str, ...] = ()
     results: tuple[str, ...] = ()
     """The nodes whose values a delegate returns."""
+    kept_results: int = 0
+    """How many more its partition computes: the new values of the buffers that it took over."""
 
 
 @dataclass(frozen=True)

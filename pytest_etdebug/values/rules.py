@@ -62,6 +62,10 @@ DEFECTS = {
         "The Inspector decodes a channels-last tensor without its strides, which scrambles it.",
         "Apply the strides from the dump, or export with contiguous inputs.",
     ),
+    "state-counted-as-output": Defect(
+        "A delegate's num outs counts the buffers that it updates, which the call does not return.",
+        "Take that many fewer of the tensors that the call logs.",
+    ),
     "several-inputs": Defect(
         "The Inspector raises on a dump that logs values for more than one input.",
         "Write one dump for each input, or leave out the debug buffer.",

@@ -1,0 +1,298 @@
+"""The plugin among pytest's options and other plugins."""
+
+import json
+import shlex
+from xml.etree import ElementTree
+
+import pytest
+
+CASES = """
+defaults: {model: "tiny:Model", inputs: {shape: [4]}, snapshot: false}
+cases:
+  - {name: plain, backends: [portable, xnnpack]}
+  - {name: later, skip: not yet}
+  - {name: broken, passes: "bad:drop", xfail: {portable: drops handles}}
+"""
+BAD_PASS = "def drop(module):\n    list(module.graph.nodes)[1].meta.pop('debug_handle')\n"
+TESTS = """
+def test_one(etdebug):
+    etdebug.check(Model(), X, snapshot=False)
+
+def test_two(etdebug):
+    etdebug.check(Model("exp"), X, snapshot=False)
+"""
+
+
+@pytest.fixture
+def cases(project):
+    project.write("it.etdebug.yaml", CASES)
+    project.write("bad.py", BAD_PASS)
+    return project
+
+
+def heavy_imports(result):
+    imported = {line.rpartition("|")[2].strip() for line in result.text.splitlines() if line.startswith("import time")}
+    return imported & {"torch", "executorch", "yaml", "rich", "pytest_etdebug._pipeline"}
+
+
+def test_a_run_without_the_plugin_imports_nothing_and_says_nothing(cases):
+    cases.write("test_plain.py", "def test_plain(): pass")
+
+    result = cases.cold("pytest", "-q", "-s", PYTHONPROFILEIMPORTTIME="1")
+
+    assert result.outcomes == {"passed": 1}
+    assert heavy_imports(result) == set()
+    assert "= etdebug =" not in result.text
+
+
+def test_collection_imports_no_torch(cases):
+    result = cases.cold("pytest", "-qs", "--etdebug-backend=xnnpack", "--collect-only", PYTHONPROFILEIMPORTTIME="1")
+
+    assert "it.etdebug.yaml::plain[xnnpack]" in result.text
+    assert "etdebug-suite::mlp[xnnpack]" in result.text
+    assert heavy_imports(result) == {"yaml"}
+
+
+def test_a_green_run_is_quiet_even_with_warnings_as_errors(cases):
+    result = cases.cold(
+        "pytest", "--etdebug", "-qs", "-W", "error", "-k", "plain", "-p", "no:cacheprovider", "-p", "no:xdist"
+    )
+
+    before, _, summary = result.text.partition("=")
+    assert before.strip() == ".."
+    assert result.outcomes == {"passed": 2, "deselected": 2}
+    assert "plain[xnnpack] xnnpack" in " ".join(summary.split())
+
+
+def test_the_users_import_of_executorch_adds_no_warnings(project):
+    project.write_test("import executorch.exir\n" + TESTS)
+
+    assert project.cold("pytest", "-k", "one").outcomes == {"passed": 1, "deselected": 1}
+
+
+def test_cases_are_ordinary_tests(cases):
+    assert cases.pytest().status == pytest.ExitCode.NO_TESTS_COLLECTED
+    assert cases.pytest("--etdebug").outcomes == {"passed": 2, "skipped": 1, "xfailed": 1}
+    assert cases.pytest("--etdebug", "it.etdebug.yaml::plain[portable]").outcomes == {"passed": 1}
+
+
+def test_only_tests_with_the_fixtures_carry_the_marker(cases):
+    cases.write_test(TESTS + "def test_other(): pass")
+
+    assert "6/7 tests collected" in cases.pytest("--etdebug", "-m", "etdebug", "--collect-only").text
+
+
+def test_a_broken_case_file_fails_and_others_still_run(cases):
+    cases.write("typo.etdebug.yaml", "cases:\n  - name: a\n    modle: tiny:Model\n")
+    cases.write(
+        "lost.etdebug.yaml", "cases:\n  - name: plain\n    model: tiny:Modle\n  - {name: plain2, model: 'tinny:Model'}"
+    )
+
+    result = cases.pytest("--etdebug", "-k", "plain")
+
+    assert result.outcomes == {"failed": 3, "passed": 2, "deselected": 2}
+    assert "typo.etdebug.yaml:3: unknown key 'modle'. Did you mean 'model'?" in result.text
+    assert (
+        "lost.etdebug.yaml:3: can't import tiny:Modle: there is no 'Modle' in it. Did you mean 'Model'?" in result.text
+    )
+    assert "Did you mean 'tiny'?" in result.text
+
+
+def test_each_folder_has_its_own_modules(project):
+    for op in ("sin", "exp"):
+        project.write(f"{op}/nets.py", f"import tiny\ndef net(): return tiny.Model({op!r}), tiny.X")
+        project.write(f"{op}/it.etdebug.yaml", "cases: {name: net, model: 'nets:net'}")
+
+    assert project.pytest("--etdebug", "--snapshot-update").outcomes == {"passed": 2}
+    assert [f"aten::{path[:3]}.out".encode() in text for path, text in project.files().items()] == [True, True]
+
+
+def test_a_case_file_can_say_all_that_check_can(project):
+    project.write(
+        "nets.py",
+        """
+        import torch
+        class Net(torch.nn.Module):
+            def __init__(self, width):
+                super().__init__()
+                self.layer = torch.nn.Linear(width, 2)
+            def forward(self, x, pair, *, extra):
+                return self.layer(x) * pair[0].sum() + pair[1] + extra["shift"]
+        """,
+    )
+    project.write(
+        "conftest.py",
+        """
+        import pytest, pytest_etdebug
+        check = pytest_etdebug.ETDebug.check
+        def spy(self, **arguments):
+            print("SEEN", arguments["model"].layer.bias.tolist(), arguments["inputs"][0].tolist())
+            print("DYNAMIC", len(check(self, **arguments).etrecord.edge_dialect_program.range_constraints))
+        pytest_etdebug.ETDebug.check = spy
+        """,
+    )
+    project.write(
+        "it.etdebug.yaml",
+        """
+        defaults:
+          model: nets:Net
+          args: [3]
+          inputs:
+            - {shape: [2, 3], low: -1, high: 1}
+            - {tuple: [{values: [1, 2]}, 4]}
+          kwargs: {extra: {dict: {shift: {shape: [], fill: 2}}}}
+          dynamic_shapes: {x: {0: {name: batch, max: 8}}, pair: {tuple: [null, null]}, extra: {shift: null}}
+          passes: executorch.exir.pass_base:ExportPass
+          runner: None
+          allow: value
+          atol: 1e-4
+          snapshot: no
+        cases: [{name: first}, {name: again}, {name: other, seed: 1}]
+        """,
+    )
+
+    result = project.pytest("--etdebug", "-s")
+
+    first, again, other = (line.partition("SEEN")[2] for line in result.text.splitlines() if "SEEN" in line)
+    assert result.outcomes == {"passed": 3}
+    assert first == again != other
+    assert result.text.count("DYNAMIC 1") == 3
+
+
+@pytest.mark.parametrize(
+    "options",
+    [["--import-mode=importlib"], ["-p", "no:syrupy"], ["-p", "randomly", "-p", "no:cacheprovider"]],
+    ids=["importlib", "no syrupy", "random order"],
+)
+def test_beside_other_options(cases, options):
+    cases.write_test(TESTS)
+
+    result = cases.pytest("--etdebug", "-k", "test_ or plain", *options, PYTEST_ADDOPTS="")
+
+    assert result.outcomes["passed"] == 4
+    assert "met by 4 tests" in result.text
+
+
+def test_a_rerun_counts_once_and_keeps_its_snapshot_name(project):
+    project.write_test("""
+        def test_flaky(etdebug, attempts=[]):
+            etdebug.check(Model(), X)
+            attempts.append(1)
+            assert len(attempts) == 2
+    """)
+
+    result = project.pytest("--etdebug", "--snapshot-update", "--reruns=1")
+
+    assert result.outcomes == {"passed": 1, "rerun": 1}
+    assert "met by 1 test:" in result.text
+    assert list(project.files("*")) == ["__etdebug__/test_it/test_flaky.yaml"]
+
+
+@pytest.mark.parametrize(
+    ("option", "message"),
+    [
+        ("--etdebug-backend=vulcan", "Did you mean 'vulkan'? Choose from: portable, xnnpack"),
+        ("--etdebug-runner=locl", "Did you mean 'local'?"),
+        ("--etdebug-timeout=soon", "positive number of seconds"),
+    ],
+)
+def test_a_bad_option_is_refused_before_any_test(project, option, message):
+    result = project.pytest(option)
+
+    assert result.status == pytest.ExitCode.USAGE_ERROR
+    assert message in result.text
+
+
+def test_a_model_that_cannot_be_exported_or_lowered_fails_with_the_stage(project):
+    project.write_test("""
+        class Branching(torch.nn.Module):
+            def forward(self, x):
+                return x if x.sum() > 0 else -x
+
+        def test_export(etdebug):
+            etdebug.check(Branching(), X)
+
+        def test_lowering(etdebug):
+            etdebug.check(Model("digamma"), X)
+    """)
+
+    result = project.pytest("--etdebug")
+
+    assert "export failed: GuardOnDataDependentSymNode" in result.text
+    assert "at test_it.py:6: return x if x.sum() > 0 else -x" in result.text
+    assert "lowering (to_edge_transform_and_lower) failed" in result.text
+    assert "digamma" in result.text
+    assert result.text.count("failed: could not be checked") == 2
+
+
+def test_errors_of_a_run_that_asserts_nothing_show_in_the_table(cases):
+    cases.write_test("from bad import drop\ndef test_run(etdebug):\n    etdebug.run(Model(), X, passes=[drop])")
+
+    assert "not asserted: missing-handle" in cases.pytest("--etdebug", "test_it.py").text
+
+
+def test_reports_are_complete_under_xdist(cases):
+    cases.write_test("import os\ndef test_crash(etdebug):\n    os._exit(1)")
+    reports = ["--etdebug-json=out/r.json", "--etdebug-html=out/r.html", "--junitxml=out/r.xml"]
+
+    result = cases.pytest("--etdebug", "-n2", "--runxfail", "--etdebug-artifacts=kept", *reports)
+
+    report = json.loads((cases.root / "out/r.json").read_text())
+    by_name = {case["test"].partition("::")[2]: case for case in report["cases"]}
+    assert (report["format"], report["exit_status"]) == (1, 1)
+    assert all(report["versions"][package] for package in ("torch", "executorch"))
+    assert {name: case["outcome"] for name, case in by_name.items()} == {
+        "plain[portable]": "passed",
+        "plain[xnnpack]": "passed",
+        "later[portable]": "skipped",
+        "broken[portable]": "failed",
+        "test_crash": "failed",
+    }
+    assert by_name["broken[portable]"]["findings"][0]["origin"] == "drop (bad.py:1)"
+    assert by_name["broken[portable]"]["coverage"]["resolved"] == 0.5
+    assert report["known_defects"]["object-keys"]["tests"] == 3
+    assert (cases.root / "out/r.html").read_text().count('"instructions":') == 3
+    properties = [(p.get("name"), p.get("value")) for p in ElementTree.parse(cases.root / "out/r.xml").iter("property")]
+    assert properties.count(("etdebug_known_defect", "object-keys")) == 3
+    assert ("etdebug_coverage_resolved", "0.5") in properties
+
+    [kept] = (cases.root / "kept").iterdir()
+    assert {"model.etrecord", "model.pte", "forward.etdump"} <= {path.name for path in kept.iterdir()}
+    [command] = [line for line in result.text.splitlines() if line.startswith("etdebug show")]
+    assert "The rules find" in cases.etdebug(*shlex.split(command)[1:]).text
+
+
+def test_a_report_that_cannot_be_written_fails_the_run(project):
+    project.write_test(TESTS)
+
+    result = project.pytest("-k", "one", "--etdebug-json=tiny.py/report.json")
+
+    assert result.status == 1
+    assert "can't write tiny.py/report.json" in result.text
+
+
+def test_records_do_not_pile_up(project):
+    project.write_test(TESTS)
+
+    assert project.pytest().status == 0
+    assert list(project.root.parent.rglob("*.etrecord")) == []
+
+
+def test_a_long_case_shows_its_stage(project):
+    project.write("conftest.py", "import pytest_etdebug.session.progress as progress\nprogress.QUIET_SECONDS = 0")
+    project.write_test(TESTS)
+
+    assert "etdebug: test_it.py::test_one: running" in project.pytest("-k", "one").text
+
+
+def test_names_cannot_command_the_terminal(project):
+    project.write_test("""
+        from pytest_etdebug import Backend
+        def test_name(etdebug):
+            etdebug.check(Model(), X, backend=Backend("\\x1b[2J[red]"), snapshot=False)
+    """)
+
+    result = project.pytest("--etdebug")
+
+    assert "\x1b" not in result.text
+    assert "\\x1b[2J[red]" in result.text
