@@ -12,6 +12,7 @@ from pytest_etdebug._errors import ETDebugError
 from pytest_etdebug._files import shown
 
 MAX_DEPTH = 50
+_TOO_DEEP = f"the nesting is over the limit of {MAX_DEPTH} levels"
 _MERGE_TAG = "tag:yaml.org,2002:merge"
 _BOMS = (
     (codecs.BOM_UTF32_LE, "utf-32"),
@@ -94,6 +95,8 @@ _Loader.add_implicit_resolver("tag:yaml.org,2002:float", re.compile(r"^[-+]?\d+\
 
 
 def _explain(error: yaml.MarkedYAMLError, text: str, line: int) -> str:
+    if "nesting depth" in str(error.problem):  # libyaml looks ahead, and can meet its own limit before ours
+        return _TOO_DEEP
     content = "".join(text.split("\n")[line - 1 : line])
     indent = content[: len(content) - len(content.lstrip(" \t\xa0-"))]
     if "\t" in indent or "tab character" in str(error.problem):
@@ -130,7 +133,7 @@ def _check_limits(text: str, path: Path, max_values: int) -> None:
         if deepest:
             deepest[-1] = max(deepest[-1], height)
         if len(open_collections) + height > MAX_DEPTH:
-            raise YAMLError(path, line, f"the nesting is over the limit of {MAX_DEPTH} levels")
+            raise YAMLError(path, line, _TOO_DEEP)
         if total > max_values:
             raise YAMLError(path, line, f"with aliases expanded, the file is over the limit of {max_values:,} values")
 

@@ -51,8 +51,10 @@ def pytest_collection_modifyitems(session: pytest.Session, items: list[pytest.It
         items += session.genitems(Suite.create(session, backends, options.path(session.config, "suite_snapshots")))
     # Like a collection error, a case file that can't be read is reported whatever -k selects.
     broken = [item for item in items if getattr(item, "is_broken_case_file", False)]
+    for item in broken:
+        items.remove(item)
     yield
-    items += [item for item in broken if item not in items]
+    items += broken
 
 
 @pytest.fixture

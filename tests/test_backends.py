@@ -138,7 +138,7 @@ def test_a_suite_in_which_nothing_was_delegated_fails(project):
 def test_own_models_expected_failures_and_snapshots(project):
     project.write(
         "mine.py",
-        "from pytest_etdebug import Backend\nfrom support.passes import *\nbad = Backend('bad', passes=[KeepsOnlyVal()])",
+        "import pytest_etdebug, support.passes as p\nbad = pytest_etdebug.Backend('bad', passes=[p.KeepsOnlyVal()])",
     )
     project.write("extra.yaml", "cases: [{name: own_relu, model: 'tiny:Model', args: sin relu, inputs: {shape: 4}}]")
     project.configure("""

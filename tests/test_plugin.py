@@ -32,7 +32,7 @@ def cases(project):
 
 def heavy_imports(result):
     imported = {line.rpartition("|")[2].strip() for line in result.text.splitlines() if line.startswith("import time")}
-    return imported & {"torch", "executorch", "yaml", "rich", "pytest_etdebug._pipeline"}
+    return imported & {"torch", "executorch", "pytest_etdebug.values", "pytest_etdebug._pipeline"}
 
 
 def test_a_run_without_the_plugin_imports_nothing_and_says_nothing(cases):
@@ -50,7 +50,7 @@ def test_collection_imports_no_torch(cases):
 
     assert "it.etdebug.yaml::plain[xnnpack]" in result.text
     assert "etdebug-suite::mlp[xnnpack]" in result.text
-    assert heavy_imports(result) == {"yaml"}
+    assert heavy_imports(result) == {"pytest_etdebug.values"}
 
 
 def test_a_green_run_is_quiet_even_with_warnings_as_errors(cases):
@@ -127,7 +127,7 @@ def test_a_case_file_can_say_all_that_check_can(project):
         check = pytest_etdebug.ETDebug.check
         def spy(self, **arguments):
             print("SEEN", arguments["model"].layer.bias.tolist(), arguments["inputs"][0].tolist())
-            print("DYNAMIC", len(check(self, **arguments).etrecord.edge_dialect_program.range_constraints))
+            print("DYNAMIC", check(self, **arguments).etrecord.exported_program.range_constraints)
         pytest_etdebug.ETDebug.check = spy
         """,
     )
@@ -156,7 +156,7 @@ def test_a_case_file_can_say_all_that_check_can(project):
     first, again, other = (line.partition("SEEN")[2] for line in result.text.splitlines() if "SEEN" in line)
     assert result.outcomes == {"passed": 3}
     assert first == again != other
-    assert result.text.count("DYNAMIC 1") == 3
+    assert result.text.count(", 8]}") == 3
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,6 @@
 """``etdebug watch``."""
 
+import contextlib
 import os
 import signal
 import subprocess
@@ -19,8 +20,9 @@ def test_model(etdebug):
 def processes_in(folder):
     found = []
     for entry in Path("/proc").glob("[0-9]*"):
-        if os.path.realpath(entry / "cwd") == str(folder) and is_running(entry.name):
-            found.append(entry.name)
+        with contextlib.suppress(OSError):  # another user's, or one that has just ended
+            if os.readlink(entry / "cwd") == str(folder) and is_running(entry.name):
+                found.append(entry.name)
     return found
 
 

@@ -174,10 +174,11 @@ class Watcher:
             pairs = list(zip(before.values(), after.values(), strict=True))
         else:
             pairs = [(graph, after[method]) for method, graph in before.items() if method in after]
-        # With several methods, the children stay with the first step and the others only name the stage.
-        siblings += [Step(name, kind, location, *pair, tuple(inner if i == 0 else ())) for i, pair in enumerate(pairs)]
-        if not pairs:
-            siblings += inner
+        children: list[list[Step]] = [[] for _ in pairs] or [siblings]
+        for child in inner:  # each goes with its own method
+            owner = next((i for i, (graph, _) in enumerate(pairs) if graph.origins & child.before.origins), 0)
+            children[owner].append(child)
+        siblings += [Step(name, kind, location, *pair, tuple(own)) for pair, own in zip(pairs, children, strict=False)]
 
 
 def _classify(code: CodeType) -> _Role | None:

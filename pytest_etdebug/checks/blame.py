@@ -109,10 +109,7 @@ def _related(one: Fault, other: Fault) -> bool:
 
 
 def _belongs(graph: Graph, method: str, edge_graphs: Mapping[str, Graph]) -> bool:
-    if len(edge_graphs) == 1:
-        return True
-    origins = {origin for node in edge_graphs[method].operators for origin in node.origins}
-    return any(node.origins & origins for node in graph.operators)
+    return len(edge_graphs) == 1 or bool(graph.origins & edge_graphs[method].origins)
 
 
 def _culprit(fault: Fault, found: Sequence[Damage]) -> Damage | None:

@@ -62,6 +62,8 @@ def record_misfits(record: Record, logged: Sequence[Logged]) -> dict[int, str]:
             misfits[index] = f"instruction {index} ran a delegate, and the record has none there"
         elif event.name == "OPERATOR_CALL" and index in maps.delegates:
             misfits[index] = f"instruction {index} ran a kernel, and the record has {maps.delegates[index].backend}"
+        elif event.kernel not in (None, "copy") and not handles and _is_complete(record):
+            misfits[index] = f"instruction {index} ran {event.kernel}, for which the record has no operator left"
         elif event.kernel and handles and handles[0] in families:
             inserted = "dim_order" in event.kernel  # to_executorch adds layout copies of its own
             if event.kernel not in families[handles[0]] and not inserted:
@@ -72,6 +74,12 @@ def record_misfits(record: Record, logged: Sequence[Logged]) -> dict[int, str]:
         if index not in ran and not any(n.in_body for h in handles for n in record.graph.by_handle.get(h, ())):
             misfits[index] = f"instruction {index} is in the record and not in the dump"
     return misfits
+
+
+def _is_complete(record: Record) -> bool:
+    """Whether every operator of the record has its instruction."""
+    mapped = {handle for handles in record.maps.handles.values() for handle in handles}
+    return all(node.handle in mapped or node.family == "view_copy" for node in record.latest_graph.operators)
 
 
 def _has_bodies(record: Record) -> bool:
@@ -90,7 +98,7 @@ def _check_unmapped_kernels(method: Method, logged: Sequence[Logged]) -> Iterato
             continue
         if in_bodies and (kernel in in_bodies | {"select_copy"} or event.name == "DELEGATE_CALL"):
             bodies.append(event.instruction)
-        elif kernel and kernel != "copy" and kernel not in reported:
+        elif kernel and kernel != "copy" and kernel not in reported and not _is_complete(record):
             lost = [n for n in record.graph.operators if n.family == kernel and n.handle not in mapped]
             source = f", which may be {lost[0].where()}," if lost else ""
             message = f"instruction {event.instruction} ({kernel}){source} has no handle"

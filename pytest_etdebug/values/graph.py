@@ -86,6 +86,10 @@ class Graph:
         return tuple(node for node in self.nodes if node.kind == "operator")
 
     @cached_property
+    def origins(self) -> frozenset[str]:
+        return frozenset().union(*(node.origins for node in self.operators))
+
+    @cached_property
     def by_handle(self) -> dict[int, list[Node]]:
         """The operators under each handle. A handle that only a getitem has maps to no operator."""
         found: dict[int, list[Node]] = {}

@@ -1,0 +1,154 @@
+"""``make bench``: each figure is a ratio of two things measured in this run. Name benchmarks to run only those."""
+
+import json
+import os
+import platform
+import signal
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections import namedtuple
+from pathlib import Path
+
+from pytest_etdebug._wording import columns
+from pytest_etdebug.reports.data import versions
+
+HERE = Path(__file__).parent.resolve()
+BIN = Path(sys.executable).parent
+ENVIRONMENT = os.environ | {"PYTHONPATH": str(HERE), "PYTEST_ADDOPTS": "-q -p no:randomly"}
+SMALL = ["mlp", "conv_bn_relu", "Residual", "Attention", "TwoOutputs", "TwoPartitions", "Gated", "SplitCat"]
+BOTH = ["portable", "xnnpack"]
+Cost = namedtuple("Cost", "seconds megabytes")
+Row = namedtuple("Row", "work ours baseline unit target")
+
+
+def cost(program, *arguments, status=0):
+    with tempfile.TemporaryFile("w+") as output:
+        started = time.perf_counter()
+        process = subprocess.Popen([BIN / program, *arguments], env=ENVIRONMENT, stdout=output, stderr=output)
+        _, ended, usage = os.wait4(process.pid, 0)
+        seconds = time.perf_counter() - started
+        process.returncode = os.waitstatus_to_exitcode(ended)
+        output.seek(0)
+        assert process.returncode == status, output.read()
+    return Cost(seconds, usage.ru_maxrss / 1024)
+
+
+def alternating(rounds, *commands):
+    """The median cost of each pytest command. Taking turns spreads the machine's drift over all."""
+    results = zip(*([cost("pytest", *command) for command in commands] for _ in range(rounds)), strict=True)
+    return [Cost(*map(statistics.median, zip(*costs, strict=True))) for costs in results]
+
+
+def write_tests(make, names, backends):
+    header = f"""import pytest, workloads
+@pytest.mark.parametrize("backend", {backends})
+@pytest.mark.parametrize("name", {names})
+"""
+    ours = f"def test_it(etdebug, name, backend): etdebug.check(*{make}, backend=backend)"
+    by_hand = f"def test_it(tmp_path, name, backend): workloads.check_by_hand(*{make}, backend, tmp_path)"
+    Path("test_ours.py").write_text(header + ours)
+    Path("test_by_hand.py").write_text(header + by_hand)
+
+
+def small_cases():
+    write_tests("workloads.small(name)", SMALL, BOTH)
+    cost("pytest", "test_ours.py", "--snapshot-update")
+    ours, by_hand = alternating(3, ["test_ours.py"], ["test_by_hand.py"])
+    yield Row("16 small cases, against the hand-written test", ours.seconds, by_hand.seconds, "s", 1.0)
+
+
+def suite():
+    options = ["--etdebug", *(f"--etdebug-backend={backend}" for backend in BOTH)]
+    two, one = alternating(2, [*options, "-n2"], options)
+    yield Row("the suite on portable and XNNPACK, -n2 against one process", two.seconds, one.seconds, "s", 0.65)
+
+
+def watch():
+    write_tests("workloads.small(name)", ["mlp"], ["xnnpack"])
+    cost("pytest", "test_ours.py", "--snapshot-update")
+    [cold] = alternating(3, ["test_ours.py"])
+    test, times = Path("test_ours.py"), []
+    with subprocess.Popen(
+        [BIN / "etdebug", "watch", test], env=ENVIRONMENT, stdout=subprocess.PIPE, text=True
+    ) as process:
+        try:
+            for edit in range(6):
+                started = time.perf_counter()
+                if edit:
+                    test.write_text(f"{test.read_text()}\n# edit {edit}")
+                assert "passed" in next(line for line in process.stdout if "waiting for changes" in line)
+                times.append(time.perf_counter() - started)
+                time.sleep(0.5)
+        finally:
+            process.send_signal(signal.SIGINT)
+    yield Row(
+        "from saving to the verdict under watch, against a cold run",
+        statistics.median(times[1:]),
+        cold.seconds,
+        "s",
+        0.2,
+    )
+
+
+def unused():
+    Path("test_plain.py").write_text("def test_plain(): pass")
+    loaded, absent = alternating(25, [], ["-p", "no:etdebug"])
+    yield Row("a run that does not use the plugin, against -p no:etdebug", loaded.seconds, absent.seconds, "s", 1.05)
+
+
+def stages():
+    output = subprocess.run([sys.executable, HERE / "stages.py"], capture_output=True, text=True, check=True).stdout
+    times = json.loads(output)
+    names = ["export", "lower", "save", "run", "inspect", "ours"]
+    rows = [["seconds", *names], *([case, *(f"{split[name]:.3f}" for name in names)] for case, split in times.items())]
+    print(*columns(rows), "", sep="\n", flush=True)
+    large, small = (times[f"{size} nodes, portable"]["ours"] for size in ("1,000", "100"))
+    yield Row("our own time at 1,000 nodes, against 100", large, small, "s", 12)
+
+
+def resnet_memory():
+    for backend in BOTH:
+        write_tests("workloads.resnet18()", ["resnet18"], [backend])
+        ours, by_hand = alternating(1, ["test_ours.py", "--snapshot-update"], ["test_by_hand.py"])
+        work = f"peak memory on ResNet-18, {backend}, against the hand-written test"
+        yield Row(work, ours.megabytes, by_hand.megabytes, "MB", 1.3)
+
+
+def many_cases():
+    costs = {}
+    for count in (10, 100):
+        write_tests(
+            "workloads.small(name)", ["mlp", "Residual", "Gated", "TwoOutputs", "SplitCat"] * (count // 10), BOTH
+        )
+        costs[count] = cost("pytest", "test_ours.py", status=1)  # no snapshot exists, so each leaves a pending one
+        assert len(list(Path().rglob("*.pending"))) == count
+        accepting = cost("etdebug", "accept")
+        for snapshot in Path().rglob("*.yaml"):
+            snapshot.unlink()
+    yield Row("peak memory after 100 cases, against 10", costs[100].megabytes, costs[10].megabytes, "MB", 1.2)
+    yield Row(
+        "accepting 100 snapshots, against the run that made them", accepting.seconds, costs[100].seconds, "s", 0.05
+    )
+
+
+BENCHMARKS = {f.__name__: f for f in (stages, small_cases, suite, watch, unused, resnet_memory, many_cases)}
+
+
+def main(names):
+    print(f"{os.cpu_count()} cores, {platform.machine()}, {versions()}\n", flush=True)
+    for name in names or BENCHMARKS:
+        with tempfile.TemporaryDirectory() as folder:
+            os.chdir(folder)
+            for row in BENCHMARKS[name]():
+                ratio = row.ours / row.baseline
+                verdict = "met" if ratio <= row.target else "MISSED"
+                figures = f"{row.ours:.4g} / {row.baseline:.4g} {row.unit} = {ratio:.3f}"
+                print(f"{row.work}: {figures} (target {row.target}: {verdict})", flush=True)
+            os.chdir(HERE)
+
+
+if __name__ == "__main__":
+    main(sys.argv[1:])

@@ -1,0 +1,71 @@
+"""Prints, as JSON, how a warm case's time divides between ExecuTorch's calls and our own work."""
+
+import json
+import sys
+import tempfile
+import time
+from collections import Counter
+from pathlib import Path
+
+from pytest_etdebug._pipeline import run_case
+from pytest_etdebug.capture import dumps, runners
+from pytest_etdebug.snapshots import model, text
+from pytest_etdebug.values.case import Case, Settings
+
+# isort: split
+import torch
+import workloads
+from executorch import devtools, exir
+
+CALLS = {
+    "export": [(torch.export, "export")],
+    "lower": [(exir, "to_edge_transform_and_lower"), (exir.EdgeProgramManager, "to_executorch")],
+    "save": [(devtools.ETRecord, "save"), (exir.ExecutorchProgramManager, "write_to_file")],
+    "run": [(runners, "run_forked"), (dumps, "deserialize_from_etdump_flatcc")],
+    "inspect": [(devtools, "Inspector")],
+}
+seconds = Counter()
+
+
+def timed(stage, function):
+    def wrapper(*args, **kwargs):
+        started = time.perf_counter()
+        try:
+            return function(*args, **kwargs)
+        finally:
+            seconds[stage] += time.perf_counter() - started
+
+    return wrapper
+
+
+def measure(make, backend):
+    seconds.clear()
+    case = Case(*make(), backend=backend)
+    with tempfile.TemporaryDirectory() as folder:
+        started = time.perf_counter()
+        run = run_case(case, Settings(), Path(folder))
+        text.parse(text.render(model.snapshot_of(run._capture.methods)).encode(), Path("snapshot"))
+        total = time.perf_counter() - started
+    assert not [finding for finding in run.findings if finding.severity == "error"]
+    return dict(seconds) | {"ours": total - seconds.total()}
+
+
+def main():
+    for stage, calls in CALLS.items():
+        for owner, name in calls:
+            setattr(owner, name, timed(stage, getattr(owner, name)))
+    cases = {
+        "MLP, xnnpack": (lambda: workloads.small("mlp"), "xnnpack", 4),
+        "ResNet-18, xnnpack": (workloads.resnet18, "xnnpack", 1),
+        "100 nodes, portable": (lambda: workloads.chain(100), "portable", 3),
+        "1,000 nodes, portable": (lambda: workloads.chain(1000), "portable", 1),
+    }
+    found = {
+        name: min((measure(make, backend) for _ in range(rounds)), key=lambda times: times["ours"])
+        for name, (make, backend, rounds) in cases.items()
+    }
+    json.dump(found, sys.stdout)
+
+
+if __name__ == "__main__":
+    main()
