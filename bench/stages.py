@@ -29,10 +29,12 @@ seconds = Counter()
 
 def timed(stage, function):
     def wrapper(*args, **kwargs):
-        started = time.perf_counter()
+        started, before = time.perf_counter(), seconds.copy()
         try:
             return function(*args, **kwargs)
         finally:
+            # A partitioner may export too; that counts as lowering.
+            dict.update(seconds, {name: before[name] for name in seconds})
             seconds[stage] += time.perf_counter() - started
 
     return wrapper

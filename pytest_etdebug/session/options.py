@@ -41,7 +41,7 @@ def add_options(parser: pytest.Parser) -> None:
 
 def configure(config: pytest.Config) -> None:
     """Refuse bad options before any test runs."""
-    if is_enabled(config) or _value(config, "runner") or _value(config, "timeout"):
+    if is_enabled(config) or config.option.etdebug_runner or config.option.etdebug_timeout:
         from pytest_etdebug._errors import ETDebugError
 
         try:
