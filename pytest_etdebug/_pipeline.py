@@ -12,10 +12,10 @@ from pytest_etdebug._quiet import contained, silenced
 from pytest_etdebug._run import Artifacts, Run
 from pytest_etdebug._screening import screen_debug_buffer, screen_dump, screen_record
 from pytest_etdebug.checks import blame
-from pytest_etdebug.checks.handles import align, check_graphs
-from pytest_etdebug.checks.verdict import judge, with_allowances
+from pytest_etdebug.checks.handles import align
+from pytest_etdebug.checks.verdict import judge, judge_passes, with_allowances
 from pytest_etdebug.values.capture import Capture, Method
-from pytest_etdebug.values.case import Backend, Case, Settings, Tolerance
+from pytest_etdebug.values.case import Case, Settings, Tolerance
 from pytest_etdebug.values.results import Coverage, Finding
 from pytest_etdebug.values.trace import Trace
 
@@ -58,12 +58,11 @@ def run_case(case: Case, settings: Settings, folder: Path) -> Run:
         settings.on_stage("applying the rules")
         findings, coverage = judge(capture)
 
-        trace = Trace()
-        if alarm.raised or any(f.rule in blame.TRACEABLE_RULES and f.severity == "error" for f in findings):
+        def lower_again(watch: "Watch") -> list[Method]:
             settings.on_stage("lowering again, to find the guilty pass")
-            trace = _trace(capture.methods, lambda watch: read_methods(lower(case, backend, lambda _: None, watch)))
-            findings = blame.with_origins(findings, capture.methods, trace)
-        return Run(capture, artifacts, with_allowances(findings, case.allow), coverage, _losses(trace))
+            return read_methods(lower(case, backend, lambda stage: None, watch))
+
+        return _explained(case, capture, artifacts, findings, coverage, lower_again, handles_were_lost=alarm.raised)
 
 
 def run_passes(case: Case, settings: Settings) -> Run:
@@ -72,31 +71,31 @@ def run_passes(case: Case, settings: Settings) -> Run:
         raise ETDebugError("check_passes was given no pass, so it would check nothing")
     settings.on_stage("importing")
     with _working():
-        from pytest_etdebug.capture import records
-        from pytest_etdebug.capture.export import export
-        from pytest_etdebug.capture.lowering import as_given, to_edge
-
-        def transform(watch: "Watch") -> list[Method]:
-            programs = as_given(case, export(case, None))
-            with watch():
-                edge = to_edge(programs, list(case.passes), Backend("portable"))
-            return [Method(name, record) for name, record in records.read_edge(edge).items()]
+        from pytest_etdebug.capture.passes import capture_passes
 
         settings.on_stage("applying the passes")
-        methods = transform(contextlib.nullcontext)
-        findings = [finding for method in methods for finding in check_graphs(method, align(method))]
-        trace = Trace()
-        if findings or settings.list_passes:
-            trace = _trace(methods, transform)
-            findings = blame.with_origins(findings, methods, trace)
-        if all(blame.outline(m.record.graph) == blame.outline(m.record.latest_graph) for m in methods):
-            message = "the passes changed no operator of this model, so it says little about them."
-            findings.append(Finding("resolution", "note", message))
-        handles = [{node.handle for node in method.record.graph.operators} for method in methods]
-        kept = sum(len(own & align(method).carried) for own, method in zip(handles, methods, strict=True))
-        coverage = Coverage(reachable=kept / total if (total := sum(map(len, handles))) else None)
-        capture = Capture(tuple(methods), backend="passes only", runner="none")
-        return Run(capture, Artifacts(), with_allowances(findings, case.allow), coverage, _losses(trace))
+        capture = Capture(tuple(capture_passes(case, contextlib.nullcontext)), backend="passes only", runner="none")
+        findings, coverage = judge_passes(capture)
+        return _explained(case, capture, Artifacts(), findings, coverage, lambda watch: capture_passes(case, watch))
+
+
+def _explained(
+    case: Case,
+    capture: Capture,
+    artifacts: Artifacts,
+    findings: list[Finding],
+    coverage: Coverage,
+    lower_again: "Callable[[Watch], list[Method]]",
+    *,
+    handles_were_lost: bool = False,
+) -> Run:
+    """The Run, with an origin for each finding. A lowering is watched only if there is something to explain."""
+    found: list[blame.Damage] = []
+    if handles_were_lost or any(map(blame.is_traceable, findings)):
+        trace = _trace(capture.methods, lower_again)
+        found = blame.damages(trace)
+        findings = blame.with_origins(findings, capture.methods, trace, found)
+    return Run(capture, artifacts, with_allowances(findings, case.allow), coverage, blame.losses(found))
 
 
 def run_loaded(
@@ -149,8 +148,4 @@ def _trace(methods: Sequence[Method], lower_again: "Callable[[Watch], list[Metho
 
 
 def _fingerprint(methods: Sequence[Method]) -> list[object]:
-    return [(m.name, m.record.maps, blame.outline(align(m).after)) for m in methods]
-
-
-def _losses(trace: Trace) -> dict[str, dict[str, int]]:
-    return blame.losses(blame.damages(trace))
+    return [(m.name, m.record.maps, align(m).after.outline) for m in methods]

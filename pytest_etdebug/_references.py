@@ -5,6 +5,8 @@ import os
 import pkgutil
 import re
 import sys
+from importlib.machinery import PathFinder
+from importlib.util import find_spec
 from typing import Any
 
 from pytest_etdebug._errors import ETDebugError, describe, nearest
@@ -20,6 +22,9 @@ def resolve(reference: str) -> Any:
     module_name, _, attributes = reference.partition(":")
     # Without this, importing ExecuTorch's Qualcomm backend tries to download its SDK.
     os.environ.setdefault("QNN_SDK_ROOT", "")
+    package, here = module_name.partition(".")[0], os.getcwd()
+    if package not in sys.modules and find_spec(package) is None and PathFinder.find_spec(package, [here]):
+        sys.path.append(here)  # a module named on the command line is found as `python -m` would find it
     try:
         found: Any = importlib.import_module(module_name)
     except Exception as error:

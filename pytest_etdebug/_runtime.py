@@ -36,7 +36,7 @@ def execute(job_path: Path) -> None:
         report(stage := "load")
         # The program must outlive its method, and serves for one dump only.
         program = runtime.load_program(
-            Path(job["pte"]).read_bytes(), enable_etdump=True, debug_buffer_size=job["debug_buffer_size"]
+            Path(job["pte"]).read_bytes(), enable_etdump=True, debug_buffer_size=job["debug_buffer_size"], **job["data"]
         )
         method = program.load_method(job["method"])
         report(stage := "execute")

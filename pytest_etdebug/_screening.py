@@ -23,7 +23,7 @@ _SMALL = 64 * 2**20
 _MAPS = ("debug_handle_map", "delegate_map", "instruction_id_to_num_outs_map")
 _TENSOR_FILES = ("_state_dict", "_constants", "_example_inputs", "reference_outputs", "representative_inputs")
 _TARGET = re.compile(
-    r"(executorch\.exir\.dialects\.(edge|backend)\.ops|torch\.ops|torch\._ops)(\.\w+){2,3}"
+    r"(executorch\.exir\.dialects\.(edge|backend)\.ops|torch\.ops)\.(?!__)\w+(\.\w+){1,2}"
     r"|_operator\.(getitem|add|sub|mul|truediv|floordiv|mod|pow|neg|pos|eq|ne|lt|le|gt|ge|and_|or_|not_|[lr]shift)"
     r"|torch\.(_?sym_\w+|_check)|math\.(trunc|ceil|floor)|builtins\.round|memory\.(alloc|view)"
 )
@@ -140,7 +140,9 @@ def _screen_json(document: Any) -> None:
             for key, item in value.items():
                 if isinstance(item, str):
                     _screen_text(key, item)
-                elif key != "metadata":
+                elif key == "expr_str":
+                    raise ValueError("a shape is not text, and parsing would run what it holds")
+                else:
                     pending.append(item)
 
 
@@ -168,7 +170,9 @@ def _is_arithmetic(expression: str) -> bool:
         elif isinstance(node, ast.Constant):
             plain = isinstance(node.value, int | float)
         elif isinstance(node, ast.BinOp) and isinstance(node.op, ast.Pow):
-            plain = isinstance(node.right, ast.Constant) and abs(node.right.value) <= 64  # type: ignore[arg-type]
+            exponent = getattr(node.right, "value", None)
+            nested = any(isinstance(inner, ast.Pow) for inner in ast.walk(node.left))
+            plain = isinstance(exponent, int | float) and exponent <= 64 and not nested
         else:
             plain = isinstance(node, _ARITHMETIC)
         if not plain:

@@ -27,7 +27,7 @@ def ops_of(run):
     [
         ("xnnpack-int8-static", True),
         ("XNNPACK_int8_dynamic", True),
-        (f"{FLOWS}:XNNPACK_TEST_FLOW", False),
+        pytest.param(f"{FLOWS}:XNNPACK_TEST_FLOW", False, marks=pytest.mark.slow),
         (f"{FLOWS}:XNNPACK_STATIC_INT8_PER_CHANNEL_TEST_FLOW", True),
     ],
 )

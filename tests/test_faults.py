@@ -63,6 +63,17 @@ def test_bad_pass_among_harmless_ones(etdebug, bad_pass, rule, model):
     assert "support/models.py:" in said(run, rule)
 
 
+def test_check_passes_names_the_pass(etdebug):
+    with pytest.raises(AssertionError, match=r"(?s)wrong-node: .*origin: BorrowsFromUser"):
+        etdebug.check_passes(**chain(passes=[passes.BorrowsFromUser(), passes.Retrace()]))
+
+
+def test_check_passes_compares_values(etdebug):
+    with pytest.raises(AssertionError, match=r"(?s)value: the handle of aten_tanh_default .*origin: ChangesTheResult"):
+        etdebug.check_passes(**chain(passes=[passes.Retrace(), passes.ChangesTheResult()]))
+
+
+@pytest.mark.slow
 @each_bad_pass
 def test_bad_pass_without_a_runtime(etdebug, bad_pass, rule, model):
     with pytest.raises(
@@ -219,7 +230,7 @@ BAD_RECORDS = {
         "round-trip",
         "weights 0.bias",
     ),
-    "comma in a module's name": (comma_in_a_name, "round-trip", "saves but does not parse"),
+    "comma in a module's name": (comma_in_a_name, "round-trip", "does not parse: AssertionError (in metadata_split)"),
     "constant in a branch": (constant_in_a_branch, "round-trip", "getattr nodes containing tensors"),
     "runner crashes": (
         lambda: chain(runner=CommandRunner(["sh", "-c", "kill -SEGV $$", "{etdump}"])),

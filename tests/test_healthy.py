@@ -14,6 +14,7 @@ from support.pipelines import edge_of, edited, lowering
 from support.verdicts import errors, rules, said
 
 SLOW = {"transformer_layer", "lstm", "multi_head_attention", "large_activations"}
+QUICK_ON_XNNPACK = {"cnn", "two_methods", "branches", "dynamic_batch", "half", "channels_last", "quantized"}
 DEFECTS = {
     "two_methods": {"forward-only"},
     "forward_and_another": {"forward-only"},
@@ -24,6 +25,7 @@ DEFECTS = {
     "scanned": {"control-flow-unmapped", "object-tuple-argument"},
     "half": {"unloggable-dtype"},
     "bfloat16": {"unloggable-dtype"},
+    "number_output": {"constant-output"},
     "none_output": {"unloggable-output"},
     "channels_last": {"strides-ignored"},
     "channels_last_convolution": {"strides-ignored"},
@@ -32,8 +34,13 @@ NEED_A_RUN = {"unloggable-dtype", "unloggable-output", "strides-ignored"}
 NO_VALUES = {"half", "bfloat16", "none_output", "identity", "only_a_view", "nested_branches", "scanned"}
 
 
-@pytest.mark.parametrize("backend", ["portable", "xnnpack"])
-@pytest.mark.parametrize("name", [pytest.param(name, marks=[pytest.mark.slow] * (name in SLOW)) for name in HEALTHY])
+def healthy_cases():
+    for name in HEALTHY:
+        yield pytest.param(name, "portable", marks=[pytest.mark.slow] * (name in SLOW))
+        yield pytest.param(name, "xnnpack", marks=[pytest.mark.slow] * (name not in QUICK_ON_XNNPACK))
+
+
+@pytest.mark.parametrize(("name", "backend"), list(healthy_cases()))
 def test_healthy_model(etdebug, can_trace, name, backend):
     torch.manual_seed(0)
     run = etdebug.run(**HEALTHY[name](), backend=backend)
@@ -134,6 +141,13 @@ def test_a_pass_cannot_reach_the_users_exported_program(etdebug):
 
     assert errors(etdebug.run(program, passes=[passes.FoldBatchNorm()])) == []
     torch.testing.assert_close(program.state_dict, state, rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("option", [{"external_constants": True}, {"do_quant_fusion_and_const_prop": True}], ids=str)
+def test_options_of_to_executorch(etdebug, option):
+    backend = edited(lambda record: None, config=ExecutorchBackendConfig(**option))
+
+    assert errors(etdebug.run(**HEALTHY["mlp"](), backend=backend)) == []
 
 
 def test_constant_methods_are_no_methods_to_check(etdebug):

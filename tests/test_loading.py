@@ -25,7 +25,7 @@ GRAPH = "edge_dialect_exported_program/forward"
     "name", ["forked", "branches", "mapped", "dynamic_batch", "cache", "quantized", "two_methods", "keywords"]
 )
 def test_a_healthy_run_loads_without_errors(etdebug, can_trace, name):
-    run = etdebug.run(**HEALTHY[name](), backend="xnnpack")
+    run = etdebug.run(**HEALTHY[name](), backend="xnnpack" if name in ("forked", "branches") else "portable")
 
     for record in (run.etrecord, run.etrecord_path):
         loaded = etdebug.load(record, run.etdump_path, run.debug_buffer_path)
@@ -132,6 +132,19 @@ def test_a_record_that_holds_code_is_refused(etdebug, members, tmp_path, monkeyp
     with pytest.raises(ETDebugError, match="is refused"):
         etdebug.load(write_record("record", members | {GRAPH: with_first(key, CODE_IN_GRAPHS[key], members[GRAPH])}))
     assert not (tmp_path / "ran").exists()
+
+
+@needs_tracing
+def test_an_operator_with_effects_is_not_replayed(etdebug, tmp_path):
+    run = etdebug.run(**chain())
+    sin = passes.first(run.etrecord.edge_dialect_program, passes.aten.sin.default)
+    with sin.graph.inserting_before(sin):
+        sin.graph.call_function(torch.ops.aten.from_file.default, (str(tmp_path / "made"), True, 4))
+
+    loaded = etdebug.load(run.etrecord, run.etdump_path, run.debug_buffer_path)
+
+    assert "may have effects outside the model" in said(loaded, "value")
+    assert not (tmp_path / "made").exists()
 
 
 def test_pickled_code_and_paths_in_a_record_have_no_effect(etdebug, members, tmp_path, monkeypatch):

@@ -190,6 +190,7 @@ def test_verbose_lists_the_passes_over_the_whole_run(project):
     assert "Retrace" not in listed
 
 
+@pytest.mark.slow
 def test_the_suite_finds_vulkans_fuse_clamp_pass_with_no_device(project):
     result = project.pytest("--etdebug-backend=vulkan", "-k", "conv_bn_relu", "-v")
 

@@ -244,7 +244,9 @@ def test_a_hung_runtime_fails_and_is_ended(project, test):
 
 
 @pytest.mark.parametrize("test", [pytest.param("test_local", marks=needs_tracing), "test_command"])
-@pytest.mark.parametrize("sent", [signal.SIGINT, signal.SIGKILL], ids=["Ctrl-C", "killed"])
+@pytest.mark.parametrize(
+    "sent", [pytest.param(signal.SIGINT, marks=pytest.mark.slow), signal.SIGKILL], ids=["Ctrl-C", "killed"]
+)
 def test_no_process_outlives_pytest(project, test, sent):
     project.write_test(HANGS)
     command = [BIN / "pytest", "-k", test, "--snapshot-update"]

@@ -31,6 +31,7 @@ def capture_case(
     pte = folder / "model.pte"
     with pte.open("wb") as file:
         lowered.manager.write_to_file(file)
+    lowered.manager.write_tensor_data_to_file(str(folder))  # weights that the pipeline keeps outside the program
 
     settings.on_stage("running")
     runs: dict[str, Ran] = {}

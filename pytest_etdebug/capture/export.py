@@ -122,9 +122,15 @@ def _export(model: Any, args: tuple[Any, ...], case: Case) -> Exported:
         given = f"the class {model.__name__}; make an instance" if isinstance(model, type) else type(model).__name__
         raise ETDebugError(f"the model must be an nn.Module, an ExportedProgram or a dict of them, not {given}")
     duplicate = inference_copy(model)
+    args, kwargs = pytree.tree_map_only(torch.Tensor, _in_runtime_layout, (args, kwargs))
     with stage("export"):
         program = torch.export.export(duplicate, *cloned((args, kwargs)), dynamic_shapes=case.dynamic_shapes)
     return Exported(program, *cloned((args, kwargs)))
+
+
+def _in_runtime_layout(tensor: Any) -> Any:
+    """The runtime takes only contiguous and channels-last inputs."""
+    return tensor if tensor.is_contiguous(memory_format=torch.channels_last) else tensor.contiguous()
 
 
 def _quantize(exported: Exported, quantizer: Any, dynamic_shapes: Any) -> Exported:

@@ -1,7 +1,10 @@
 """Gives a dump and a record to the installed Inspector, working around only the defects that it shows."""
 
+import copy
+import re
 from dataclasses import dataclass
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 import torch
@@ -15,6 +18,8 @@ from pytest_etdebug.capture.graphs import module_stack
 from pytest_etdebug.values.capture import Inspection
 from pytest_etdebug.values.case import Backend
 from pytest_etdebug.values.results import Event
+
+_NUMBER_AS_NODE = re.compile(r"'(int|float|bool)' object has no attribute 'target'")
 
 
 class RecordFile:
@@ -61,6 +66,8 @@ class Inspectors:
                     if self.method not in programs:
                         return Inspection(error=f"on a record that has lost the method: {describe(error)}")
                     defect, record = "forward-only", internals.narrowed(source, self.method, programs[self.method])
+                elif _NUMBER_AS_NODE.fullmatch(str(error)) and "constant-output" not in workarounds:
+                    defect, record = "constant-output", _without_constant_outputs(source)
                 elif self._met_tuple_argument(error, record, workarounds):
                     defect, record = "object-tuple-argument", self._with_parsed_graphs(record)
                 elif isinstance(error, AssertionError | ValueError) and buffer and self.dump.runs > 1:
@@ -134,3 +141,18 @@ class Inspectors:
             and torch.equal(ours.as_strided(ours.shape, theirs.contiguous().stride()), theirs)
             for ours, theirs in zip(self.dump.values.get(key, ()), event.debug_data, strict=False)
         )
+
+
+def _without_constant_outputs(record: Any) -> Any:
+    """A shallow copy whose graphs return None in place of numbers. The Inspector reads only their nodes."""
+
+    def stripped(program: Any) -> Any:
+        graph = copy.deepcopy(program.graph_module.graph)
+        output = graph.output_node()
+        output.args = ([value if isinstance(value, torch.fx.Node) else None for value in output.args[0]],)
+        return SimpleNamespace(graph_module=SimpleNamespace(graph=graph))
+
+    duplicate = copy.copy(record)
+    duplicate.edge_dialect_program = stripped(record.edge_dialect_program)
+    duplicate.graph_map = {name: stripped(program) for name, program in (record.graph_map or {}).items()}
+    return duplicate

@@ -96,9 +96,8 @@ def debug_buffer_size(manager: Any, method: str, *, delegates_log: bool) -> int:
 def unloggable(manager: Any, method: str) -> tuple[str, str] | None:
     """The known defect that logging this program's values is expected to meet, and what causes it."""
     plan = _plan(manager, method)
-    for index in plan.outputs:
-        if isinstance(value := plan.values[index].val, schema.Null | schema.String):
-            return "unloggable-output", "a None output" if isinstance(value, schema.Null) else "a string output"
+    if any(isinstance(plan.values[index].val, schema.Null) for index in plan.outputs):
+        return "unloggable-output", "a None output"
     for tensor in _logged_tensors(plan):
         name = tensor.scalar_type.name
         if name not in ("BYTE", "CHAR", "SHORT", "INT", "LONG", "FLOAT", "DOUBLE", "BOOL", "BITS16", "UINT16"):

@@ -8,10 +8,10 @@ from typing import Any
 import torch
 from executorch.devtools import etrecord
 
-from pytest_etdebug._errors import ETDebugError, root_cause
+from pytest_etdebug._errors import ETDebugError, causes, root_cause
 from pytest_etdebug.capture import internals
 from pytest_etdebug.capture.graphs import as_handle, describe
-from pytest_etdebug.values.capture import EDGE_GRAPH, TRANSFORMED_GRAPH, Delegate, Handles, Maps, Record
+from pytest_etdebug.values.capture import EDGE_GRAPH, Delegate, Handles, Maps, Record
 
 
 class RoundTripFailure(Exception):
@@ -38,11 +38,11 @@ def parse(path: Path) -> Any:
 def _hint(error: Exception) -> str:
     if "getattr nodes containing tensors" in root_cause(error):
         return "\nA constant inside a control-flow body does this; pass it in as a tensor operand."
-    frame = error.__traceback__
+    frame = causes(error)[-1].__traceback__
     while frame and frame.tb_next:
         frame = frame.tb_next
     function = frame.tb_frame.f_code.co_name if frame else ""
-    if "metadata" in function or "module_stack" in function:
+    if function in ("metadata_split", "import_nn_module_stack"):
         return f" (in {function})\nA comma, a semicolon or a bracket in a module's name does this; rename the module."
     return f" (in {function})"
 
@@ -73,25 +73,9 @@ def read(record: Any) -> dict[str, Record]:
         found[method] = Record(
             _read_maps(method, {name: (value or {}).get(method) for name, value in maps.items()}),
             {name: describe(program) for name, program in programs.items()},
-            {name: _weights(program, digests) for name, program in programs.items()},
+            {name: weights(program, digests) for name, program in programs.items()},
         )
     return found
-
-
-def read_edge(edge_manager: Any) -> dict[str, Record]:
-    """The record of a program that is not emitted yet, and so has no maps."""
-    record = internals.record_of(edge_manager)
-    programs = record.edge_dialect_program
-    return {
-        method: Record(
-            Maps(),
-            {
-                EDGE_GRAPH: describe(programs[method] if isinstance(programs, dict) else programs),
-                TRANSFORMED_GRAPH: describe(edge_manager.exported_program(method)),
-            },
-        )
-        for method in sorted(edge_manager.methods)
-    }
 
 
 def _read_maps(method: str, raw: Mapping[str, Any]) -> Maps:
@@ -120,7 +104,7 @@ def as_handles(entry: Any) -> Handles:
     return tuple(map(as_handle, entry if isinstance(entry, list | tuple | set | frozenset) else [entry]))
 
 
-def _weights(program: Any, digests: dict[int, str]) -> dict[str, str]:
+def weights(program: Any, digests: dict[int, str]) -> dict[str, str]:
     tensors = {name: t for name, t in (program.state_dict | program.constants).items() if isinstance(t, torch.Tensor)}
     for tensor in tensors.values():
         if id(tensor) not in digests:

@@ -11,20 +11,17 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
-from torch.export.graph_signature import InputKind
 
-from pytest_etdebug._errors import ETDebugError
 from pytest_etdebug.capture import closeness
 from pytest_etdebug.capture.closeness import Noise
-from pytest_etdebug.capture.export import cloned
 from pytest_etdebug.capture.graphs import as_handle, bodies, family, node_name
+from pytest_etdebug.capture.host import interpret, tensors_of
 from pytest_etdebug.capture.internals import is_random
 from pytest_etdebug.values.capture import Handles, LoggedValue
 from pytest_etdebug.values.case import Tolerance
 from pytest_etdebug.values.results import DelegateId
 
 _UNSET_MEMORY = ("empty", "empty_like", "empty_strided", "empty_permuted", "new_empty", "_empty_dim_order")
-_TOUCHES_FILES = ("from_file", "save", "_print")
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,7 +41,6 @@ class Claim:
 class Replay(torch.fx.Interpreter):
     def __init__(self, program: Any, claims: Sequence[Claim], tolerance: Tolerance, *, keep: bool) -> None:
         super().__init__(program.graph_module, garbage_collect_values=not keep)
-        self.extra_traceback = False
         self._program, self._claims, self._tolerance = program, claims, tolerance
         self._by_handle: dict[int | None, list[Claim]] = defaultdict(list)
         for claim in claims:
@@ -58,27 +54,11 @@ class Replay(torch.fx.Interpreter):
         self.matches: dict[Claim, Any] = {}
 
     def replay(self, inputs: Sequence[Any], initialized: Collection[str]) -> None:
-        for module in self.module.modules():
-            for node in module.graph.nodes if isinstance(module, torch.fx.GraphModule) else ():
-                if node.op == "call_function" and family(node.target) in _TOUCHES_FILES:
-                    raise ETDebugError(f"the graph calls {node.target}, which has effects outside the model")
-        signature, state = self._program.graph_signature, self._program.state_dict | self._program.constants
-        zeroed = set(signature.buffers_to_mutate.values()) - set(initialized)
-        remaining = list(cloned(list(inputs)))
-        arguments = []
-        for spec in signature.input_specs:
-            if spec.kind == InputKind.USER_INPUT:
-                arguments.append(remaining.pop(0))
-            elif spec.kind == InputKind.TOKEN:
-                arguments.append(torch.empty(0))
-            else:
-                arguments.append(torch.zeros_like(state[spec.target]) if spec.target in zeroed else state[spec.target])
-        with torch.no_grad():
-            self.run(*arguments, enable_io_processing=False)
+        interpret(self, self._program, inputs, initialized)
 
     def run_node(self, node: Any) -> Any:
         value = super().run_node(node)
-        tensors = _tensors(value)
+        tensors = tensors_of(value)
         own = closeness.rounding(tensors[0]) if tensors else Noise()
         noise = own
         for operand in node.all_input_nodes:
@@ -133,7 +113,7 @@ class Replay(torch.fx.Interpreter):
             return LoggedValue(*where, match=_producer(self.matches[claim]).name)
         if not self._unknown_handles.isdisjoint(claim.handles):
             return LoggedValue(*where, unchecked="they depend on random numbers or unset memory")
-        values = {node: _tensors(value) for node, value in self.env.items() if node.op != "output"}
+        values = {node: tensors_of(value) for node, value in self.env.items() if node.op != "output"}
         own = [node for node, tensors in values.items() if tensors and _handle(node) in claim.handles]
         if not own:
             return LoggedValue(*where, unchecked="their handles name no value")
@@ -158,13 +138,6 @@ def _producer(node: Any) -> Any:
     while node.target is operator.getitem:
         node = node.args[0]
     return node
-
-
-def _tensors(value: Any) -> list[Any]:
-    if isinstance(value, bool | int | float):
-        return [torch.tensor(value)]
-    members = value if isinstance(value, list | tuple) else [value]
-    return list(members) if all(isinstance(member, torch.Tensor) for member in members) else []
 
 
 def _same_layout(ours: Sequence[Any], theirs: Sequence[Any]) -> bool:

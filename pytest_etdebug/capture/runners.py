@@ -147,6 +147,7 @@ class Executor:
             "debug_buffer_size": job.debug_buffer_size,
             "backends": list(job.backends),
             "quantized": job.quantized,
+            "data": next(({"data_path": str(path)} for path in job.folder.glob("*.ptd")), {}),
             "libraries": [str(Path(p).resolve()) if Path(p).exists() else str(p) for p in self.backend.libraries],
         }
         path, timeout, start = job.file("job"), self.settings.timeout, self.settings.start_method

@@ -4,11 +4,14 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
+import torch
+
 from pytest_etdebug._errors import describe
 from pytest_etdebug.capture.dumps import Dump
+from pytest_etdebug.capture.host import interpret, tensors_of
 from pytest_etdebug.capture.replay import Claim, Replay
 from pytest_etdebug.checks.resolver import resolve_handles
-from pytest_etdebug.values.capture import Method, Values
+from pytest_etdebug.values.capture import Handles, Instruction, Maps, Method, Program, Values
 from pytest_etdebug.values.case import Tolerance
 
 _SPLITS = ("split_copy", "split_with_sizes_copy", "unbind_copy")
@@ -28,14 +31,8 @@ def compare(
     if not claims:
         has_entries = bool(method.record.maps.handles)
         return Values(skipped="the runtime logged no tensor under a handle" if has_entries else None)
-    try:
-        replay = Replay(live, claims, tolerance, keep=True)
-        replay.replay(inputs, initialized)
-    except Exception as error:
-        return Values(skipped=f"the record's graph does not run on the host ({describe(error, limit=200)})")
-    values, matched = Values(replay.logged_values()), set(replay.matches)
-    del replay
-    if parsed is None:
+    values = _replayed(live, claims, inputs, initialized, tolerance)
+    if parsed is None or values.skipped:
         return values
     try:
         again = Replay(parsed, claims, tolerance, keep=False)
@@ -43,10 +40,53 @@ def compare(
     except Exception as error:
         return replace(values, parsed_difference=f"the graph no longer runs ({describe(error, limit=200)})")
     for claim, value in zip(claims, values.logged, strict=True):
-        if (claim in matched) != (claim in again.matches) and not value.unchecked:
+        if bool(value.match) != (claim in again.matches) and not value.unchecked:
             node = method.record.graph.where(claim.handles[0])
             return replace(values, parsed_difference=f"{node} computes another value")
     return values
+
+
+def compare_transformed(
+    method: Method, edge: Any, transformed: Any, inputs: Sequence[Any], tolerance: Tolerance
+) -> Method:
+    """With no runtime, the host runs the transformed graph, and each of its operators counts as an instruction."""
+    graph, buffers = method.record.latest_graph, set(transformed.graph_signature.buffers)
+    interpreter = torch.fx.Interpreter(transformed.graph_module, garbage_collect_values=False)
+    try:
+        interpret(interpreter, transformed, inputs, buffers)
+    except Exception as error:
+        reason = f"the transformed graph does not run on the host ({describe(error, limit=200)})"
+        return replace(method, values=Values(skipped=reason))
+    results = {node.name: tensors_of(value) for node, value in interpreter.env.items()}
+    nodes = [node for node in graph.operators if not node.in_body]
+    handles = {index: (node.handle,) for index, node in enumerate(nodes) if node.handle}
+    claims = [
+        _kernel_claim(index, handles[index], results[node.name], node.family)
+        for index, node in enumerate(nodes)
+        if index in handles and results[node.name]
+    ]
+    instructions = (Instruction(index, "kernel", node.op, node.family, node.name) for index, node in enumerate(nodes))
+    return replace(
+        method,
+        record=replace(method.record, maps=Maps(handles)),
+        program=Program(tuple(instructions), graph),
+        values=_replayed(edge, claims, inputs, buffers, tolerance),
+    )
+
+
+def _replayed(
+    program: Any, claims: Sequence[Claim], inputs: Sequence[Any], initialized: Collection[str], tolerance: Tolerance
+) -> Values:
+    replay = Replay(program, claims, tolerance, keep=True)
+    try:
+        replay.replay(inputs, initialized)
+    except Exception as error:
+        return Values(skipped=f"the record's graph does not run on the host ({describe(error, limit=200)})")
+    return Values(replay.logged_values())
+
+
+def _kernel_claim(index: int, handles: Handles, tensors: list[Any], kernel: str | None) -> Claim:
+    return Claim(index, handles, tensors, len(tensors) if kernel in _SPLITS else 1, kernel)
 
 
 def _claims(method: Method, dump: Dump) -> Iterator[Claim]:
@@ -69,8 +109,7 @@ def _claims(method: Method, dump: Dump) -> Iterator[Claim]:
                     own = (result.handle,) if result and result.handle else handles
                     yield Claim(index, own, _flat([entry]), position=position)
         elif tensors := _flat(entries):
-            decisive = len(tensors) if isinstance(entries[0], list) and kernels.get(index) in _SPLITS else 1
-            yield Claim(index, handles, tensors, decisive, kernels.get(index))
+            yield _kernel_claim(index, handles, tensors, kernels.get(index))
 
 
 def _flat(entries: Sequence[Any]) -> list[Any]:

@@ -1,7 +1,7 @@
 """Gives findings their origin, from the steps of a watched lowering."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -13,7 +13,7 @@ from pytest_etdebug.values.graph import Graph, Node
 from pytest_etdebug.values.results import Finding
 from pytest_etdebug.values.trace import Step, Trace
 
-TRACEABLE_RULES = frozenset({"missing-handle", "dangling-handle", "wrong-node", "foreign-handle", "value"})
+_TRACEABLE_RULES = frozenset({"missing-handle", "dangling-handle", "wrong-node", "foreign-handle", "value"})
 _VERBS = {"missing-handle": "dropped", "dangling-handle": "invented", "wrong-node": "misplaced"}
 _CONTEXT = 2
 
@@ -39,23 +39,31 @@ def losses(found: Sequence[Damage]) -> dict[str, dict[str, int]]:
     return {origin: dict(count) for origin, count in counts.items()}
 
 
-def with_origins(findings: Sequence[Finding], methods: Sequence[Method], trace: Trace) -> list[Finding]:
-    found = damages(trace)
-    by_name = {method.name: method for method in methods}
-    faults = {method.name: {fault.node.name: fault for fault in align(method).faults()} for method in methods}
-    result = []
-    for finding in findings:
-        if finding.rule in TRACEABLE_RULES and finding.severity == "error" and finding.method in by_name:
-            method = by_name[finding.method]
-            own = [d for d in found if _belongs(d.step.before, method.name, trace.edge_graphs)]
+def is_traceable(finding: Finding) -> bool:
+    return finding.rule in _TRACEABLE_RULES and finding.severity == "error"
+
+
+def with_origins(
+    findings: Sequence[Finding], methods: Sequence[Method], trace: Trace, found: Sequence[Damage]
+) -> list[Finding]:
+    result = list(findings)
+    for method in methods:
+        alignment = align(method)
+        faults = {fault.node.name: fault for fault in alignment.faults()}
+        own = [damage for damage in found if _belongs(damage.step.before, method.name, trace)]
+        for position, finding in enumerate(findings):
+            if finding.method != method.name or not is_traceable(finding):
+                continue
             if finding._delegate_id is not None:
                 finding = _blame_map(finding, method, own, trace)
-            elif fault := faults[method.name].get(finding._node or ""):
-                finding = _blame(finding, _culprit(fault, [d for d in own if d.preprocess is None]))
+            elif fault := faults.get(finding._node or ""):
+                finding = _blame(finding, _culprit(fault, [damage for damage in own if damage.preprocess is None]))
+            elif finding._node and finding._node not in alignment.exact:
+                finding = _blame(finding, _only_rewrite(alignment.after.by_name[finding._node], method.name, trace))
             if finding.origin is None:
                 reason = trace.unavailable or "no pass or stage of the lowering shows this damage"
                 finding = replace(finding, detail=f"origin: not known; {reason}\n{finding.detail}".rstrip())
-        result.append(finding)
+            result[position] = finding
     return result
 
 
@@ -74,7 +82,7 @@ def _damages(step: Step, preprocess: Step | None) -> list[Damage]:
 
 
 def _new_faults(before: Graph, after: Graph) -> Iterator[Fault]:
-    if not before.by_handle or outline(before) == outline(after):
+    if not before.by_handle or before.outline == after.outline:
         return
     lacking = Counter(node.family for node in after.operators if not node.handle)
     lacking.subtract(node.family for node in before.operators if not node.handle)
@@ -86,10 +94,6 @@ def _new_faults(before: Graph, after: Graph) -> Iterator[Fault]:
             if not had_one:
                 continue
         yield fault
-
-
-def outline(graph: Graph) -> list[object]:
-    return [(node.family, node.handle, node.inputs) for node in graph.operators]
 
 
 def _right_handle(fault: Fault) -> int | None:
@@ -108,8 +112,8 @@ def _related(one: Fault, other: Fault) -> bool:
     return _same(one, other) or (_right_handle(one) is not None and _right_handle(one) == _right_handle(other))
 
 
-def _belongs(graph: Graph, method: str, edge_graphs: Mapping[str, Graph]) -> bool:
-    return len(edge_graphs) == 1 or bool(graph.origins & edge_graphs[method].origins)
+def _belongs(graph: Graph, method: str, trace: Trace) -> bool:
+    return len(trace.edge_graphs) == 1 or bool(graph.origins & trace.edge_graphs[method].origins)
 
 
 def _culprit(fault: Fault, found: Sequence[Damage]) -> Damage | None:
@@ -121,6 +125,26 @@ def _culprit(fault: Fault, found: Sequence[Damage]) -> Damage | None:
     if len({damage.step.origin for damage in matches}) > 1:
         matches = [damage for damage in matches if damage.fault.node.label == fault.node.label]
     return matches[0] if len({damage.step.origin for damage in matches}) == 1 else None
+
+
+def _only_rewrite(node: Node, method: str, trace: Trace) -> Damage | None:
+    """For a wrong value of a rewritten node: the pass that put it under its handle, if only one did."""
+
+    def alike(graph: Graph) -> list[Node]:
+        return [
+            n for n in graph.by_handle.get(node.handle or 0, ()) if (n.family, n.params) == (node.family, node.params)
+        ]
+
+    steps = [
+        step
+        for step in _walk(trace.steps, into_preprocess=False)
+        if step.kind == "pass"
+        and len(alike(step.after)) > len(alike(step.before))
+        and _belongs(step.before, method, trace)
+    ]
+    if len({step.origin for step in steps}) != 1:
+        return None
+    return Damage(Fault("wrong-node", alike(steps[0].after)[0], None), steps[0], None)
 
 
 def _blame(finding: Finding, damage: Damage | None) -> Finding:
@@ -146,10 +170,11 @@ def _blame_map(finding: Finding, method: Method, found: Sequence[Damage], trace:
     return replace(finding, origin=step.origin) if step else finding
 
 
-def _walk(steps: Sequence[Step]) -> Iterator[Step]:
+def _walk(steps: Sequence[Step], *, into_preprocess: bool = True) -> Iterator[Step]:
     for step in steps:
         yield step
-        yield from _walk(step.children)
+        if into_preprocess or step.kind != "preprocess":
+            yield from _walk(step.children, into_preprocess=into_preprocess)
 
 
 def _excerpt(damage: Damage) -> str:

@@ -11,7 +11,8 @@ def finding(
     method: Method, rule: str, message: str, remedy: str = "", *, severity: Severity = "error", **where: Any
 ) -> Finding:
     prefix = "" if method.name == "forward" else f"{method.name}: "
-    return Finding(rule, severity, f"{prefix}{message}. {remedy}".rstrip(), method=method.name, **where)
+    stop = "" if message.endswith(".") or "\n" in message else "."  # quoted output ends as it ends
+    return Finding(rule, severity, f"{prefix}{message}{stop} {remedy}".rstrip(), method=method.name, **where)
 
 
 def known(method: Method, defect: str, observed: str = "", **where: Any) -> Finding:

@@ -174,12 +174,14 @@ class ValueCheck:
             subject = f"id {value.delegate_id!r} of {subject}"
         named = some((self._graph.where(handle) for handle in value.handles), 2)
         node = self._program_node(value)
+        if node and self._method.logged is None:  # the host computed it, and nothing was emitted
+            subject, problem = f"the handle of {node.name}", problem.replace("logged", "it has", 1)
         return finding(
             self._method,
             "value",
             f"{subject} names {named}, but {problem}",
             remedy,
-            instruction=value.instruction,
+            instruction=None if self._method.logged is None else value.instruction,
             handle=value.handles[0],
             _node=node.name if node else None,
             _delegate_id=value.delegate_id,

@@ -7,7 +7,7 @@ from pytest_etdebug._wording import some
 from pytest_etdebug.checks.delegates import check_delegates
 from pytest_etdebug.checks.dump import check_dump
 from pytest_etdebug.checks.findings import finding
-from pytest_etdebug.checks.handles import align, check_handles
+from pytest_etdebug.checks.handles import align, check_graphs, check_handles
 from pytest_etdebug.checks.round_trip import check_round_trip
 from pytest_etdebug.checks.values import ValueCheck
 from pytest_etdebug.checks.views import check_views
@@ -43,6 +43,24 @@ def judge(capture: Capture) -> tuple[list[Finding], Coverage]:
         reachable += len(handles & {handle for entry in method.record.maps.handles.values() for handle in entry})
         proven += len(handles & values.proven_handles)
     return findings, Coverage(_share(resolved, executed), _share(reachable, operators), _share(proven, operators))
+
+
+def judge_passes(capture: Capture) -> tuple[list[Finding], Coverage]:
+    """For a capture of passes alone, which has two graphs and no events."""
+    findings: list[Finding] = []
+    operators = kept = proven = 0
+    for method in capture.methods:
+        alignment = align(method)
+        values = ValueCheck(method, alignment)
+        findings += [*check_graphs(method, alignment), *values.findings()]
+        handles = {node.handle for node in method.record.graph.operators}
+        operators += len(handles)
+        kept += len(handles & alignment.carried)
+        proven += len(handles & values.proven_handles)
+    if all(method.record.graph.outline == method.record.latest_graph.outline for method in capture.methods):
+        message = "the passes changed no operator of this model, so it says little about them."
+        findings.append(Finding("resolution", "note", message))
+    return findings, Coverage(None, _share(kept, operators), _share(proven, operators))
 
 
 def with_allowances(findings: Iterable[Finding], allow: Collection[str]) -> list[Finding]:

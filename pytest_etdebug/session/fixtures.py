@@ -82,11 +82,14 @@ class ETDebug:
         kwargs: Mapping[str, Any] | None = None,
         dynamic_shapes: Any = None,
         allow: Iterable[str] = (),
+        rtol: float | None = None,
+        atol: float | None = None,
     ) -> Run:
         """Fail if the passes damage a handle of the model's edge graph. Needs no runtime and no snapshot."""
 
         def work(settings: Settings, folder: Path) -> Run:
-            case = Case(model, inputs, kwargs, dynamic_shapes, passes=as_tuple(passes), allow=rule_ids(as_tuple(allow)))
+            allowed, tolerance = rule_ids(as_tuple(allow)), Tolerance(rtol, atol)
+            case = Case(model, inputs, kwargs, dynamic_shapes, "portable", as_tuple(passes), None, allowed, tolerance)
             return _pipeline.run_passes(case, settings)
 
         return self._asserted(self._journal.perform("passes only", work), None, snapshot=False)

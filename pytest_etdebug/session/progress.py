@@ -30,5 +30,5 @@ class Progress:
             self._say()
 
     def _say(self) -> None:
-        line = f"\netdebug: {self._test}: {self._stage}, {time.monotonic() - self._started:.0f} s in "
+        line = f"\netdebug: {self._test}: {self._stage} (at {time.monotonic() - self._started:.0f} s) "
         os.write(self._descriptor, printable(line).encode())

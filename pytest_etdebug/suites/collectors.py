@@ -11,7 +11,7 @@ from typing import Any
 import pytest
 
 from pytest_etdebug._errors import ETDebugError, nearest
-from pytest_etdebug.snapshots.names import safe_name
+from pytest_etdebug.snapshots.names import FOLDER, safe_name
 from pytest_etdebug.suites import case_file
 from pytest_etdebug.suites.folder_imports import importable
 from pytest_etdebug.suites.specs import CaseSpec, Reference, label
@@ -26,15 +26,9 @@ class CaseTest(pytest.Function):
     snapshot_folder: Path | None = None
 
     @classmethod
-    def create(
-        cls, parent: pytest.Collector, spec: CaseSpec, backend: str | Reference, *, suite: bool = False
-    ) -> "CaseTest":
+    def create(cls, parent: pytest.Collector, spec: CaseSpec, backend: str | Reference) -> "CaseTest":
         def test(etdebug: Any) -> None:
-            with contextlib.ExitStack() as stack:
-                if suite:  # a backend named on the command line is found as `python -m` would find it
-                    stack.enter_context(importable(parent.config.invocation_params.dir))
-                if spec.path != BUILT_IN_CASES:
-                    stack.enter_context(importable(spec.path.parent))
+            with contextlib.nullcontext() if spec.path == BUILT_IN_CASES else importable(spec.path.parent):
                 etdebug.check(**etdebug._journal.attempt(label(backend), lambda: _arguments(spec, backend)))
 
         item = cls.from_parent(parent, name=f"{spec.name}[{label(backend)}]", callobj=test)
@@ -93,6 +87,8 @@ class Suite(pytest.File):
     @classmethod
     def create(cls, session: pytest.Session, backends: Sequence[str], snapshots: Path | None) -> "Suite":
         suite = cls.from_parent(session, path=session.config.rootpath / "etdebug-suite", nodeid="etdebug-suite")
+        if snapshots and snapshots.name == FOLDER:
+            snapshots /= suite.name  # there, a backend's folder would pass for that of a deleted test file
         suite.backends, suite.snapshots = backends, snapshots
         return suite
 
@@ -106,7 +102,7 @@ class Suite(pytest.File):
         for backend in self.backends:
             for spec in specs:
                 spec = replace(spec, snapshot=spec.snapshot and self.snapshots is not None)
-                item = CaseTest.create(self, spec, backend, suite=True)
+                item = CaseTest.create(self, spec, backend)
                 item.suite = backend
                 item.snapshot_folder = self.snapshots / safe_name(backend) if self.snapshots else None
                 for model, pattern, reason in expected_failures:

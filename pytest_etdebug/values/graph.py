@@ -65,7 +65,7 @@ class Node:
 
     def where(self) -> str:
         line = self.source_line
-        parts = [self.op, f"in {self.module}" if self.module else "", str(line) if line else ""]
+        parts = [self.op, f"module {self.module}" if self.module else "", str(line) if line else ""]
         return f"{self.label} ({', '.join(part for part in parts if part)})"
 
 
@@ -84,6 +84,11 @@ class Graph:
     @cached_property
     def operators(self) -> tuple[Node, ...]:
         return tuple(node for node in self.nodes if node.kind == "operator")
+
+    @cached_property
+    def outline(self) -> list[object]:
+        """Equal for graphs that differ only in what has no bearing on handles."""
+        return [(node.family, node.params, node.handle, node.inputs) for node in self.operators]
 
     @cached_property
     def origins(self) -> frozenset[str]:

@@ -43,19 +43,23 @@ DEFECTS = {
         "Narrow a copy of the record to one method, named forward.",
     ),
     "control-flow-unmapped": Defect(
-        "Instructions inside cond, map, scan and while_loop have no entry in the handle map.",
+        "Instructions inside cond, map and scan have no entry in the handle map.",
         "Export the body as a method of its own to profile it.",
     ),
     "object-tuple-argument": Defect(
         "The Inspector raises on an ETRecord object whose graph has a tuple argument, as scan does.",
         "Save the record, and give the Inspector its path.",
     ),
+    "constant-output": Defect(
+        "The Inspector raises on a graph that returns a Python number.",
+        "Return a tensor instead, or drop that output.",
+    ),
     "unloggable-dtype": Defect(
         "Logging a float16, bfloat16 or complex tensor corrupts the dump.",
         "Run without a debug buffer, or check values in float32.",
     ),
     "unloggable-output": Defect(
-        "Logging a None or string output aborts the runtime.",
+        "Logging a None output aborts the runtime.",
         "Run without a debug buffer, or drop that output.",
     ),
     "strides-ignored": Defect(

@@ -288,6 +288,21 @@ def none_output():
 
 
 @healthy
+def number_output():
+    return case(Fn(lambda x: (x.sin(), x.shape[0])), ramp(3))
+
+
+@healthy
+def transposed_input():
+    return case(Fn(lambda x: x.sin() * x), ramp(2, 3).t())
+
+
+@healthy
+def data_dependent_shape():
+    return case(Fn(lambda x: x.nonzero().float().sum()), ramp(5))
+
+
+@healthy
 def large_activations():
     return case(nn.Sequential(nn.Conv2d(2, 16, 1), nn.ReLU(), nn.Conv2d(16, 2, 1)), ramp(1, 2, 400, 400))
 
