@@ -17,7 +17,7 @@ from pytest_etdebug.reports.data import versions
 
 HERE = Path(__file__).parent.resolve()
 BIN = Path(sys.executable).parent
-ENVIRONMENT = os.environ | {"PYTHONPATH": str(HERE), "PYTEST_ADDOPTS": "-q -p no:randomly"}
+ENVIRONMENT = os.environ | {"PYTHONPATH": str(HERE), "PYTEST_ADDOPTS": "-q"}
 SMALL = ["mlp", "conv_bn_relu", "Residual", "Attention", "TwoOutputs", "TwoPartitions", "Gated", "SplitCat"]
 BOTH = ["portable", "xnnpack"]
 Cost = namedtuple("Cost", "seconds megabytes")

@@ -36,7 +36,8 @@ class Attention(nn.Module):
 
     def forward(self, tokens):
         query, key, value = self.project(tokens).chunk(3, dim=-1)
-        return nn.functional.scaled_dot_product_attention(query, key, value)
+        scores = query @ key.transpose(1, 2) / query.shape[-1] ** 0.5
+        return scores.softmax(-1) @ value
 
 
 class Fork(nn.Module):

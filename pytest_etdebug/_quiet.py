@@ -1,5 +1,6 @@
 """Keeping the noise and the side effects of torch and ExecuTorch away from the user's process."""
 
+import atexit
 import contextlib
 import gc
 import logging
@@ -57,6 +58,13 @@ def contained() -> Iterator[None]:
     for warning in caught:
         if not is_library_file(warning.filename):
             warnings.warn_explicit(warning.message, warning.category, warning.filename, warning.lineno)
+
+
+@atexit.register
+def _thaw() -> None:
+    # Triton, which CUDA builds of torch import, prints a leak report unless its objects are collected at exit.
+    if "triton" in sys.modules:
+        gc.unfreeze()
 
 
 @contextlib.contextmanager

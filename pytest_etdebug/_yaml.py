@@ -98,10 +98,10 @@ def _explain(error: yaml.MarkedYAMLError, text: str, line: int) -> str:
     if "nesting depth" in str(error.problem):  # libyaml looks ahead, and can meet its own limit before ours
         return _TOO_DEEP
     content = "".join(text.split("\n")[line - 1 : line])
-    indent = content[: len(content) - len(content.lstrip(" \t\xa0-"))]
+    indent = content[: len(content) - len(content.lstrip(" \t-"))]
     if "\t" in indent or "tab character" in str(error.problem):
         return "a tab is used where YAML needs spaces"
-    if "\xa0" in indent:
+    if any("\xa0" in near for near in text.split("\n")[max(line - 2, 0) : line]):
         return "a no-break space is used where YAML needs plain spaces"
     opened = f" {error.context} from line {error.context_mark.line + 1}" if error.context and error.context_mark else ""
     return f"not valid YAML: {error.problem}{opened}"

@@ -161,13 +161,13 @@ def test_a_case_file_can_say_all_that_check_can(project):
 
 @pytest.mark.parametrize(
     "options",
-    [["--import-mode=importlib"], ["-p", "no:syrupy"], ["-p", "randomly", "-p", "no:cacheprovider"]],
+    [["--import-mode=importlib"], ["-p", "no:syrupy"], ["--random-order", "-p", "no:cacheprovider"]],
     ids=["importlib", "no syrupy", "random order"],
 )
 def test_beside_other_options(cases, options):
     cases.write_test(TESTS)
 
-    result = cases.pytest("--etdebug", "-k", "test_ or plain", *options, PYTEST_ADDOPTS="")
+    result = cases.pytest("--etdebug", "-k", "test_ or plain", *options)
 
     assert result.outcomes["passed"] == 4
     assert "met by 4 tests" in result.text

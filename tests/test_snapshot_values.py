@@ -104,6 +104,7 @@ def test_layout_does_not_matter():
             "relu joined delegate 0; it ran as aten::relu.out",
         ),
         ((CALL, replace(COPY, index=1)), "relu is gone; it ran as aten::relu.out"),
+        ((CALL, KERNEL, replace(KERNEL, index=2, op="aten::abs.out")), "relu gained aten::abs.out"),
         ((CALL, KERNEL), "1 fewer aten::copy_ without a handle"),
     ],
 )

@@ -3,9 +3,11 @@
 import difflib
 import re
 from collections import Counter, defaultdict
-from collections.abc import Hashable, Iterable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from enum import IntEnum, auto
+from typing import Any
 
+from pytest_etdebug._wording import plural
 from pytest_etdebug.snapshots.model import Entry, Snapshot, Sources
 
 
@@ -85,7 +87,20 @@ def _names(sources: Sources) -> str:
 
 def _runs_as(entries: Sequence[Entry]) -> str:
     texts = (f"delegate {e.index}" if e.backend is not None else e.op or f"instruction {e.index}" for e in entries)
-    return " + ".join(texts) or "no instruction"
+    return _counted(Counter(texts)) or "no instruction"
+
+
+def _counted(counts: Mapping[Any, int]) -> str:
+    return " + ".join(f"{count} × {text}" if count > 1 else str(text) for text, count in counts.items())
+
+
+def _kernel_change(before: Sequence[Entry], after: Sequence[Entry]) -> str:
+    """Of a long decomposition, only what differs."""
+    old, new = (Counter(entry.op or "instruction" for entry in _kernels(entries)) for entries in (before, after))
+    if not old & new:
+        return f"now runs as {_runs_as(after)}, was {_runs_as(before)}"
+    parts = [f"{verb} {_counted(ops)}" for verb, ops in (("gained", new - old), ("lost", old - new)) if ops]
+    return " and ".join(parts) or "runs its kernels in another order"
 
 
 def _kernels(entries: Iterable[Entry]) -> list[Entry]:
@@ -116,13 +131,13 @@ class _MethodDiff:
             if order != sorted(order):
                 yield _Rank.ORDER, f"the {kind} are in another order"
         counts = {
-            "handles": sum(old != new for old, new in self._handles.items()),
-            "instructions": sum(old != new for old, new in self._instructions.items()),
-            "node names": sum(self._old_names[old] != self._new_names[new] for old, new in self._handles.items()),
-            "delegate ids": self._shifted_ids,
+            "handle": sum(old != new for old, new in self._handles.items()),
+            "instruction": sum(old != new for old, new in self._instructions.items()),
+            "node name": sum(self._old_names[old] != self._new_names[new] for old, new in self._handles.items()),
+            "delegate id": self._shifted_ids,
         }
         if any(counts.values()):
-            yield _Rank.RENUMBERED, "renumbered: " + ", ".join(f"{n} {what}" for what, n in counts.items() if n)
+            yield _Rank.RENUMBERED, "renumbered: " + ", ".join(plural(n, what) for what, n in counts.items() if n)
 
     def _targets(self, old_sources: Sources) -> frozenset[object]:
         """Old nodes by their new handles."""
@@ -161,7 +176,7 @@ class _MethodDiff:
             elif len(new_ops) < len(old_ops) and self._explains([e for e in before if e.op not in new_ops], +1):
                 yield _Rank.LOST_HANDLE, f"{name} lost its handle on all but {_runs_as(after)}"
             elif old_ops != new_ops:
-                yield _Rank.OPERATOR, f"{name} now runs as {_runs_as(after)}, was {_runs_as(before)}"
+                yield _Rank.OPERATOR, f"{name} {_kernel_change(before, after)}"
             else:
                 for old, new in zip(_kernels(before), _kernels(after), strict=True):
                     self._instructions[old.index] = new.index

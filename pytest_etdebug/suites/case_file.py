@@ -58,7 +58,7 @@ def _case(field: Field, table: dict[str, Field]) -> CaseSpec:
         if key not in table:
             field.fail(f"this case has no {key}")
     name = unicodedata.normalize("NFC", table.pop("name").text())
-    if "::" in name or not name.isprintable():
+    if "::" in name or any(unicodedata.category(character) in ("Cc", "Cs") for character in name):
         field.fail(f"the case name {name!r} can't be part of a test id; leave out '::' and control characters")
     backends = _backends(table["backends"]) if "backends" in table else CaseSpec.backends
     reader = inputs.InputReader()

@@ -55,7 +55,7 @@ class Result:
 
 def clean_environment(**extra):
     inherited = {key: value for key, value in os.environ.items() if not key.startswith("PYTEST_") and key != "CI"}
-    return inherited | {"PYTHONDONTWRITEBYTECODE": "1", "COLUMNS": "80", "PYTEST_ADDOPTS": "-p no:randomly"} | extra
+    return inherited | {"PYTHONDONTWRITEBYTECODE": "1", "COLUMNS": "80"} | extra
 
 
 class Project:

@@ -4,20 +4,13 @@ methods:
     - {index: 0, op: aten::permute_copy.out, handles: [1], sources: [linear]}
     - {index: 1, op: aten::addmm.out, handles: [1], sources: [linear]}
     - {index: 2, op: aten::split_with_sizes_copy.out, handles: [2], sources: [chunk]}
-    - {index: 3, op: aten::mul.Scalar_out, handles: [3], sources: [scaled_dot_product_attention]}
-    - {index: 4, op: aten::permute_copy.out, handles: [3], sources: [scaled_dot_product_attention]}
-    - {index: 5, op: aten::mul.Scalar_out, handles: [3], sources: [scaled_dot_product_attention]}
-    - {index: 6, op: aten::expand_copy.out, handles: [3], sources: [scaled_dot_product_attention]}
-    - {index: 7, op: aten::expand_copy.out, handles: [3], sources: [scaled_dot_product_attention]}
-    - {index: 8, op: aten::bmm.out, handles: [3], sources: [scaled_dot_product_attention]}
-    - {index: 9, op: aten::_softmax.out, handles: [3], sources: [scaled_dot_product_attention]}
-    - {index: 10, op: aten::eq.Scalar_out, handles: [3], sources: [scaled_dot_product_attention]}
-    - {index: 11, op: aten::logical_not.out, handles: [3], sources: [scaled_dot_product_attention]}
-    - {index: 12, op: aten::any.out, handles: [3], sources: [scaled_dot_product_attention]}
-    - {index: 13, op: aten::logical_not.out, handles: [3], sources: [scaled_dot_product_attention]}
-    - {index: 14, op: aten::full_like.out, handles: [3], sources: [scaled_dot_product_attention]}
-    - {index: 15, op: aten::where.self_out, handles: [3], sources: [scaled_dot_product_attention]}
-    - {index: 16, op: aten::expand_copy.out, handles: [3], sources: [scaled_dot_product_attention]}
-    - {index: 17, op: aten::expand_copy.out, handles: [3], sources: [scaled_dot_product_attention]}
-    - {index: 18, op: aten::bmm.out, handles: [3], sources: [scaled_dot_product_attention]}
-    - {index: 19, op: aten::view_copy.out, handles: [3], sources: [scaled_dot_product_attention]}
+    - {index: 3, op: aten::permute_copy.out, handles: [3], sources: [transpose]}
+    - {index: 4, op: aten::expand_copy.out, handles: [4], sources: [matmul]}
+    - {index: 5, op: aten::expand_copy.out, handles: [4], sources: [matmul]}
+    - {index: 6, op: aten::bmm.out, handles: [4], sources: [matmul]}
+    - {index: 7, op: aten::div.out, handles: [5], sources: [div]}
+    - {index: 8, op: aten::_softmax.out, handles: [6], sources: [softmax]}
+    - {index: 9, op: aten::expand_copy.out, handles: [7], sources: [matmul_1]}
+    - {index: 10, op: aten::expand_copy.out, handles: [7], sources: [matmul_1]}
+    - {index: 11, op: aten::bmm.out, handles: [7], sources: [matmul_1]}
+    - {index: 12, op: aten::view_copy.out, handles: [7], sources: [matmul_1]}

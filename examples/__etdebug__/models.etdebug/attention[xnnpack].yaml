@@ -9,36 +9,28 @@ methods:
       sources: [linear]
       map: {}
     - {index: 1, op: aten::split_with_sizes_copy.out, handles: [2], sources: [chunk]}
-    - {index: 2, op: aten::mul.Scalar_out, handles: [3], sources: [scaled_dot_product_attention]}
+    - {index: 2, op: aten::expand_copy.out, handles: [4], sources: [matmul]}
     - index: 3
       op: delegate
       backend: XnnpackBackend
       num_outs: 1
       handles: [3]
-      sources: [scaled_dot_product_attention]
+      sources: [transpose]
       map: {}
-    - {index: 4, op: aten::expand_copy.out, handles: [3], sources: [scaled_dot_product_attention]}
-    - {index: 5, op: aten::expand_copy.out, handles: [3], sources: [scaled_dot_product_attention]}
-    - {index: 6, op: aten::mul.Scalar_out, handles: [3], sources: [scaled_dot_product_attention]}
-    - {index: 7, op: aten::expand_copy.out, handles: [3], sources: [scaled_dot_product_attention]}
-    - index: 8
-      op: delegate
-      backend: XnnpackBackend
-      num_outs: 2
-      handles: [3]
-      sources: [scaled_dot_product_attention]
-      map: {}
-    - {index: 9, op: aten::eq.Scalar_out, handles: [3], sources: [scaled_dot_product_attention]}
-    - {index: 10, op: aten::full_like.out, handles: [3], sources: [scaled_dot_product_attention]}
-    - {index: 11, op: aten::logical_not.out, handles: [3], sources: [scaled_dot_product_attention]}
-    - {index: 12, op: aten::any.out, handles: [3], sources: [scaled_dot_product_attention]}
-    - {index: 13, op: aten::logical_not.out, handles: [3], sources: [scaled_dot_product_attention]}
-    - {index: 14, op: aten::where.self_out, handles: [3], sources: [scaled_dot_product_attention]}
-    - {index: 15, op: aten::expand_copy.out, handles: [3], sources: [scaled_dot_product_attention]}
-    - index: 16
+    - {index: 4, op: aten::expand_copy.out, handles: [7], sources: [matmul_1]}
+    - {index: 5, op: aten::expand_copy.out, handles: [4], sources: [matmul]}
+    - index: 6
       op: delegate
       backend: XnnpackBackend
       num_outs: 1
-      handles: [3]
-      sources: [scaled_dot_product_attention]
+      handles: [4, 5, 6]
+      sources: [matmul, div, softmax]
+      map: {}
+    - {index: 7, op: aten::expand_copy.out, handles: [7], sources: [matmul_1]}
+    - index: 8
+      op: delegate
+      backend: XnnpackBackend
+      num_outs: 1
+      handles: [7]
+      sources: [matmul_1]
       map: {}
