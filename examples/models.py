@@ -36,8 +36,8 @@ class Attention(nn.Module):
 
     def forward(self, tokens):
         query, key, value = self.project(tokens).chunk(3, dim=-1)
-        scores = query @ key.transpose(1, 2) / query.shape[-1] ** 0.5
-        return scores.softmax(-1) @ value
+        scores = query.bmm(key.transpose(1, 2)) / query.shape[-1] ** 0.5
+        return scores.softmax(-1).bmm(value)
 
 
 class Fork(nn.Module):

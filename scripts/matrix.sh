@@ -19,8 +19,9 @@ run_row() {
   [[ -d $venv ]] || "$python" -m venv "$venv" || return
   # The row's pins are its constraints. $pins is split on purpose.
   PIP_CONSTRAINT=/dev/null "$venv/bin/python" -m pip install --quiet $pins --editable '.[test]' || return
-  "$venv/bin/pytest" -q --etdebug --etdebug-runner="$runner" examples || return
-  "$venv/bin/pytest" -q -n 2 --dist worksteal
+  "$venv/bin/pytest" -q --etdebug --etdebug-runner="$runner" examples
+  local examples=$?
+  "$venv/bin/pytest" -q -n 2 --dist worksteal && return "$examples"
 }
 
 (($#)) || set -- 1.5.1 1.6.0 1.4.1 lowest
