@@ -25,7 +25,7 @@ class CNN(nn.Module):
 
     def forward(self, image):
         features = self.norm(self.conv(image)).relu()
-        pooled = nn.functional.max_pool2d(features, 2)
+        pooled = nn.functional.max_pool2d(features, 2, stride=2)
         return self.head(pooled.flatten(1))
 
 

@@ -79,16 +79,16 @@ def main(argv: Sequence[str] | None = None) -> int:
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
         return _dispatch(list(sys.argv[1:] if argv is None else argv))
-    except ETDebugError as error:
-        from pytest_etdebug.reports.text import printable
-
-        print(printable(f"etdebug: {error}"), file=sys.stderr)
-        return 2
     except KeyboardInterrupt:
         return 130
     except BrokenPipeError:  # as when piped into head
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 0
+    except (ETDebugError, OSError) as error:
+        from pytest_etdebug.reports.text import printable
+
+        print(printable(f"etdebug: {error}"), file=sys.stderr)
+        return 2
 
 
 if __name__ == "__main__":

@@ -8,7 +8,7 @@ import pytest
 import torch
 import toy
 import toy_build
-from executorch.runtime import Program
+from executorch.runtime import Program, Runtime
 from support.models import Chain, Fn, case, chain, ramp
 from support.project import BIN, clean_environment
 from support.verdicts import errors, rules, said
@@ -32,6 +32,17 @@ def test_local_runner_gives_outputs_and_files(etdebug):
     assert run.etrecord_path.exists() and run.etdump_path.exists()
     assert run.parsed_etrecord is not run.etrecord is run.program.get_etrecord()
     assert (run.coverage.resolved, run.coverage.reachable, run.coverage.values) == (1, 1, 1)
+
+
+@needs_tracing
+@pytest.mark.parametrize("backend", ["portable", "xnnpack"])
+def test_threads_that_the_user_started_do_not_hang_the_child(etdebug, backend):
+    model, inputs = torch.nn.Sequential(torch.nn.Linear(512, 512), torch.nn.LayerNorm(512)), (ramp(512, 512),)
+    first = etdebug.run(model, inputs, backend=backend)
+    program = Runtime.get().load_program(first.program.buffer)
+    program.load_method("forward").execute(inputs)
+
+    assert errors(etdebug.run(model, inputs, backend=backend)) == []
 
 
 @needs_tracing
