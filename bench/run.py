@@ -62,7 +62,7 @@ def small_cases():
 
 def suite():
     options = ["--etdebug", *(f"--etdebug-backend={backend}" for backend in BOTH)]
-    two, one = alternating(2, [*options, "-n2"], options)
+    two, one = alternating(1, [*options, "-n2"], options)
     yield Row("the suite on portable and XNNPACK, -n2 against one process", two.seconds, one.seconds, "s", 0.65)
 
 
