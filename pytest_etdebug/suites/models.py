@@ -1,5 +1,6 @@
 """The models of the built-in suite. ``cumsum`` splits partitions, since few backends take it."""
 
+from collections import OrderedDict
 from typing import Any
 
 import torch
@@ -28,7 +29,8 @@ def conv_bn_relu() -> Any:
     # With its initial statistics it is nearly the identity, and its value could pass for the convolution's.
     norm.running_mean.normal_()
     norm.running_var.uniform_(2, 4)
-    return nn.Sequential(nn.Conv2d(3, 4, 3), norm, nn.ReLU())
+    # Named, since XNNPACK in ExecuTorch 1.4 can't fuse weights whose names start with a digit.
+    return nn.Sequential(OrderedDict(conv=nn.Conv2d(3, 4, 3), norm=norm, relu=nn.ReLU()))
 
 
 def depthwise() -> Any:

@@ -56,7 +56,8 @@ def batch_norm(channels):
 
 
 def conv_norm_relu(**options):
-    return case(nn.Sequential(nn.Conv2d(2, 3, 2), batch_norm(3), nn.ReLU()), ramp(1, 2, 4, 4), **options)
+    layers = collections.OrderedDict(conv=nn.Conv2d(2, 3, 2), norm=batch_norm(3), relu=nn.ReLU())
+    return case(nn.Sequential(layers), ramp(1, 2, 4, 4), **options)
 
 
 def healthy(function):

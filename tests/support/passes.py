@@ -122,9 +122,11 @@ class FoldBatchNorm(ExportedProgramPassBase):
         norm = first(program, aten._native_batch_norm_legit_no_training.default)
         state = program.state_dict
         if any(item.users for item in norm.users):
-            scale = state["1.weight"] / torch.sqrt(state["1.running_var"] + 1e-5)
-            state["0.weight"].data *= scale.detach().view(-1, 1, 1, 1)
-            state["0.bias"].data = ((state["0.bias"] - state["1.running_mean"]) * scale + state["1.bias"]).detach()
+            scale = state["norm.weight"] / torch.sqrt(state["norm.running_var"] + 1e-5)
+            state["conv.weight"].data *= scale.detach().view(-1, 1, 1, 1)
+            state["conv.bias"].data = (
+                (state["conv.bias"] - state["norm.running_mean"]) * scale + state["norm.bias"]
+            ).detach()
             next(iter(norm.users)).replace_all_uses_with(norm.args[0])
             program.graph.eliminate_dead_code()
         return ExportedProgramPassResult(program, True)
