@@ -1,5 +1,6 @@
 """The presets, the kinds of ``backend=``, and the built-in suite."""
 
+import shlex
 import sys
 
 import pytest
@@ -106,9 +107,8 @@ def test_the_suite_passes_under_xdist(project, backend):
     if backend == "toy:backend":
         toy.backend()
 
-    result = project.pytest(
-        "--etdebug", f"--etdebug-backend={backend}", "-n2", PYTHONPATH=toy.__file__.rpartition("/")[0]
-    )
+    importable = f"pythonpath={shlex.quote(toy.__file__.rpartition('/')[0])}"
+    result = project.pytest("--etdebug", f"--etdebug-backend={backend}", "-n2", "-o", importable)
 
     assert MODELS >= 25
     assert result.outcomes == {"passed": MODELS}
