@@ -17,7 +17,8 @@ from pytest_etdebug.reports.data import versions
 
 HERE = Path(__file__).parent.resolve()
 BIN = Path(sys.executable).parent
-ENVIRONMENT = os.environ | {"PYTHONPATH": str(HERE), "PYTEST_ADDOPTS": "-q"}
+# Without cached bytecode, pytest spends most of a second on each start rewriting other plugins.
+ENVIRONMENT = os.environ | {"PYTHONPATH": str(HERE), "PYTEST_ADDOPTS": "-q", "PYTHONDONTWRITEBYTECODE": ""}
 SMALL = ["mlp", "conv_bn_relu", "Residual", "Attention", "TwoOutputs", "TwoPartitions", "Gated", "SplitCat"]
 BOTH = ["portable", "xnnpack"]
 Cost = namedtuple("Cost", "seconds megabytes")
