@@ -53,16 +53,17 @@ def _program_misfits(program: Program, logged: Sequence[Logged]) -> dict[int, st
 def record_misfits(record: Record, logged: Sequence[Logged]) -> dict[int, str]:
     """Without the program, a kernel can only be held against the operators that its handle names."""
     maps, misfits = record.maps, {}
+    is_complete, has_bodies = _is_complete(record), _has_bodies(record)
     families = defaultdict(set)
     for node in (*record.graph.operators, *record.latest_graph.operators):
         families[node.handle].add(node.family)
     for event in logged:
         index, handles = event.instruction, maps.handles.get(event.instruction)
-        if event.name == "DELEGATE_CALL" and index not in maps.delegates and not _has_bodies(record):
+        if event.name == "DELEGATE_CALL" and index not in maps.delegates and not has_bodies:
             misfits[index] = f"instruction {index} ran a delegate, and the record has none there"
         elif event.name == "OPERATOR_CALL" and index in maps.delegates:
             misfits[index] = f"instruction {index} ran a kernel, and the record has {maps.delegates[index].backend}"
-        elif event.kernel not in (None, "copy") and not handles and _is_complete(record):
+        elif event.kernel not in (None, "copy") and not handles and is_complete:
             misfits[index] = f"instruction {index} ran {event.kernel}, for which the record has no operator left"
         elif event.kernel and handles and handles[0] in families:
             inserted = "dim_order" in event.kernel  # to_executorch adds layout copies of its own
@@ -91,6 +92,7 @@ def _check_unmapped_kernels(method: Method, logged: Sequence[Logged]) -> Iterato
     in_bodies = {node.family for node in record.latest_graph.operators if node.in_body}
     mapped = {handle for handles in record.maps.handles.values() for handle in handles}
     reported = {node.family for node in record.latest_graph.operators if not node.handle}
+    is_complete = _is_complete(record)
     bodies = []
     for event in logged:
         kernel = event.kernel
@@ -98,7 +100,7 @@ def _check_unmapped_kernels(method: Method, logged: Sequence[Logged]) -> Iterato
             continue
         if in_bodies and (kernel in in_bodies | {"select_copy"} or event.name == "DELEGATE_CALL"):
             bodies.append(event.instruction)
-        elif kernel and kernel != "copy" and kernel not in reported and not _is_complete(record):
+        elif kernel and kernel != "copy" and kernel not in reported and not is_complete:
             lost = [n for n in record.graph.operators if n.family == kernel and n.handle not in mapped]
             source = f", which may be {lost[0].where()}," if lost else ""
             message = f"instruction {event.instruction} ({kernel}){source} has no handle"
