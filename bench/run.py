@@ -12,7 +12,7 @@ import time
 from collections import namedtuple
 from pathlib import Path
 
-from pytest_etdebug._wording import columns
+from pytest_etdebug._util.wording import columns
 from pytest_etdebug.reports.data import versions
 
 HERE = Path(__file__).parent.resolve()

@@ -7,10 +7,11 @@ import time
 from collections import Counter
 from pathlib import Path
 
-from pytest_etdebug._pipeline import run_case
-from pytest_etdebug.capture import dumps, runners
+from pytest_etdebug.data.case import Case, Settings
+from pytest_etdebug.pipeline import run_case
+from pytest_etdebug.readers import dumps
+from pytest_etdebug.runners import executor as runners
 from pytest_etdebug.snapshots import model, text
-from pytest_etdebug.values.case import Case, Settings
 
 # isort: split
 import torch

@@ -4,25 +4,25 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from pytest_etdebug._errors import ETDebugError
-    from pytest_etdebug._run import Run
+    from pytest_etdebug._util.errors import ETDebugError
     from pytest_etdebug.commands.show import show
+    from pytest_etdebug.data.case import Backend, CommandRunner
+    from pytest_etdebug.data.results import Coverage, Event, Finding
+    from pytest_etdebug.run import Run
     from pytest_etdebug.session.fixtures import ETDebug
-    from pytest_etdebug.values.case import Backend, CommandRunner
-    from pytest_etdebug.values.results import Coverage, Event, Finding
 
 __all__ = ["Backend", "CommandRunner", "Coverage", "ETDebug", "ETDebugError", "Event", "Finding", "Run", "show"]
 
 # Every pytest run imports this package, so the names load on first use.
 _HOMES = {
-    "Backend": "values.case",
-    "CommandRunner": "values.case",
-    "Coverage": "values.results",
+    "Backend": "data.case",
+    "CommandRunner": "data.case",
+    "Coverage": "data.results",
     "ETDebug": "session.fixtures",
-    "ETDebugError": "_errors",
-    "Event": "values.results",
-    "Finding": "values.results",
-    "Run": "_run",
+    "ETDebugError": "_util.errors",
+    "Event": "data.results",
+    "Finding": "data.results",
+    "Run": "run",
     "show": "commands.show",
 }
 

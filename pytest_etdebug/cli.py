@@ -7,7 +7,7 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from pytest_etdebug._errors import ETDebugError
+from pytest_etdebug._util.errors import ETDebugError
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -64,7 +64,7 @@ def _dispatch(argv: list[str]) -> int:
         return review.review(**options) if name == "review" else review.accept(**options)
 
     from pytest_etdebug.commands import check, show
-    from pytest_etdebug.values.rules import rule_ids
+    from pytest_etdebug.data.rules import rule_ids
 
     if name == "show":
         show.show(**options)

@@ -32,7 +32,7 @@ def pytest_collect_file(file_path: Path, parent: pytest.Collector) -> pytest.Col
     if file_path.name.endswith((".etdebug.yaml", ".etdebug.yml")) and (
         options.is_enabled(parent.config) or parent.session.isinitpath(file_path)
     ):
-        from pytest_etdebug.suites.collectors import CaseFile
+        from pytest_etdebug.session.collectors import CaseFile
 
         return CaseFile.from_parent(parent, path=file_path)
     return None
@@ -46,7 +46,7 @@ def pytest_itemcollected(item: pytest.Item) -> None:
 @pytest.hookimpl(wrapper=True)
 def pytest_collection_modifyitems(session: pytest.Session, items: list[pytest.Item]) -> Generator[None, None, None]:
     if backends := options.suite_backends(session.config):
-        from pytest_etdebug.suites.collectors import Suite
+        from pytest_etdebug.session.collectors import Suite
 
         items += session.genitems(Suite.create(session, backends, options.path(session.config, "suite_snapshots")))
     # Like a collection error, a case file that can't be read is reported whatever -k selects.

@@ -14,8 +14,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from pytest_etdebug import ETDebugError
-from pytest_etdebug.suites import case_file, inputs
-from pytest_etdebug.suites.collectors import BUILT_IN_CASES
+from pytest_etdebug.session.collectors import BUILT_IN_CASES
+from pytest_etdebug.sources.case_files import inputs
+from pytest_etdebug.sources.case_files import reader as case_file
 
 SCHEMA = json.loads(BUILT_IN_CASES.with_name("case-file.schema.json").read_text())
 CLEAN = """\
@@ -132,7 +133,9 @@ def test_limits_hold_under_a_cap_on_memory_and_time(tmp_path, content, limit):
         resource.setrlimit(resource.RLIMIT_CPU, (10, 10))
 
     (tmp_path / "big.yaml").write_text(content)
-    program = "import pathlib, pytest_etdebug.suites.case_file as reader; reader.read(pathlib.Path('big.yaml'))"
+    program = (
+        "import pathlib, pytest_etdebug.sources.case_files.reader as reader; reader.read(pathlib.Path('big.yaml'))"
+    )
 
     done = subprocess.run([sys.executable, "-c", program], cwd=tmp_path, preexec_fn=cap, capture_output=True, text=True)
 

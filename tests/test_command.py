@@ -10,10 +10,10 @@ from support.pipelines import edited_toy
 from support.project import Project
 
 import pytest_etdebug
-from pytest_etdebug._pipeline import run_case
+from pytest_etdebug.data.case import Case, Settings
+from pytest_etdebug.pipeline import run_case
 from pytest_etdebug.snapshots import text
 from pytest_etdebug.snapshots.model import snapshot_of
-from pytest_etdebug.values.case import Case, Settings
 
 needs_tracing = pytest.mark.needs_tracing
 RECORD, DUMP = "forked/model.etrecord", "forked/forward.etdump"

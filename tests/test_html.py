@@ -8,10 +8,10 @@ from playwright.sync_api import expect, sync_playwright
 from support.project import Project
 from support.records import healthy_method
 
+from pytest_etdebug.data.capture import Capture
+from pytest_etdebug.data.results import Coverage
 from pytest_etdebug.reports import html
 from pytest_etdebug.reports.data import case_data
-from pytest_etdebug.values.capture import Capture
-from pytest_etdebug.values.results import Coverage
 
 MARKUP = "</script><img src=x onerror=alert(1)>"
 TESTS = f"""

@@ -15,8 +15,8 @@ from support.pipelines import edge_of, lowering
 from support.verdicts import said
 
 from pytest_etdebug import ETDebugError
-from pytest_etdebug.capture.loss_alarm import PASS_LOGGERS, LossAlarm
-from pytest_etdebug.capture.watching import Watcher, hooks
+from pytest_etdebug.lowering.loss_alarm import PASS_LOGGERS, LossAlarm
+from pytest_etdebug.lowering.tracer import Watcher, hooks
 
 
 def blamed(run):

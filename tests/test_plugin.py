@@ -32,7 +32,7 @@ def cases(project):
 
 def heavy_imports(result):
     imported = {line.rpartition("|")[2].strip() for line in result.text.splitlines() if line.startswith("import time")}
-    return imported & {"torch", "executorch", "pytest_etdebug.values", "pytest_etdebug._pipeline"}
+    return imported & {"torch", "executorch", "pytest_etdebug.data", "pytest_etdebug.pipeline"}
 
 
 def test_a_run_without_the_plugin_imports_nothing_and_says_nothing(cases):
@@ -50,7 +50,7 @@ def test_collection_imports_no_torch(cases):
 
     assert "it.etdebug.yaml::plain[xnnpack]" in result.text
     assert "etdebug-suite::mlp[xnnpack]" in result.text
-    assert heavy_imports(result) == {"pytest_etdebug.values"}
+    assert heavy_imports(result) == {"pytest_etdebug.data"}
 
 
 def test_a_green_run_is_quiet_even_with_warnings_as_errors(cases):

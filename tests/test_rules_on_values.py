@@ -7,11 +7,11 @@ from hypothesis import assume, given
 from hypothesis import strategies as st
 from support.records import chain_graph, findings_of, healthy_method, rules_in
 
-from pytest_etdebug.checks.alignment import Alignment
-from pytest_etdebug.checks.resolver import colliding_ids, expected_events, resolve_handles, substring_key
-from pytest_etdebug.values.capture import Delegate, Inspection, Logged, Maps
-from pytest_etdebug.values.graph import Graph
-from pytest_etdebug.values.results import Event
+from pytest_etdebug.data.capture import Delegate, Inspection, Logged, Maps
+from pytest_etdebug.data.graph import Graph
+from pytest_etdebug.data.results import Event
+from pytest_etdebug.rules.alignment import Alignment
+from pytest_etdebug.rules.resolver import colliding_ids, expected_events, resolve_handles, substring_key
 
 FAMILIES = st.sampled_from(["sin", "cos", "relu"])
 GROUPS = st.lists(st.lists(FAMILIES, min_size=1, max_size=3), min_size=1, max_size=5)

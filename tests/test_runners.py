@@ -15,7 +15,7 @@ from support.verdicts import errors, rules, said
 from support.waiting import is_running, wait_until
 
 from pytest_etdebug import Backend, CommandRunner, ETDebugError
-from pytest_etdebug.capture import runners
+from pytest_etdebug.runners import executor as runners
 
 needs_tracing = pytest.mark.needs_tracing
 
@@ -59,7 +59,7 @@ def test_an_abort_fails_one_test_with_the_runtimes_last_words(project):
     project.write_test("""
         def test_aborts(etdebug, monkeypatch):
             # The runtime aborts on a None output, and this keeps the plugin from working around it.
-            monkeypatch.setattr("pytest_etdebug.capture.programs.unloggable", lambda *arguments: None)
+            monkeypatch.setattr("pytest_etdebug.readers.programs.unloggable", lambda *arguments: None)
             model = Model()
             model.forward = lambda x: (x.sin(), None)
             etdebug.check(model, X)

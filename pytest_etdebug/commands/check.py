@@ -4,12 +4,12 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from pytest_etdebug._screening import is_record, screen_record
-from pytest_etdebug._wording import plural
-from pytest_etdebug.checks.verdict import failing, unapplied_rules
+from pytest_etdebug._util.wording import plural
 from pytest_etdebug.commands.show import load
+from pytest_etdebug.readers.screening import is_record, screen_record
 from pytest_etdebug.reports.terminal import Printer, make_console
 from pytest_etdebug.reports.text import findings_text, percent
+from pytest_etdebug.rules.verdict import failing, unapplied_rules
 from pytest_etdebug.snapshots import store
 from pytest_etdebug.snapshots.diff import changes
 from pytest_etdebug.snapshots.model import Snapshot, snapshot_of

@@ -5,8 +5,8 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from pytest_etdebug._errors import ETDebugError
-from pytest_etdebug._files import shown
+from pytest_etdebug._util.errors import ETDebugError
+from pytest_etdebug._util.files import shown
 from pytest_etdebug.reports.text import changes_text, printable
 from pytest_etdebug.snapshots import store, text
 from pytest_etdebug.snapshots.store import Comparison

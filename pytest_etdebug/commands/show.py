@@ -7,14 +7,14 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, TextIO
 
-from pytest_etdebug._files import shown, write_atomically
-from pytest_etdebug._pipeline import run_loaded
-from pytest_etdebug._run import Run
-from pytest_etdebug._wording import plural
+from pytest_etdebug._util.files import shown, write_atomically
+from pytest_etdebug._util.wording import plural
+from pytest_etdebug.data.capture import EDGE_GRAPH
+from pytest_etdebug.pipeline import run_loaded
 from pytest_etdebug.reports import html as page
 from pytest_etdebug.reports.data import case_data
 from pytest_etdebug.reports.terminal import Printer, make_console
-from pytest_etdebug.values.capture import EDGE_GRAPH
+from pytest_etdebug.run import Run
 
 PathLike = str | os.PathLike[str]
 

@@ -14,9 +14,9 @@ import pytest
 
 def warm_up() -> None:
     """The first XNNPACK lowering of a process builds tables that take seconds."""
-    from pytest_etdebug import capture  # noqa: F401, I001
-    from pytest_etdebug._pipeline import run_case
-    from pytest_etdebug.values.case import Case, Settings
+    from pytest_etdebug._util import frameworks  # noqa: F401, I001
+    from pytest_etdebug.pipeline import run_case
+    from pytest_etdebug.data.case import Case, Settings
 
     import torch
 
@@ -63,7 +63,7 @@ def serve(answers_descriptor: int, arguments: Sequence[str]) -> None:
         warm, broken = True, []
         try:
             if sys.platform == "linux":  # elsewhere, torch does not survive a fork
-                from pytest_etdebug._quiet import silenced
+                from pytest_etdebug._util.quiet import silenced
 
                 with silenced():
                     warm_up()

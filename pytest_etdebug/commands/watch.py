@@ -13,9 +13,9 @@ from pathlib import Path
 
 import watchfiles
 
-from pytest_etdebug._errors import ETDebugError
-from pytest_etdebug._files import shown
-from pytest_etdebug._quiet import is_installed_file
+from pytest_etdebug._util.errors import ETDebugError
+from pytest_etdebug._util.files import shown
+from pytest_etdebug._util.quiet import is_installed_file
 
 _SUFFIXES = (".py", ".yaml", ".yml", ".toml", ".ini", ".cfg", ".so", ".dylib")
 _CONFIG_FILES = ("pyproject.toml", "pytest.ini", "pytest.toml", "tox.ini", "setup.cfg")

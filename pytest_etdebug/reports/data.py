@@ -7,9 +7,9 @@ from dataclasses import asdict
 from importlib import metadata
 from typing import Any
 
-from pytest_etdebug.values.capture import Capture
-from pytest_etdebug.values.results import Coverage, Finding
-from pytest_etdebug.values.rules import DEFECTS
+from pytest_etdebug.data.capture import Capture
+from pytest_etdebug.data.results import Coverage, Finding
+from pytest_etdebug.data.rules import DEFECTS
 
 FORMAT = 1
 Data = dict[str, Any]

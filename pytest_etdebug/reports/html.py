@@ -8,11 +8,11 @@ from collections import defaultdict
 from collections.abc import Sequence
 from importlib.resources import files
 
-from pytest_etdebug._files import shown
+from pytest_etdebug._util.files import shown
+from pytest_etdebug.data.capture import Capture, Method
+from pytest_etdebug.data.graph import SourceLine
 from pytest_etdebug.reports import listing
 from pytest_etdebug.reports.data import Data, known_defects, verdict, versions
-from pytest_etdebug.values.capture import Capture, Method
-from pytest_etdebug.values.graph import SourceLine
 
 _CONTEXT_LINES = 12
 

@@ -3,9 +3,9 @@
 from collections import defaultdict
 from dataclasses import dataclass
 
-from pytest_etdebug.checks.resolver import resolve
-from pytest_etdebug.checks.views import object_path
-from pytest_etdebug.values.capture import Delegate, Handles, Inspection, Logged, Method
+from pytest_etdebug.data.capture import Delegate, Handles, Inspection, Logged, Method
+from pytest_etdebug.rules.resolver import resolve
+from pytest_etdebug.rules.views import object_path
 
 
 @dataclass(frozen=True)

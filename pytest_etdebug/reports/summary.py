@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from pathlib import PurePosixPath
 
-from pytest_etdebug._wording import columns, plural
+from pytest_etdebug._util.wording import columns, plural
 from pytest_etdebug.reports.data import Data, known_defects, rules_of, verdict
 from pytest_etdebug.reports.text import percent
 

@@ -8,12 +8,12 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from pytest_etdebug._errors import ETDebugError, nearest, unknown
+from pytest_etdebug._util.errors import ETDebugError, nearest, unknown
+from pytest_etdebug.data.capture import Handles, Method
+from pytest_etdebug.data.graph import Graph, Node
 from pytest_etdebug.reports import listing
 from pytest_etdebug.reports.listing import ListedEvent, ListedInstruction
 from pytest_etdebug.reports.text import printable
-from pytest_etdebug.values.capture import Handles, Method
-from pytest_etdebug.values.graph import Graph, Node
 
 
 def make_console(file: TextIO | None = None, *, stderr: bool = False) -> Console:

@@ -5,7 +5,7 @@ import textwrap
 from collections import Counter
 from collections.abc import Sequence
 
-from pytest_etdebug.values.results import Finding
+from pytest_etdebug.data.results import Finding
 
 _PER_RULE = 3
 _DETAIL_LINES = 24

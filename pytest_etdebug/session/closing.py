@@ -7,17 +7,17 @@ from pathlib import Path
 
 import pytest
 
-from pytest_etdebug._errors import ETDebugError
-from pytest_etdebug._files import shown, write_atomically
-from pytest_etdebug._wording import plural
+from pytest_etdebug._util.errors import ETDebugError
+from pytest_etdebug._util.files import shown, write_atomically
+from pytest_etdebug._util.wording import plural
+from pytest_etdebug.data.capture import Capture
+from pytest_etdebug.data.results import Coverage
 from pytest_etdebug.reports import html, summary
 from pytest_etdebug.reports.data import Data, case_data, json_report
 from pytest_etdebug.reports.text import printable
 from pytest_etdebug.session import options
 from pytest_etdebug.session.ledger import Ledger
 from pytest_etdebug.snapshots import orphans
-from pytest_etdebug.values.capture import Capture
-from pytest_etdebug.values.results import Coverage
 
 _NOISY_FILE = re.compile(r"-packages.+(torch|torchao|executorch)[/\\]|importlib.resources|copyreg\.py")
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from pytest_etdebug._errors import ETDebugError
+from pytest_etdebug._util.errors import ETDebugError
 from pytest_etdebug.reports.text import printable
 
 

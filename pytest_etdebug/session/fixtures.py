@@ -5,12 +5,12 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-from pytest_etdebug import _pipeline
-from pytest_etdebug._run import Run
+from pytest_etdebug import pipeline as _pipeline
+from pytest_etdebug.data.case import Case, Runner, Settings, Tolerance, as_tuple
+from pytest_etdebug.data.rules import rule_ids
+from pytest_etdebug.run import Run
 from pytest_etdebug.session.failure import Failure
 from pytest_etdebug.session.journal import Journal
-from pytest_etdebug.values.case import Case, Runner, Settings, Tolerance, as_tuple
-from pytest_etdebug.values.rules import rule_ids
 
 
 class ETDebug:

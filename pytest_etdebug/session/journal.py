@@ -12,22 +12,22 @@ from typing import TypeVar
 
 import pytest
 
-from pytest_etdebug._errors import ETDebugError
-from pytest_etdebug._files import shown
-from pytest_etdebug._run import Artifacts, Run
-from pytest_etdebug.checks.verdict import failing
+from pytest_etdebug._util.errors import ETDebugError
+from pytest_etdebug._util.files import shown
+from pytest_etdebug.data.capture import Capture
+from pytest_etdebug.data.case import Settings
+from pytest_etdebug.data.results import Coverage
 from pytest_etdebug.reports.data import Data, case_data, rules_of
 from pytest_etdebug.reports.html import page_data
 from pytest_etdebug.reports.text import findings_text, printable
+from pytest_etdebug.rules.verdict import failing
+from pytest_etdebug.run import Artifacts, Run
 from pytest_etdebug.session import options
 from pytest_etdebug.session.failure import Failure
 from pytest_etdebug.session.ledger import Ledger
 from pytest_etdebug.session.progress import Progress
 from pytest_etdebug.session.snapshot_keeper import SnapshotKeeper
 from pytest_etdebug.snapshots import names
-from pytest_etdebug.values.capture import Capture
-from pytest_etdebug.values.case import Settings
-from pytest_etdebug.values.results import Coverage
 
 _T = TypeVar("_T")
 

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 import pytest
 
 if TYPE_CHECKING:
-    from pytest_etdebug.values.case import Settings
+    from pytest_etdebug.data.case import Settings
 
 _START_METHODS = ("auto", "fork", "spawn")
 _VALUE_OPTIONS = {
@@ -42,7 +42,7 @@ def add_options(parser: pytest.Parser) -> None:
 def configure(config: pytest.Config) -> None:
     """Refuse bad options before any test runs."""
     if is_enabled(config) or config.option.etdebug_runner or config.option.etdebug_timeout:
-        from pytest_etdebug._errors import ETDebugError
+        from pytest_etdebug._util.errors import ETDebugError
 
         try:
             settings(config)
@@ -75,16 +75,16 @@ def suite_backends(config: pytest.Config) -> list[str]:
     names = _value(config, "backend") if is_enabled(config) else ()
     if not names:
         return []
-    from pytest_etdebug._references import is_reference
-    from pytest_etdebug.values.case import preset_name
+    from pytest_etdebug._util.references import is_reference
+    from pytest_etdebug.data.case import preset_name
 
     return list(dict.fromkeys(name if is_reference(name) else preset_name(name) for name in names))
 
 
 def settings(config: pytest.Config) -> "Settings":
-    from pytest_etdebug._errors import ETDebugError, unknown
-    from pytest_etdebug._references import is_reference
-    from pytest_etdebug.values.case import Settings, runner_name
+    from pytest_etdebug._util.errors import ETDebugError, unknown
+    from pytest_etdebug._util.references import is_reference
+    from pytest_etdebug.data.case import Settings, runner_name
 
     forced, fallback = (
         name if not name or is_reference(name) else runner_name(name)

@@ -8,10 +8,10 @@ from pathlib import Path
 import pytest
 from _pytest.skipping import evaluate_xfail_marks
 
-from pytest_etdebug._errors import ETDebugError
-from pytest_etdebug._files import shown
-from pytest_etdebug._run import Run
+from pytest_etdebug._util.errors import ETDebugError
+from pytest_etdebug._util.files import shown
 from pytest_etdebug.reports.text import changes_text
+from pytest_etdebug.run import Run
 from pytest_etdebug.snapshots import names, store
 from pytest_etdebug.snapshots.diff import changes
 from pytest_etdebug.snapshots.model import snapshot_of

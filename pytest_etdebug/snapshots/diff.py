@@ -7,7 +7,7 @@ from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from enum import IntEnum, auto
 from typing import Any
 
-from pytest_etdebug._wording import plural
+from pytest_etdebug._util.wording import plural
 from pytest_etdebug.snapshots.model import Entry, Snapshot, Sources
 
 

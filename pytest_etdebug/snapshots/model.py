@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from pytest_etdebug.values.capture import Handles, Method, Program, Record
-from pytest_etdebug.values.results import DelegateId
+from pytest_etdebug.data.capture import Handles, Method, Program, Record
+from pytest_etdebug.data.results import DelegateId
 
 Sources = tuple[tuple[int, str], ...]
 """Handles in ascending order, each with the name of its node in the exported model."""

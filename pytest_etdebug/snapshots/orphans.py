@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from pytest_etdebug._errors import ETDebugError
+from pytest_etdebug._util.errors import ETDebugError
 from pytest_etdebug.snapshots import store
 from pytest_etdebug.snapshots.names import FOLDER, PENDING_SUFFIX, SUFFIX, may_own, test_name
 

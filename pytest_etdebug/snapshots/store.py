@@ -5,10 +5,10 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
-from pytest_etdebug._errors import ETDebugError
-from pytest_etdebug._files import shown, write_atomically
-from pytest_etdebug._wording import plural
-from pytest_etdebug._yaml import YAMLError, read_bytes
+from pytest_etdebug._util.errors import ETDebugError
+from pytest_etdebug._util.files import shown, write_atomically
+from pytest_etdebug._util.wording import plural
+from pytest_etdebug._util.yaml_files import YAMLError, read_bytes
 from pytest_etdebug.snapshots import text
 from pytest_etdebug.snapshots.diff import changes
 from pytest_etdebug.snapshots.model import Snapshot

@@ -5,9 +5,9 @@ import re
 from pathlib import Path
 from typing import Any
 
-from pytest_etdebug import _yaml
-from pytest_etdebug._errors import unknown
-from pytest_etdebug._yaml import Items, Table, YAMLError
+from pytest_etdebug._util import yaml_files as _yaml
+from pytest_etdebug._util.errors import unknown
+from pytest_etdebug._util.yaml_files import Items, Table, YAMLError
 from pytest_etdebug.snapshots.model import Entry, Snapshot, Sources, sorted_ids
 
 FORMAT = 1

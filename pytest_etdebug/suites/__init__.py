@@ -1,1 +1,1 @@
-"""Case files, the built-in suite, and the collectors that make tests of them."""
+"""The built-in suite's models and the schema of case files. Users' files refer to them by these paths."""

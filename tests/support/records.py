@@ -2,9 +2,7 @@
 
 from dataclasses import replace
 
-from pytest_etdebug.checks.resolver import expected_events
-from pytest_etdebug.checks.verdict import judge
-from pytest_etdebug.values.capture import (
+from pytest_etdebug.data.capture import (
     Capture,
     Delegate,
     Inspection,
@@ -15,7 +13,9 @@ from pytest_etdebug.values.capture import (
     Program,
     Record,
 )
-from pytest_etdebug.values.graph import Graph, Node
+from pytest_etdebug.data.graph import Graph, Node
+from pytest_etdebug.rules.resolver import expected_events
+from pytest_etdebug.rules.verdict import judge
 
 
 def chain_graph(families):

@@ -1,0 +1,120 @@
+"""What the user asks to be checked, and where."""
+
+import os
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, field
+from typing import Any
+
+from pytest_etdebug._util.errors import ETDebugError, unknown
+
+PRESETS = ("portable", "xnnpack", "xnnpack-int8-static", "xnnpack-int8-dynamic", "vulkan", "coreml")
+RUNNERS = ("local", "none")
+
+
+def as_tuple(value: Any) -> tuple[Any, ...]:
+    """One value may stand where a list does."""
+    if value is None:
+        return ()
+    return tuple(value) if isinstance(value, list | tuple | set | frozenset) else (value,)
+
+
+def preset_name(name: str) -> str:
+    spelled = name.strip().lower().replace("_", "-")
+    if spelled not in PRESETS:
+        raise ETDebugError(unknown("backend", name, PRESETS) + " For your own, give module:attribute.")
+    return spelled
+
+
+def runner_name(name: str) -> str:
+    spelled = name.strip().lower()
+    if spelled not in RUNNERS:
+        raise ETDebugError(unknown("runner", name, RUNNERS) + " For a CommandRunner, give module:attribute.")
+    return spelled
+
+
+@dataclass(frozen=True)
+class CommandRunner:
+    """Runs a program through a command, without a shell, and collects the dump that it writes.
+
+    ``{pte}``, ``{inputs}``, ``{etdump}``, ``{debug_buffer}``, ``{debug_buffer_size}`` and ``{method}``
+    are filled in within each argument. ``backends`` lists the backend ids that the command has; with it, a
+    program that needs another is refused before the command starts.
+    """
+
+    argv: Sequence[str | os.PathLike[str]]
+    _: KW_ONLY
+    timeout: float | None = None
+    backends: Sequence[str] | None = None
+
+    def __post_init__(self) -> None:
+        if isinstance(self.argv, str | os.PathLike) or not self.argv:
+            raise ETDebugError("CommandRunner takes a list of arguments, the program first; it uses no shell")
+        object.__setattr__(self, "argv", tuple(str(argument) for argument in self.argv))
+        if self.backends is not None:
+            object.__setattr__(self, "backends", as_tuple(self.backends))
+        if not any("{etdump}" in str(argument) for argument in self.argv):
+            raise ETDebugError("CommandRunner needs {etdump} in an argument, to tell the command where to write")
+
+
+Runner = str | CommandRunner
+
+
+@dataclass(frozen=True)
+class Backend:
+    """How to lower a model and where to run it. docs/backends.md describes each argument."""
+
+    name: str
+    _: KW_ONLY
+    partitioner: Any = None
+    passes: Sequence[Any] = ()
+    quantizer: Any = None
+    compile_config: Any = None
+    lower: Callable[[Any], Any] | None = None
+    libraries: Sequence[str | os.PathLike[str]] = ()
+    runner: Runner | None = None
+    delegate_id: Callable[[Any], int | str | None] | None = None
+    metadata_parser: Callable[[list[Any]], Any] | None = None
+    rtol: float | None = None
+    atol: float | None = None
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "passes", as_tuple(self.passes))
+        object.__setattr__(self, "libraries", as_tuple(self.libraries))
+        if self.lower is not None and (self.partitioner or self.passes or self.compile_config):
+            raise ETDebugError(
+                f"Backend {self.name!r}: lower= is the whole pipeline, so partitioner=, passes= and "
+                "compile_config= would be ignored; apply them inside it"
+            )
+
+
+@dataclass(frozen=True)
+class Tolerance:
+    """``None`` follows the dtype and the quantization."""
+
+    rtol: float | None = None
+    atol: float | None = None
+
+
+@dataclass(frozen=True)
+class Case:
+    model: Any
+    inputs: Any = ()
+    kwargs: Mapping[str, Any] | None = None
+    dynamic_shapes: Any = None
+    backend: Any = "portable"
+    passes: tuple[Any, ...] = ()
+    runner: Runner | None = None
+    allow: frozenset[str] = frozenset()
+    tolerance: Tolerance = Tolerance()
+
+
+@dataclass(frozen=True)
+class Settings:
+    """What the command line and the ini file say about every case."""
+
+    runner: Runner | None = None
+    fallback_runner: Runner = "local"
+    timeout: float = 300.0
+    start_method: str = "auto"
+    list_passes: bool = False
+    on_stage: Callable[[str], None] = field(default=lambda stage: None, compare=False)

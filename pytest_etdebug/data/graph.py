@@ -1,0 +1,140 @@
+"""An FX graph as plain values."""
+
+import re
+from collections import defaultdict
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Literal
+
+from pytest_etdebug._util.files import shown
+
+NOT_A_HANDLE = -1
+"""Stands for whatever a pass stored as a handle that is no integer."""
+
+Kind = Literal["input", "constant", "operator", "item", "output"]
+_FRAME = re.compile(r'File "(.*)", line (\d+), in .*(?:\n(?!\s*File ")\s*(.*))?')
+
+
+@dataclass(frozen=True)
+class SourceLine:
+    file: str
+    line: int
+    code: str
+
+    def __str__(self) -> str:
+        return f"{shown(self.file)}:{self.line}"
+
+
+@dataclass(frozen=True, slots=True)
+class Node:
+    """``item`` is a getitem. Names inside a control-flow body or a delegate carry a prefix."""
+
+    name: str
+    kind: Kind = "operator"
+    op: str = ""
+    family: str = ""
+    """The operator without namespace, overload or in-place mark: ``add`` for ``aten.add_.Tensor``."""
+    inputs: tuple[str, ...] = ()
+    params: str = ""
+    """The positional arguments that are not nodes."""
+    handle: int | None = None
+    source: str = ""
+    """The name of the oldest ``from_node`` ancestor, which is the node's name in the exported model."""
+    origins: frozenset[str] = frozenset()
+    provenance: int = 0
+    """A digest of the whole ``from_node`` chain."""
+    stack_trace: str = ""
+    modules: tuple[tuple[str, str], ...] = ()
+    code: str = ""
+    in_body: bool = False
+
+    @property
+    def label(self) -> str:
+        return self.source or self.name.rpartition("/")[2]
+
+    @property
+    def module(self) -> str:
+        return self.modules[-1][0] if self.modules else ""
+
+    @property
+    def source_line(self) -> SourceLine | None:
+        """The innermost frame outside torch, since a line of ``nn.Linear`` locates nothing."""
+        frames = [SourceLine(file, int(line), code) for file, line, code in _FRAME.findall(self.stack_trace)]
+        own = [frame for frame in frames if not re.search(r"[/\\]torch[/\\]|^<", frame.file)]
+        return (own or frames)[-1] if frames else None
+
+    def where(self) -> str:
+        line = self.source_line
+        parts = [self.op, f"module {self.module}" if self.module else "", str(line) if line else ""]
+        return f"{self.label} ({', '.join(part for part in parts if part)})"
+
+
+@dataclass(frozen=True)
+class Graph:
+    """Nodes in execution order, with control-flow bodies and delegated partitions inlined."""
+
+    nodes: tuple[Node, ...] = ()
+    emitted: bool = False
+    """Whether ``to_executorch`` has been through this graph."""
+
+    @cached_property
+    def by_name(self) -> dict[str, Node]:
+        return {node.name: node for node in self.nodes}
+
+    @cached_property
+    def operators(self) -> tuple[Node, ...]:
+        return tuple(node for node in self.nodes if node.kind == "operator")
+
+    @cached_property
+    def outline(self) -> list[object]:
+        """Equal for graphs that differ only in what has no bearing on handles."""
+        return [(node.family, node.params, node.handle, node.inputs) for node in self.operators]
+
+    @cached_property
+    def origins(self) -> frozenset[str]:
+        return frozenset().union(*(node.origins for node in self.operators))
+
+    @cached_property
+    def by_handle(self) -> dict[int, list[Node]]:
+        """The operators under each handle. A handle that only a getitem has maps to no operator."""
+        found: dict[int, list[Node]] = {}
+        for node in self.nodes:
+            if node.handle is not None:
+                operators = found.setdefault(node.handle, [])
+                if node.kind == "operator":
+                    operators.append(node)
+        return found
+
+    @cached_property
+    def operands(self) -> dict[str, tuple[Node, ...]]:
+        """Each node's inputs, looking through getitems."""
+        return {node.name: tuple(self.producer(name) for name in node.inputs) for node in self.nodes}
+
+    @cached_property
+    def users(self) -> dict[str, list[Node]]:
+        """The inverse of ``operands``."""
+        found = defaultdict(list)
+        for node in self.nodes:
+            if node.kind != "item":
+                for operand in self.operands[node.name]:
+                    found[operand.name].append(node)
+        return {node.name: found[node.name] for node in self.nodes}
+
+    def producer(self, name: str) -> Node:
+        node = self.by_name[name]
+        while node.kind == "item" and node.inputs:
+            node = self.by_name[node.inputs[0]]
+        return node
+
+    def named(self, handle: int) -> Node | None:
+        """The operator that yields a handle's result."""
+        operators = self.by_handle.get(handle)
+        return operators[-1] if operators else None
+
+    def label(self, handle: int) -> str:
+        node = self.named(handle)
+        return node.label if node else "?"
+
+    def where(self, handle: int) -> str:
+        node = self.named(handle)
+        return node.where() if node else "no node"

@@ -1,0 +1,1 @@
+"""Says which code caused a finding."""

@@ -1,0 +1,1 @@
+"""Asks the installed Inspector, along the object path and the file path."""

@@ -1,0 +1,147 @@
+"""Exports and quantizes copies of the user's model and inputs."""
+
+import contextlib
+import copy
+import random
+import traceback
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy
+import torch
+from torch.export import ExportedProgram
+from torch.utils import _pytree as pytree
+
+from pytest_etdebug._util.errors import ETDebugError, causes, describe
+from pytest_etdebug._util.files import shown
+from pytest_etdebug._util.quiet import importing, is_library_file
+from pytest_etdebug.data.case import Case
+
+
+@dataclass(frozen=True)
+class Exported:
+    program: Any
+    args: tuple[Any, ...]
+    kwargs: dict[str, Any]
+
+    @property
+    def flat_inputs(self) -> list[Any]:
+        order = self.program.call_spec.in_spec.child(1).context or ()
+        kwargs = {name: self.kwargs[name] for name in order if name in self.kwargs} | self.kwargs
+        return flatten((self.args, kwargs))
+
+
+def flatten(tree: Any) -> list[Any]:
+    return list(pytree.tree_leaves(tree))
+
+
+def cloned(tree: Any) -> Any:
+    return pytree.tree_map_only(torch.Tensor, lambda tensor: tensor.detach().clone(), tree)
+
+
+@contextlib.contextmanager
+def own_random_state() -> Iterator[None]:
+    python_state, numpy_state = random.getstate(), numpy.random.get_state()
+    try:
+        with torch.random.fork_rng(devices=[]):
+            yield
+    finally:
+        random.setstate(python_state)
+        numpy.random.set_state(numpy_state)
+
+
+@contextlib.contextmanager
+def stage(name: str) -> Iterator[None]:
+    """Report a failure with the stage, ExecuTorch's own message and the user's frames."""
+    try:
+        yield
+    except ETDebugError:
+        raise
+    except Exception as error:
+        chain = causes(error)
+        lines = [f"{name} failed: {describe(error)}"]
+        if len(chain) > 1:
+            lines.append(f"caused by {describe(chain[-1])}")
+        frames = [
+            frame for frame in traceback.extract_tb(chain[-1].__traceback__) if not is_library_file(frame.filename)
+        ]
+        lines += [f"  at {shown(frame.filename)}:{frame.lineno}: {frame.line}" for frame in frames[-5:]]
+        raise ETDebugError("\n".join(lines)) from error
+
+
+def arguments(inputs: Any) -> tuple[Any, ...]:
+    if inputs is None:
+        return ()
+    return tuple(inputs) if type(inputs) in (tuple, list) else (inputs,)
+
+
+def inference_copy(model: Any) -> Any:
+    # Tensors computed from parameters, as weight_norm leaves them, refuse to be deep-copied.
+    computed = {
+        id(value): value.detach().clone()
+        for module in model.modules()
+        for value in vars(module).values()
+        if isinstance(value, torch.Tensor) and not value.is_leaf
+    }
+    with stage("copying the model"):
+        duplicate = copy.deepcopy(model, computed)
+    # A module that came out of torch.export has its mode built in, and says so by raising.
+    with contextlib.suppress(NotImplementedError):
+        duplicate.eval()
+    return duplicate
+
+
+def export(case: Case, quantizer: Any) -> dict[str, Exported]:
+    methods = case.model if isinstance(case.model, Mapping) else {"forward": case.model}
+    if not methods:
+        raise ETDebugError("the model is an empty dict: it has no method to check")
+    by_method = isinstance(case.model, Mapping) and isinstance(case.inputs, Mapping)
+    if by_method and (strangers := [name for name in case.inputs if name not in methods]):
+        raise ETDebugError(f"inputs are given for {strangers}, and the methods are {list(methods)}")
+    found = {}
+    for name, model in methods.items():
+        found[name] = _export(model, arguments(case.inputs.get(name) if by_method else case.inputs), case)
+        if quantizer is not None:
+            found[name] = _quantize(found[name], quantizer, case.dynamic_shapes)
+    return found
+
+
+def _export(model: Any, args: tuple[Any, ...], case: Case) -> Exported:
+    kwargs = dict(case.kwargs or {})
+    if isinstance(model, ExportedProgram):
+        if case.dynamic_shapes is not None:
+            raise ETDebugError("dynamic_shapes= has no effect on an ExportedProgram; give it to torch.export.export")
+        if not args and not kwargs:
+            if model.example_inputs is None:
+                raise ETDebugError("the ExportedProgram has no example inputs, so inputs= is needed")
+            args, kwargs = model.example_inputs
+        with stage("copying the model"):
+            return Exported(copy.deepcopy(model), *cloned((args, kwargs)))
+    if not isinstance(model, torch.nn.Module):
+        given = f"the class {model.__name__}; make an instance" if isinstance(model, type) else type(model).__name__
+        raise ETDebugError(f"the model must be an nn.Module, an ExportedProgram or a dict of them, not {given}")
+    duplicate = inference_copy(model)
+    args, kwargs = pytree.tree_map_only(torch.Tensor, _in_runtime_layout, (args, kwargs))
+    with stage("export"):
+        program = torch.export.export(duplicate, *cloned((args, kwargs)), dynamic_shapes=case.dynamic_shapes)
+    return Exported(program, *cloned((args, kwargs)))
+
+
+def _in_runtime_layout(tensor: Any) -> Any:
+    """The runtime takes only contiguous and channels-last inputs."""
+    return tensor if tensor.is_contiguous(memory_format=torch.channels_last) else tensor.contiguous()
+
+
+def _quantize(exported: Exported, quantizer: Any, dynamic_shapes: Any) -> Exported:
+    with importing():
+        from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e, prepare_pt2e
+
+    args, kwargs = exported.args, exported.kwargs
+    with stage("quantization"):
+        made = quantizer if hasattr(quantizer, "annotate") and not isinstance(quantizer, type) else quantizer()
+        observed = prepare_pt2e(exported.program.module(check_guards=False), made)
+        with torch.no_grad():
+            observed(*cloned(args), **cloned(kwargs))
+        program = torch.export.export(convert_pt2e(observed), *cloned((args, kwargs)), dynamic_shapes=dynamic_shapes)
+    return Exported(program, args, kwargs)

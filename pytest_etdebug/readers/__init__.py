@@ -1,0 +1,1 @@
+"""Turns ExecuTorch's records, programs and dumps into plain data."""

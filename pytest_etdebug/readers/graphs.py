@@ -1,0 +1,198 @@
+"""Turns FX graphs into plain values."""
+
+import builtins
+import keyword
+import operator
+from typing import Any
+
+import torch
+from executorch.exir import memory
+from executorch.exir.lowered_backend_module import LoweredBackendModule
+from torch.export.graph_signature import InputKind
+
+from pytest_etdebug.data.capture import family_of
+from pytest_etdebug.data.graph import NOT_A_HANDLE, Graph, Kind, Node
+from pytest_etdebug.readers.internals import schema_name
+
+
+def as_handle(value: Any) -> int:
+    try:
+        return operator.index(value)
+    except TypeError:
+        return NOT_A_HANDLE
+
+
+def family(target: Any) -> str:
+    if target is memory.view:
+        return "view_copy"
+    return family_of(schema_name(target) or _op_name(target))
+
+
+def submodule(node: Any) -> Any:
+    """What a ``get_attr`` node stands for."""
+    return operator.attrgetter(node.target)(node.graph.owning_module)
+
+
+def bodies(node: Any) -> list[Any]:
+    found = (submodule(arg) for arg in node.all_input_nodes if arg.op == "get_attr")
+    return [module for module in found if isinstance(module, torch.fx.GraphModule)]
+
+
+def lowered_module(node: Any) -> Any | None:
+    first = node.args[0] if node.op == "call_function" and node.args else None
+    module = submodule(first) if isinstance(first, torch.fx.Node) and first.op == "get_attr" else None
+    return module if isinstance(module, LoweredBackendModule) else None
+
+
+def node_name(node: Any) -> str:
+    """Copying a graph renames a placeholder called ``input`` to ``input_1``; this undoes it."""
+    stem = node.name.removesuffix("_1")
+    renamed = node.op == "placeholder" and (hasattr(builtins, stem) or keyword.iskeyword(stem))
+    return str(stem if renamed else node.name)
+
+
+def describe(program: Any) -> Graph:
+    return Description(program).graph
+
+
+class Description:
+    """Takes an ``ExportedProgram`` or a ``GraphModule``."""
+
+    def __init__(self, program: Any) -> None:
+        self._nodes: dict[str, Node] = {}
+        self._emitted = False
+        self.calls: list[tuple[Any, tuple[str, ...], tuple[str, ...], bool]] = []
+        """Each operator and delegate call in emission order: FX node, its nodes, its results, whether in a body."""
+        signature = getattr(program, "graph_signature", None)
+        self._add_graph(getattr(program, "graph_module", program), "", _constant_positions(signature), in_body=False)
+        self.graph = Graph(tuple(self._nodes.values()), self._emitted)
+
+    def _add_graph(self, module: Any, prefix: str, constants: set[int], *, in_body: bool) -> None:
+        names: dict[Any, str] = {}
+        for position, node in enumerate(module.graph.find_nodes(op="placeholder")):
+            kind: Kind = "constant" if position in constants else "input"
+            names[node] = self._add(node, prefix + node_name(node), kind, names, in_body)
+        self._add_calls(module, prefix, names, in_body=in_body, delegated=False)
+        self._add(module.graph.output_node(), f"{prefix}output", "output", names, in_body)
+
+    def _add_calls(self, module: Any, prefix: str, names: dict[Any, str], *, in_body: bool, delegated: bool) -> None:
+        results: dict[Any, tuple[str, ...]] = {}
+        body_count = 0
+        for node in module.graph.nodes:
+            if node.op in ("placeholder", "output"):
+                continue
+            if node.op == "get_attr":
+                if isinstance(submodule(node), torch.Tensor):
+                    names[node] = self._add(node, prefix + node.name, "constant", names, in_body)
+            elif node.target in (memory.alloc, memory.free):
+                self._emitted = True
+            elif node.target is operator.getitem and node.args[0] in results:
+                if results[node.args[0]][node.args[1] :]:
+                    names[node] = results[node.args[0]][node.args[1]]
+            elif (lowered := lowered_module(node)) is not None:
+                results[node] = self._add_partition(node, lowered, f"{prefix}{node.name}/", names, in_body)
+            else:
+                for body in bodies(node):
+                    self._add_graph(body, f"{prefix}body{body_count}/", set(), in_body=True)
+                    body_count += 1
+                kind: Kind = "item" if node.target is operator.getitem else "operator"
+                names[node] = self._add(node, prefix + node.name, kind, names, in_body)
+                if kind == "operator" and not delegated:
+                    self.calls.append((node, (names[node],), (), in_body))
+
+    def _add_partition(
+        self, call: Any, lowered: Any, prefix: str, outer: dict[Any, str], in_body: bool
+    ) -> tuple[str, ...]:
+        program = lowered.original_module
+        constants = _constant_positions(program.graph_signature)
+        arguments = iter(call.args[1:])
+        names: dict[Any, str] = {}
+        for position, node in enumerate(program.graph.find_nodes(op="placeholder")):
+            argument = None if position in constants else next(arguments, None)
+            if isinstance(argument, torch.fx.Node) and argument in outer:
+                names[node] = outer[argument]
+            else:
+                names[node] = self._add(node, node_name(node), "constant", names, in_body)
+        self._add_calls(program.graph_module, prefix, names, in_body=in_body, delegated=True)
+        partition = tuple(names[n] for n in program.graph.nodes if n.op == "call_function" and n in names)
+        results = tuple(names[node] for node in _nodes_in(program.graph.output_node().args) if node in names)
+        # A delegate that took over a buffer keeps its new value to itself; the call returns the rest.
+        returned = call.meta.get("val")
+        if isinstance(returned, list | tuple) and len(returned) < len(results):
+            results = results[len(results) - len(returned) :]
+        self.calls.append((call, partition, results, in_body))
+        return results
+
+    def _add(self, node: Any, name: str, kind: Kind, names: dict[Any, str], in_body: bool) -> str:
+        inputs = tuple(names[arg] for arg in _nodes_in((node.args, node.kwargs)) if arg in names)
+        if kind not in ("operator", "item"):
+            code = f"return {_render(node.args[0])}" if kind == "output" else f"{node.name} = {kind}"
+            self._nodes.setdefault(name, Node(name, kind, inputs=inputs, code=code, in_body=in_body))
+            return name
+        meta, target = node.meta, node.target
+        if _op_name(target).startswith("auto_functionalized"):
+            target = node.args[0]
+        oldest, provenance = _ancestry(meta.get("from_node"))
+        handle = meta.get("debug_handle")
+        arguments = [*map(_render, node.args), *(f"{key}={_render(value)}" for key, value in node.kwargs.items())]
+        self._nodes[name] = Node(
+            name,
+            kind,
+            op=_op_name(node.target),
+            family=family(target),
+            inputs=inputs,
+            params=", ".join(text for arg, text in zip(node.args, arguments, strict=False) if not _nodes_in(arg)),
+            handle=None if handle is None else as_handle(handle),
+            source=oldest[-1].name if oldest else "",
+            origins=frozenset(f"{source.name}.{source.graph_id}" for source in oldest),
+            provenance=provenance,
+            stack_trace=meta.get("stack_trace") or "",
+            modules=module_stack(meta.get("nn_module_stack")),
+            code=f"{node.name} = {_op_name(node.target)}({', '.join(arguments)})",
+            in_body=in_body,
+        )
+        return name
+
+
+def module_stack(stack: Any) -> tuple[tuple[str, str], ...]:
+    return tuple(
+        (str(path), kind if isinstance(kind, str) else f"{kind.__module__}.{kind.__qualname__}")
+        for path, kind in (stack or {}).values()
+    )
+
+
+def _constant_positions(signature: Any) -> set[int]:
+    specs = signature.input_specs if signature else ()
+    return {position for position, spec in enumerate(specs) if spec.kind != InputKind.USER_INPUT}
+
+
+def _op_name(target: Any) -> str:
+    return str(getattr(target, "__name__", target))
+
+
+def _nodes_in(argument: Any) -> list[Any]:
+    found: list[Any] = []
+    torch.fx.node.map_arg(argument, found.append)
+    return found
+
+
+def _render(argument: Any) -> str:
+    if isinstance(argument, list | tuple):
+        return f"[{', '.join(map(_render, argument))}]"
+    return "<tensor>" if isinstance(argument, torch.Tensor) else repr(argument)
+
+
+def _ancestry(from_node: Any) -> tuple[list[Any], int]:
+    """The oldest ancestors, and a digest of the whole chain."""
+    oldest, chain = [], []
+    pending = list(reversed(from_node)) if isinstance(from_node, list | tuple) else []
+    while pending:
+        source = pending.pop()
+        if not isinstance(source, torch.fx.traceback.NodeSource):
+            chain.append(repr(source))
+            continue
+        chain.append(f"{source.name} {source.target} {source.graph_id} {source.pass_name} {len(source.from_node)}")
+        pending += reversed(source.from_node)
+        if not source.from_node:
+            oldest.append(source)
+    return oldest, hash(tuple(chain))

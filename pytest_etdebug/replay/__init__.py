@@ -1,0 +1,1 @@
+"""Computes values on the host, and decides what counts as close."""

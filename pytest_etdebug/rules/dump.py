@@ -1,0 +1,109 @@
+"""Whether the dump belongs to the record's program. The Inspector accepts any pair."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+
+from pytest_etdebug._util.wording import some
+from pytest_etdebug.data.capture import Logged, Method, Program, Record
+from pytest_etdebug.data.results import Finding
+from pytest_etdebug.rules.findings import finding, known
+from pytest_etdebug.rules.handles import REMEDIES
+
+_CALLS = {"OPERATOR_CALL": "kernel", "DELEGATE_CALL": "delegate"}
+
+
+def check_dump(method: Method) -> Iterator[Finding]:
+    if not method.logged or method.synthetic or "handle map" in method.record.maps.missing:
+        return
+    if method.program is None:
+        misfits = record_misfits(method.record, method.logged)
+        yield from _check_unmapped_kernels(method, method.logged)
+    else:
+        misfits = _program_misfits(method.program, method.logged)
+    if misfits:
+        index, first = next(iter(misfits.items()))
+        yield finding(
+            method,
+            "wrong-node",
+            f"the record and the dump seem to be of different programs: {first}",
+            "Take both from one lowering, and give passes as transform_passes= so that the record holds their result.",
+            instruction=index,
+            detail="\n".join(f"also, {text}" for text in list(misfits.values())[1:]),
+        )
+
+
+def _program_misfits(program: Program, logged: Sequence[Logged]) -> dict[int, str]:
+    misfits = {}
+    for event in logged:
+        index = event.instruction
+        if not 0 <= index < len(program.instructions):
+            misfits[index] = f"the dump has instruction {index}, and the program only {len(program.instructions)}"
+            continue
+        instruction = program.instructions[index]
+        other_kind = _CALLS.get(event.name, instruction.kind) != instruction.kind
+        if other_kind or event.kernel not in (None, instruction.family):
+            misfits.setdefault(index, f"instruction {index} is {instruction.op}, and the dump has {event.name}")
+    ran = {event.instruction for event in logged}
+    for instruction in program.operators:
+        if not instruction.in_body and instruction.index not in ran:
+            misfits[instruction.index] = f"instruction {instruction.index} ({instruction.op}) is not in the dump"
+    return misfits
+
+
+def record_misfits(record: Record, logged: Sequence[Logged]) -> dict[int, str]:
+    """Without the program, a kernel can only be held against the operators that its handle names."""
+    maps, misfits = record.maps, {}
+    is_complete, has_bodies = _is_complete(record), _has_bodies(record)
+    families = defaultdict(set)
+    for node in (*record.graph.operators, *record.latest_graph.operators):
+        families[node.handle].add(node.family)
+    for event in logged:
+        index, handles = event.instruction, maps.handles.get(event.instruction)
+        if event.name == "DELEGATE_CALL" and index not in maps.delegates and not has_bodies:
+            misfits[index] = f"instruction {index} ran a delegate, and the record has none there"
+        elif event.name == "OPERATOR_CALL" and index in maps.delegates:
+            misfits[index] = f"instruction {index} ran a kernel, and the record has {maps.delegates[index].backend}"
+        elif event.kernel not in (None, "copy") and not handles and is_complete:
+            misfits[index] = f"instruction {index} ran {event.kernel}, for which the record has no operator left"
+        elif event.kernel and handles and handles[0] in families:
+            inserted = "dim_order" in event.kernel  # to_executorch adds layout copies of its own
+            if event.kernel not in families[handles[0]] and not inserted:
+                named = record.graph.where(handles[0])
+                misfits[index] = f"instruction {index} ran {event.kernel}, and its handle names {named}"
+    ran = {event.instruction for event in logged}
+    for index, handles in maps.handles.items():
+        if index not in ran and not any(n.in_body for h in handles for n in record.graph.by_handle.get(h, ())):
+            misfits[index] = f"instruction {index} is in the record and not in the dump"
+    return misfits
+
+
+def _is_complete(record: Record) -> bool:
+    """Whether every operator of the record has its instruction."""
+    mapped = {handle for handles in record.maps.handles.values() for handle in handles}
+    return all(node.handle in mapped or node.family == "view_copy" for node in record.latest_graph.operators)
+
+
+def _has_bodies(record: Record) -> bool:
+    return any(node.in_body for node in record.graph.nodes)
+
+
+def _check_unmapped_kernels(method: Method, logged: Sequence[Logged]) -> Iterator[Finding]:
+    record = method.record
+    in_bodies = {node.family for node in record.latest_graph.operators if node.in_body}
+    mapped = {handle for handles in record.maps.handles.values() for handle in handles}
+    reported = {node.family for node in record.latest_graph.operators if not node.handle}
+    is_complete = _is_complete(record)
+    bodies = []
+    for event in logged:
+        kernel = event.kernel
+        if event.instruction in record.maps.handles:
+            continue
+        if in_bodies and (kernel in in_bodies | {"select_copy"} or event.name == "DELEGATE_CALL"):
+            bodies.append(event.instruction)
+        elif kernel and kernel != "copy" and kernel not in reported and not is_complete:
+            lost = [n for n in record.graph.operators if n.family == kernel and n.handle not in mapped]
+            source = f", which may be {lost[0].where()}," if lost else ""
+            message = f"instruction {event.instruction} ({kernel}){source} has no handle"
+            yield finding(method, "missing-handle", message, REMEDIES["missing-handle"], instruction=event.instruction)
+    if bodies:
+        yield known(method, "control-flow-unmapped", f"instructions {some(bodies)}", instruction=bodies[0])

@@ -1,0 +1,1 @@
+"""Executes a program for a dump."""

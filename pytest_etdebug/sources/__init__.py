@@ -1,0 +1,1 @@
+"""Where lowerings come from: fixture calls, case files, files made elsewhere and observed programs."""

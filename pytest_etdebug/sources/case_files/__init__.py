@@ -1,0 +1,1 @@
+"""Reads ``*.etdebug.yaml`` files, and builds their models and inputs."""
