@@ -1,0 +1,19 @@
+cases:
+  - name: mlp
+    model: models:MLP
+    args: {hidden: 16}
+    inputs:
+      - {shape: [1, 4], dtype: float32}
+    backends: [portable, xnnpack]
+
+  - name: cnn
+    model: models:CNN
+    inputs:
+      - {shape: [1, 3, 8, 8]}
+    backends: [portable, xnnpack]
+
+  - name: attention
+    model: models:Attention
+    inputs:
+      - {shape: [1, 4, 8]}
+    backends: [portable, xnnpack]
