@@ -6,6 +6,7 @@ import os
 import sys
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from pytest_etdebug._util.errors import ETDebugError
 
@@ -24,10 +25,20 @@ def _parser() -> argparse.ArgumentParser:
     show = command("show", "print a record's instructions, handles and events")
     check = command("check", "apply every rule that the given files allow")
     for reader in (show, check):
-        reader.add_argument("record", type=Path, metavar="RECORD", help="an ETRecord file")
+        kind = "an ETRecord file" + ", or an ETDump alone" * (reader is show)
+        reader.add_argument("record", type=Path, metavar="RECORD", help=kind)
         reader.add_argument("--etdump", type=Path, metavar="DUMP", help="an ETDump of the same program")
         reader.add_argument("--debug-buffer", type=Path, metavar="FILE", help="the tensors logged with the dump")
-        reader.add_argument("--method", metavar="NAME", help="the method that ran (default: the one that fits)")
+        reader.add_argument("--pte", type=Path, metavar="FILE", help="the program, to check every instruction")
+        reader.add_argument("--method", metavar="NAME", help="only this method's calls (default: all, by their fit)")
+        reader.add_argument("--backend", metavar="NAME", help="a preset or module:attr, for how its runtime logs ids")
+        reader.add_argument(
+            "--inputs", type=Path, metavar="FILE", help="the run's inputs, from torch.save((x, y), FILE)"
+        )
+        for name, kind in (("rtol", "relative"), ("atol", "absolute")):
+            reader.add_argument(f"--{name}", type=float, metavar="X", help=f"{kind} tolerance for values")
+        units = ("ns", "us", "ms", "s", "cycles")
+        reader.add_argument("--time-unit", choices=units, default="ns", help="of the dump's timestamps (default: ns)")
         reader.add_argument("-v", "--verbose", action="store_true", help="print more detail")
     show.add_argument("--show-stack-trace", dest="stack_traces", action="store_true", help="print stack traces")
     show.add_argument("--graph", nargs="?", const=True, metavar="NAME", help="print a graph as code (default: edge)")
@@ -42,6 +53,10 @@ def _parser() -> argparse.ArgumentParser:
     diff = command("diff", "compare two records or snapshots by meaning")
     diff.add_argument("old", type=Path, metavar="A", help="the earlier record or snapshot")
     diff.add_argument("new", type=Path, metavar="B", help="the later one")
+    for reader in (show, check, diff):
+        text = "a module or shared library that defines custom operators (repeatable)"
+        reader.add_argument("--import", dest="imports", action="append", default=[], metavar="NAME", help=text)
+    _add_audit_options(command("audit", "run an export script, and check every program that it emits"))
     for name, summary in (("review", "accept, reject or skip each pending snapshot"), ("accept", "accept them all")):
         command(name, summary).add_argument(
             "paths", nargs="*", type=Path, metavar="PATH", help="folders, snapshots or pending files (default: .)"
@@ -49,6 +64,35 @@ def _parser() -> argparse.ArgumentParser:
     watch = command("watch", "run pytest at each change, with torch kept warm")
     watch.add_argument("arguments", nargs="*", metavar="PYTEST_ARG", help="passed on to pytest")
     return parser
+
+
+def _add_audit_options(audit: argparse.ArgumentParser) -> None:
+    audit.usage = "etdebug audit [OPTIONS] SCRIPT.py [ARGS]\n       etdebug audit [OPTIONS] -m MODULE [ARGS]"
+
+    def option(name: str, text: str, **settings: Any) -> None:
+        """Spelled as under pytest, or without the prefix."""
+        audit.add_argument(f"--{name}", f"--etdebug-{name}", help=text, **settings)
+
+    option("runner", "local, none or module:attr of a CommandRunner", metavar="RUNNER")
+    option("timeout", "time limit for each execution (default: 300)", type=float, default=300.0, metavar="SECONDS")
+    option("strict", "fail on known defects of ExecuTorch too", action="store_true")
+    option("baseline", "a file of findings that are accepted for now", type=Path, metavar="PATH")
+    option("baseline-update", "write the baseline from this run", action="store_true")
+    option(
+        "fail-under", "a floor for mean coverage (repeatable)", action="append", default=[], metavar="MEASURE=PERCENT"
+    )
+    option("reduce", "write a small standalone script for each cause", type=Path, metavar="DIR")
+    option("artifacts", "keep each failing program's record, .pte and dump", type=Path, metavar="DIR")
+    option("json", "write a JSON report", type=Path, metavar="PATH")
+    option("html", "write an HTML report", type=Path, metavar="PATH")
+    audit.add_argument("--allow", action="append", default=[], metavar="RULE", help="treat a rule as a note")
+    audit.add_argument(
+        "-v", "--verbose", action="store_true", help="print every finding, and the passes that lost handles"
+    )
+    audit.add_argument("-m", dest="module", nargs=argparse.REMAINDER, help="a module to run, and its arguments")
+    audit.add_argument(
+        "script", nargs=argparse.REMAINDER, metavar="SCRIPT.py [ARGS]", help="a script, and its arguments"
+    )
 
 
 def _dispatch(argv: list[str]) -> int:
@@ -63,15 +107,19 @@ def _dispatch(argv: list[str]) -> int:
 
         return review.review(**options) if name == "review" else review.accept(**options)
 
+    if name == "audit":
+        from pytest_etdebug.commands.audit import Options, audit
+
+        return audit(Options(**options))
+
     from pytest_etdebug.commands import check, show
-    from pytest_etdebug.data.rules import rule_ids
 
     if name == "show":
         show.show(**options)
         return 0
     if name == "diff":
         return check.diff(**options)
-    return check.check(allow=rule_ids(options.pop("allow")), **options)
+    return check.check(**options)
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -1,21 +1,25 @@
 """pytest's hooks and fixtures. Every pytest run imports this module, so all work is imported lazily."""
 
 import sys
-from collections.abc import Generator, Iterator
+from collections.abc import Generator
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import pytest
 
 from pytest_etdebug.session import options
-from pytest_etdebug.session.ledger import Ledger
+from pytest_etdebug.session.entries import ATTRIBUTE, empty_entry
+from pytest_etdebug.session.results import SessionResults
 
 if TYPE_CHECKING:
+    from pytest_etdebug.run import Run
     from pytest_etdebug.session.fixtures import ETDebug, SnapshotAssertion
-    from pytest_etdebug.session.journal import Journal
+    from pytest_etdebug.session.item_checks import ItemChecks
 
 _FIXTURES = frozenset({"etdebug", "etdebug_snapshot"})
-_JOURNAL = pytest.StashKey["Journal"]()
+_CHECKS = pytest.StashKey["ItemChecks"]()
+_IS_IN_BODY = pytest.StashKey[bool]()
+_CURRENT = pytest.StashKey[pytest.Item]()
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -24,12 +28,23 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 
 def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line("markers", "etdebug: the test checks ExecuTorch's debug handles")
-    config.pluginmanager.register(Ledger(config), Ledger.NAME)
+    config.addinivalue_line("markers", "no_etdebug_audit: --etdebug-audit leaves the test's programs alone")
+    config.pluginmanager.register(SessionResults(config), SessionResults.NAME)
     options.configure(config)
+    if options.is_auditing(config):
+        from pytest_etdebug.session.audit import Audit
+
+        config.pluginmanager.register(Audit(_checks_of))
+
+
+def pytest_report_header() -> str | None:
+    from pytest_etdebug._util.versions import untested_pair
+
+    return (warning := untested_pair()) and f"etdebug: {warning}"
 
 
 def pytest_collect_file(file_path: Path, parent: pytest.Collector) -> pytest.Collector | None:
-    if file_path.name.endswith((".etdebug.yaml", ".etdebug.yml")) and (
+    if file_path.name.lower().endswith((".etdebug.yaml", ".etdebug.yml")) and (
         options.is_enabled(parent.config) or parent.session.isinitpath(file_path)
     ):
         from pytest_etdebug.session.collectors import CaseFile
@@ -46,9 +61,9 @@ def pytest_itemcollected(item: pytest.Item) -> None:
 @pytest.hookimpl(wrapper=True)
 def pytest_collection_modifyitems(session: pytest.Session, items: list[pytest.Item]) -> Generator[None, None, None]:
     if backends := options.suite_backends(session.config):
-        from pytest_etdebug.session.collectors import Suite
+        from pytest_etdebug.session.suite import Suite
 
-        items += session.genitems(Suite.create(session, backends, options.path(session.config, "suite_snapshots")))
+        items += session.genitems(Suite.create(session, backends))
     # Like a collection error, a case file that can't be read is reported whatever -k selects.
     broken = [item for item in items if getattr(item, "is_broken_case_file", False)]
     for item in broken:
@@ -57,56 +72,76 @@ def pytest_collection_modifyitems(session: pytest.Session, items: list[pytest.It
     items += broken
 
 
+def _checks_of(item: pytest.Item) -> "ItemChecks":
+    from pytest_etdebug.session.item_checks import ItemChecks
+
+    if _CHECKS not in item.stash:
+        item.stash[_CHECKS] = ItemChecks(item)
+    return item.stash[_CHECKS]
+
+
 @pytest.fixture
-def _etdebug_journal(request: pytest.FixtureRequest, tmp_path_factory: pytest.TempPathFactory) -> Iterator["Journal"]:
-    from pytest_etdebug.session.journal import Journal
+def _etdebug_checks(request: pytest.FixtureRequest, tmp_path_factory: pytest.TempPathFactory) -> "ItemChecks":
+    from pytest_etdebug.session import syrupy_bridge
 
-    journal = request.node.stash[_JOURNAL] = Journal(request.node, tmp_path_factory.mktemp("etdebug"))
-    yield journal
-    journal.close()
+    def explain(run: "Run") -> None:
+        current = _checks_of(request.config.stash[_CURRENT])
+        current.explanation = current.errors_of(run) or ""
+
+    syrupy_bridge.install(request.config, explain)
+    checks = _checks_of(request.node)
+    checks.base_folder = tmp_path_factory.getbasetemp()
+    checks.use_baseline(audited=False)
+    return checks
 
 
 @pytest.fixture
-def etdebug(_etdebug_journal: "Journal") -> "ETDebug":
-    """Export, lower and run a model, and check its debug handles: run, check, load and check_passes."""
+def etdebug(_etdebug_checks: "ItemChecks") -> "ETDebug":
+    """Check ExecuTorch's debug handles: run, check, check_passes, load and audit."""
     from pytest_etdebug.session.fixtures import ETDebug
 
-    return ETDebug(_etdebug_journal)
+    return ETDebug(_etdebug_checks)
 
 
 @pytest.fixture
-def etdebug_snapshot(_etdebug_journal: "Journal") -> "SnapshotAssertion":
+def etdebug_snapshot(_etdebug_checks: "ItemChecks") -> "SnapshotAssertion":
     """``assert run == etdebug_snapshot`` holds if the run has no error and matches its stored snapshot."""
     from pytest_etdebug.session.fixtures import SnapshotAssertion
 
-    return SnapshotAssertion(_etdebug_journal)
+    return SnapshotAssertion(_etdebug_checks)
 
 
 def pytest_assertrepr_compare(op: str, left: object, right: object) -> list[str] | None:
     fixtures = sys.modules.get("pytest_etdebug.session.fixtures")
-    sides = [side for side in (left, right) if fixtures and isinstance(side, fixtures.SnapshotAssertion)]
-    return sides[0]._explanation() if op == "==" and sides else None
+    return fixtures.explanation_of(left, right) if fixtures and op == "==" else None
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_protocol(item: pytest.Item) -> Generator[None, object, object]:
+    item.config.stash[_CURRENT] = item
+    try:
+        return (yield)
+    finally:
+        if _CHECKS in item.stash:  # it was interrupted
+            item.stash[_CHECKS].remove_files()
 
 
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_call(item: pytest.Item) -> Generator[None, None, None]:
+    item.stash[_IS_IN_BODY] = True
     try:
         yield
-    except BaseException as error:
-        if _JOURNAL in item.stash:
-            item.stash[_JOURNAL].settle(error)
-        raise
-    if _JOURNAL in item.stash:
-        item.stash[_JOURNAL].settle(None)
+    finally:
+        item.stash[_IS_IN_BODY] = False
 
 
 @pytest.hookimpl(wrapper=True, tryfirst=True)
 def pytest_runtest_makereport(item: pytest.Item) -> Generator[None, pytest.TestReport, pytest.TestReport]:
     report = yield
-    if _JOURNAL in item.stash:
-        item.stash[_JOURNAL].annotate(report)
+    if _CHECKS in item.stash:
+        item.stash[_CHECKS].note_report(report, is_subtest=item.stash.get(_IS_IN_BODY, False))
         if report.when == "teardown":
-            del item.stash[_JOURNAL]
+            del item.stash[_CHECKS]
     elif not _FIXTURES.isdisjoint(getattr(item, "fixturenames", ())):
-        vars(report)["etdebug"] = {"suite": getattr(item, "suite", None)}
+        vars(report)[ATTRIBUTE] = empty_entry(getattr(item, "suite", None))
     return report

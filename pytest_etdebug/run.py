@@ -1,57 +1,50 @@
-"""The result of checking one case."""
+"""The result of checking one case, as users get it."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from pytest_etdebug.data.capture import Capture, Inspection
+from pytest_etdebug.data.answers import Inspection
+from pytest_etdebug.data.checked import Checked
+from pytest_etdebug.data.resolver import expected_events
 from pytest_etdebug.data.results import Coverage, Event, Finding
-from pytest_etdebug.rules.resolver import expected_events
-
-
-@dataclass(frozen=True)
-class Artifacts:
-    """ExecuTorch's objects and files. The mappings are by method."""
-
-    etrecord: Any = None
-    etrecord_path: Path | None = None
-    parsed_etrecord: Any = None
-    program: Any = None
-    pte_path: Path | None = None
-    etdumps: Mapping[str, Path] = field(default_factory=dict)
-    debug_buffers: Mapping[str, Path] = field(default_factory=dict)
-    outputs: Mapping[str, list[Any] | None] = field(default_factory=dict)
+from pytest_etdebug.snapshots.model import as_data, snapshot_of
 
 
 class Run:
     """docs/api.md describes each attribute. The files live until the test ends."""
 
-    def __init__(
-        self,
-        capture: Capture,
-        artifacts: Artifacts,
-        findings: Sequence[Finding],
-        coverage: Coverage,
-        losses: Mapping[str, Mapping[str, int]] | None = None,
-    ) -> None:
-        self._capture, self._artifacts, self._losses = capture, artifacts, losses or {}
-        self.findings: list[Finding] = list(findings)
-        self.coverage: Coverage = coverage
-        self.etrecord: Any = artifacts.etrecord
-        self.etrecord_path: Path | None = artifacts.etrecord_path
-        self.parsed_etrecord: Any = artifacts.parsed_etrecord
-        self.program: Any = artifacts.program
-        self.etdump_path: Path | None = _main(artifacts.etdumps)
-        self.debug_buffer_path: Path | None = artifacts.debug_buffers.get(_main({m: m for m in artifacts.etdumps}))
-        self.outputs: Any = dict(artifacts.outputs) if len(artifacts.outputs) > 1 else _main(artifacts.outputs)
-        self.from_object: list[Event] = _events([method.from_object for method in capture.methods])
-        self.from_file: list[Event] = _events([method.from_file for method in capture.methods])
-        self.expected: list[Event] = [event for method in capture.methods for event in expected_events(method)]
+    def __init__(self, checked: Checked) -> None:
+        self._checked = checked
+        files, outputs, methods = checked.artifacts.files, checked.artifacts.outputs, checked.capture.methods
+        self.findings: list[Finding] = list(checked.findings)
+        self.coverage: Coverage = checked.coverage
+        self.etrecord: Any = checked.lowered.record if checked.lowered.manager or checked.lowered.files else None
+        self.etrecord_path: Path | None = files.record
+        self.parsed_etrecord: Any = checked.artifacts.parsed_record
+        self.program: Any = checked.lowered.manager
+        self.etdump_path: Path | None = _main(files.dumps)
+        self.debug_buffer_path: Path | None = files.debug_buffers.get(_main({name: name for name in files.dumps}))
+        self.outputs: Any = dict(outputs) if len(outputs) > 1 else _main(outputs)
+        self.from_object: list[Event] = _events([method.from_object for method in methods])
+        self.from_file: list[Event] = _events([method.from_file for method in methods])
+        self.expected: list[Event] = [event for method in methods for event in expected_events(method)]
+
+    @property
+    def errors(self) -> list[Finding]:
+        return [finding for finding in self.findings if finding.severity == "error"]
+
+    def as_data(self) -> dict[str, Any]:
+        """The snapshot's content, as plain dicts and lists."""
+        return as_data(snapshot_of(self._checked.capture.methods))
 
     def __repr__(self) -> str:
-        errors = sum(finding.severity == "error" for finding in self.findings)
-        return f"<Run on {self._capture.backend}: {len(self.expected)} events, {errors} errors>"
+        return f"<Run on {self._checked.capture.backend}: {len(self.expected)} events, {len(self.errors)} errors>"
+
+
+def checked_of(run: Run) -> Checked:
+    """For this package only."""
+    return run._checked
 
 
 def _main(by_method: Mapping[str, Any]) -> Any:
@@ -59,4 +52,4 @@ def _main(by_method: Mapping[str, Any]) -> Any:
 
 
 def _events(inspections: Sequence[Inspection | None]) -> list[Event]:
-    return [event for inspection in inspections if inspection for event in inspection.events]
+    return [event for inspection in inspections if inspection for event in inspection.as_given]

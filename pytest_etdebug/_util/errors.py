@@ -8,6 +8,10 @@ class ETDebugError(Exception):
     """The input can't be used. The message names the cause and needs no traceback."""
 
 
+class Unsupported(ETDebugError):
+    """The backend says that it does not handle this model."""
+
+
 def nearest(word: object, choices: Iterable[str]) -> str:
     """A sentence, with a leading space, that suggests the choice closest to a mistyped word."""
     by_lowercase = {choice.lower(): choice for choice in choices}
@@ -36,6 +40,10 @@ def describe(error: BaseException, limit: int = 1500) -> str:
     if len(text) > limit:
         text = f"{text[:limit]} [{len(text) - limit} more characters]"
     return f"{type(error).__name__}: {text}" if text else type(error).__name__
+
+
+def headline(error: BaseException) -> str:
+    return describe(error, limit=200).partition("\n")[0]
 
 
 def root_cause(error: BaseException) -> str:

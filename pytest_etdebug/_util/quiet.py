@@ -1,6 +1,5 @@
 """Keeping the noise and the side effects of torch and ExecuTorch away from the user's process."""
 
-import atexit
 import contextlib
 import gc
 import logging
@@ -11,6 +10,8 @@ import warnings
 from collections.abc import Iterator
 from pathlib import Path
 
+OWN_FOLDER = str(Path(__file__).parents[1]) + os.sep
+_YOUNG_OBJECTS = 50_000
 _INSTALL_FOLDERS = tuple(sysconfig.get_path(name) + os.sep for name in ("stdlib", "purelib", "platlib"))
 
 
@@ -20,7 +21,7 @@ def is_installed_file(filename: str) -> bool:
 
 def is_library_file(filename: str) -> bool:
     """Anything but the user's own code."""
-    return is_installed_file(filename) or filename.startswith((str(Path(__file__).parents[1]) + os.sep, "<"))
+    return is_installed_file(filename) or filename.startswith((OWN_FOLDER, "<"))
 
 
 @contextlib.contextmanager
@@ -60,23 +61,29 @@ def contained() -> Iterator[None]:
             warnings.warn_explicit(warning.message, warning.category, warning.filename, warning.lineno)
 
 
-@atexit.register
-def _thaw() -> None:
-    # Triton, which CUDA builds of torch import, prints a leak report unless its objects are collected at exit.
-    if "triton" in sys.modules:
-        gc.unfreeze()
+@contextlib.contextmanager
+def fewer_collections() -> Iterator[None]:
+    """Lowering makes millions of short-lived objects, which the default threshold has walked again and again."""
+    thresholds = gc.get_threshold()
+    gc.set_threshold(_YOUNG_OBJECTS, *thresholds[1:])
+    try:
+        yield
+    finally:
+        gc.set_threshold(*thresholds)
 
 
 @contextlib.contextmanager
 def importing() -> Iterator[None]:
-    """For heavy imports. Their objects live for ever, so the collector need not walk them now or later."""
+    """For heavy imports, which are noisy, and whose objects live for ever."""
     was_enabled, modules = gc.isenabled(), len(sys.modules)
     gc.disable()
     try:
         with contained(), silenced():
             yield
     finally:
-        if len(sys.modules) > modules:
+        if len(sys.modules) > modules and not gc.get_freeze_count():
+            # This moves them to the oldest generation without walking them. Nothing stays frozen.
             gc.freeze()
+            gc.unfreeze()
         if was_enabled:
             gc.enable()

@@ -16,3 +16,8 @@ def some(items: Iterable[object], limit: int = 6) -> str:
 def columns(rows: Sequence[Sequence[str]]) -> list[str]:
     widths = [max(len(row[i]) for row in rows) for i in range(len(rows[0]))]
     return ["  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip() for row in rows]
+
+
+def sentence(text: str) -> str:
+    """With a full stop, unless it ends in quoted output."""
+    return text if text.endswith(".") or "\n" in text else f"{text}."

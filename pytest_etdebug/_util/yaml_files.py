@@ -1,6 +1,6 @@
-"""Reading YAML that people typed: any encoding, no code, bounded work, and errors with a line."""
+"""Reading YAML that people typed: no code, bounded work, and errors with a line."""
 
-import codecs
+import json
 import re
 from collections.abc import Hashable
 from pathlib import Path
@@ -14,12 +14,6 @@ from pytest_etdebug._util.files import shown
 MAX_DEPTH = 50
 _TOO_DEEP = f"the nesting is over the limit of {MAX_DEPTH} levels"
 _MERGE_TAG = "tag:yaml.org,2002:merge"
-_BOMS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
 _CONFLICT = re.compile(r"^(<{7}|>{7})( |$)|^={7}$", re.MULTILINE)
 
 
@@ -54,15 +48,16 @@ def read_bytes(path: Path, max_bytes: int) -> bytes:
 
 
 def decode(data: bytes, path: Path) -> str:
-    encoding = next((name for bom, name in _BOMS if data.startswith(bom)), None)
-    if encoding is None and b"\0" in data[:2]:
-        encoding = "utf-16-be" if data[0] == 0 else "utf-16-le"
     try:
-        text = data.decode(encoding or "utf-8-sig")
+        # YAML takes the same encodings as JSON. pyyaml's own decoding would refuse UTF-16 that has no BOM.
+        return re.sub(r"\r\n?", "\n", data.decode(json.detect_encoding(data)))
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
         raise YAMLError(path, line, f"the file is not valid {error.encoding.upper()}; save it as UTF-8") from None
-    return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def read(path: Path, max_bytes: int, max_values: int) -> list[Any]:
+    return parse(decode(read_bytes(path, max_bytes), path), path, max_values)
 
 
 def parse(text: str, path: Path, max_values: int) -> list[Any]:

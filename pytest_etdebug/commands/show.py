@@ -3,25 +3,47 @@
 import contextlib
 import os
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, TextIO
 
+from pytest_etdebug import pipeline
+from pytest_etdebug._util.errors import ETDebugError
 from pytest_etdebug._util.files import shown, write_atomically
 from pytest_etdebug._util.wording import plural
 from pytest_etdebug.data.capture import EDGE_GRAPH
-from pytest_etdebug.pipeline import run_loaded
+from pytest_etdebug.data.case import GivenFiles, Settings, Tolerance, as_tuple
+from pytest_etdebug.data.checked import Checked
+from pytest_etdebug.policy.policy import Policy
+from pytest_etdebug.readers.screening import is_dump
 from pytest_etdebug.reports import html as page
 from pytest_etdebug.reports.data import case_data
 from pytest_etdebug.reports.terminal import Printer, make_console
-from pytest_etdebug.run import Run
+from pytest_etdebug.run import Run, checked_of
 
 PathLike = str | os.PathLike[str]
 
 
-def load(record: Any, etdump: PathLike | None = None, debug_buffer: PathLike | None = None, **options: Any) -> Run:
+def given_files(
+    record: Any,
+    etdump: PathLike | None = None,
+    debug_buffer: PathLike | None = None,
+    *,
+    pte: PathLike | None = None,
+    imports: Sequence[str] = (),
+    rtol: float | None = None,
+    atol: float | None = None,
+    **options: Any,
+) -> GivenFiles:
+    dump, buffer, program = (None if path is None else Path(path) for path in (etdump, debug_buffer, pte))
+    return GivenFiles(
+        record, dump, buffer, program, imports=as_tuple(imports), tolerance=Tolerance(rtol, atol), **options
+    )
+
+
+def load(given: GivenFiles, policy: Policy | None = None) -> Checked:
     with tempfile.TemporaryDirectory(prefix="etdebug-") as folder, _progress("Reading the record"):
-        return run_loaded(record, etdump, debug_buffer, Path(folder), **options)
+        return pipeline.check_files(given, Settings(), policy or Policy(), Path(folder))
 
 
 @contextlib.contextmanager
@@ -47,16 +69,29 @@ def show(
     stack_traces: bool = False,
     html: PathLike | None = None,
     file: TextIO | None = None,
+    **options: Any,
 ) -> None:
     """Print what a Run, an ETRecord or the path of one says. The options are those of ``etdebug show``."""
-    run = record if isinstance(record, Run) else load(record, etdump, debug_buffer, method=method)
-    methods = [candidate for candidate in run._capture.methods if method in (None, candidate.name)]
-    printer = Printer(make_console(file), verbose=verbose, stack_traces=stack_traces)
-    errors = sum(finding.severity == "error" for finding in run.findings)
+    given = given_files(record, etdump, debug_buffer, method=method, **options)
+    if isinstance(record, str | os.PathLike) and etdump is None and is_dump(Path(record)):
+        if graph or handle is not None or node is not None or html is not None:
+            raise ETDebugError(
+                f"{shown(Path(record))} is an ETDump, and that needs the ETRecord: give RECORD --etdump DUMP"
+            )
+        _show_dump(Path(record), Printer(make_console(file), verbose=verbose, time_unit=given.time_unit))
+        return
+    checked = checked_of(record) if isinstance(record, Run) else load(given)
+    methods = [candidate for candidate in checked.capture.methods if method in (None, candidate.name)]
+    printer = Printer(
+        make_console(file), verbose=verbose, stack_traces=stack_traces, time_unit=checked.capture.time_unit
+    )
+    errors = sum(finding.severity == "error" for finding in checked.findings)
     if html is not None:
         name = shown(os.fspath(record)) if isinstance(record, str | os.PathLike) else "record"
-        case = case_data(run._capture, run.findings, run.coverage)
-        case |= {"test": name, "outcome": "failed" if errors else "passed", "_page": page.page_data(run._capture)}
+        case = case_data(checked)
+        case.update(
+            {"test": name, "outcome": "failed" if errors else "passed", "page": page.page_data(checked.capture)}
+        )
         write_atomically(Path(html), page.render([case]))
         printer.line(f"wrote {html}")
     if graph:
@@ -72,3 +107,11 @@ def show(
     if errors:
         where = "run.findings has" if isinstance(record, Run) else "`etdebug check` explains"
         printer.line(f"The rules find {plural(errors, 'error')} here; {where} each.", "red")
+
+
+def _show_dump(path: Path, printer: Printer) -> None:
+    with _progress("Reading the dump"), pipeline.working(Settings()):
+        from pytest_etdebug.readers import dumps
+
+        dump = dumps.read(path, None)
+    printer.dump_alone(dump.events, len(dump.calls))

@@ -1,6 +1,7 @@
 """The server behind ``etdebug watch``. It never imports the user's code: each run is a fork that does."""
 
 import contextlib
+import gc
 import json
 import os
 import sys
@@ -15,15 +16,20 @@ import pytest
 def warm_up() -> None:
     """The first XNNPACK lowering of a process builds tables that take seconds."""
     from pytest_etdebug._util import frameworks  # noqa: F401, I001
-    from pytest_etdebug.pipeline import run_case
     from pytest_etdebug.data.case import Case, Settings
+    from pytest_etdebug.pipeline import check_case
+    from pytest_etdebug.policy.policy import Policy
 
     import torch
 
     torch.set_num_threads(1)  # a fork of a process with OpenMP threads hangs
     with tempfile.TemporaryDirectory(prefix="etdebug-") as folder:
         model = torch.nn.Sequential(torch.nn.Linear(2, 2), torch.nn.ReLU())
-        run_case(Case(model, (torch.ones(1, 2),), backend="xnnpack", runner="none"), Settings(), Path(folder))
+        check_case(
+            Case(model, (torch.ones(1, 2),), backend="xnnpack", runner="none"), Settings(), Policy(), Path(folder)
+        )
+    # This process is ours, and its forks need not walk these objects again.
+    gc.freeze()
 
 
 def _module_files() -> list[str]:

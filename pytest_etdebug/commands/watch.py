@@ -19,6 +19,7 @@ from pytest_etdebug._util.quiet import is_installed_file
 
 _SUFFIXES = (".py", ".yaml", ".yml", ".toml", ".ini", ".cfg", ".so", ".dylib")
 _CONFIG_FILES = ("pyproject.toml", "pytest.ini", "pytest.toml", "tox.ini", "setup.cfg")
+_UNSEARCHED = ("__pycache__", "node_modules", "site-packages")
 _GRACE_SECONDS = 5
 
 
@@ -88,11 +89,12 @@ def watch(arguments: Sequence[str]) -> int:
     try:
         server.wait_until_ready()
         roots, changed = _roots(arguments, server.modules), ["start"]
+        seen_folders = _folders_with_code(roots)
         while True:
             watched = roots
             # The first step of this loop comes before any run, so that no edit during a run is missed.
             for events in watchfiles.watch(*watched, debounce=200, step=20, rust_timeout=300, yield_on_timeout=True):
-                changed += sorted({path for _, path in events if path.endswith(_SUFFIXES)})
+                changed += sorted({path for _, path in events if _matters(path, seen_folders)})
                 if not changed:
                     continue
                 _drop_bytecode(changed)
@@ -103,7 +105,7 @@ def watch(arguments: Sequence[str]) -> int:
                         server.stop()
                         server = _Server(arguments)
                         server.wait_until_ready()
-                started, changed = time.monotonic(), []
+                started, changed, seen_folders = time.monotonic(), [], _folders_with_code(watched)
                 verdict = server.run()
                 _say(f"{verdict} in {time.monotonic() - started:.1f} s; waiting for changes (Ctrl-C ends)")
                 roots = _outermost([*watched, *_roots(arguments, server.modules)])
@@ -115,6 +117,23 @@ def watch(arguments: Sequence[str]) -> int:
         return 0
     finally:
         server.stop()
+
+
+def _matters(path: str, folders_with_code: set[str]) -> bool:
+    """A folder that is moved in or out gives one event, and none for its files."""
+    if path.lower().endswith(_SUFFIXES):
+        return True
+    return bool(_folders_with_code([Path(path)])) != (path in folders_with_code)
+
+
+def _folders_with_code(roots: Iterable[Path]) -> set[str]:
+    found: set[str] = set()
+    for root in roots:
+        for folder, subfolders, files in os.walk(root):
+            subfolders[:] = [name for name in subfolders if not name.startswith(".") and name not in _UNSEARCHED]
+            if any(name.lower().endswith(_SUFFIXES) for name in files):
+                found |= {folder, *map(str, Path(folder).parents)}
+    return found
 
 
 def _say(text: str) -> None:

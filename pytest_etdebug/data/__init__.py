@@ -1,1 +1,1 @@
-"""The plain frozen values that pass between the steps: Case, Capture, Findings."""
+"""The frozen values that pass between the steps."""

@@ -1,14 +1,17 @@
 """Everything that was observed about one case. The rules are pure functions of it."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
-from pytest_etdebug.data.graph import Graph
-from pytest_etdebug.data.results import DelegateId, Event
+from pytest_etdebug.data.answers import EventKey, Inspection
+from pytest_etdebug.data.graph import Graph, Node
+from pytest_etdebug.data.results import DelegateId
+from pytest_etdebug.data.trace import Preprocess
 
 Handles = tuple[int, ...]
 EDGE_GRAPH = "edge"
+EXPORTED_GRAPH = "exported"
 TRANSFORMED_GRAPH = "edge_after_transform"
 
 
@@ -38,14 +41,25 @@ class Record:
     graphs: Mapping[str, Graph]
     weights: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
     """Graph name to tensor name to a digest."""
+    reference: str = EDGE_GRAPH
+    """The graph that the handles refer to."""
+    extras: Mapping[str, str] = field(default_factory=dict)
+    """Digests of its export graph id, representative inputs and reference outputs."""
+    hidden: tuple[Node, ...] = ()
+    """The operators inside lowered modules of its graph, where the Inspector does not look."""
+    has_keywords: bool = False
 
     @property
     def graph(self) -> Graph:
-        return self.graphs[EDGE_GRAPH]
+        return self.graphs[self.reference]
 
     @property
     def latest_graph(self) -> Graph:
-        return self.graphs.get(TRANSFORMED_GRAPH, self.graph)
+        return self.graphs.get(TRANSFORMED_GRAPH, self.graph) if self.reference == EDGE_GRAPH else self.graph
+
+    @property
+    def has_bodies(self) -> bool:
+        return any(node.in_body for node in self.graph.nodes)
 
 
 @dataclass(frozen=True)
@@ -65,6 +79,12 @@ class Instruction:
     """The nodes whose values a delegate returns."""
     kept_results: int = 0
     """How many more its partition computes: the new values of the buffers that it took over."""
+    returned_ids: Mapping[DelegateId, Handles] | None = None
+    """The map that the backend's ``preprocess`` returned."""
+    preprocess: Preprocess | None = None
+    """``None`` if the lowering was not observed."""
+    blob_handles: Handles | None = None
+    """Those in the delegate's serialized graph, where we can read it. 0 is none."""
 
 
 @dataclass(frozen=True)
@@ -73,6 +93,12 @@ class Program:
 
     instructions: tuple[Instruction, ...]
     graph: Graph
+    bodies_have_handles: bool = False
+    """Whether the kernels of control-flow bodies have theirs back, from before emission."""
+    unwrapped: frozenset[str] | None = None
+    """The families of the custom operators that went into ``to_executorch`` wrapped and with handles, if we saw."""
+    logged_dtypes: frozenset[str] = frozenset()
+    returns_none: bool = False
 
     @property
     def operators(self) -> list[Instruction]:
@@ -80,7 +106,7 @@ class Program:
 
 
 @dataclass(frozen=True)
-class Logged:
+class DumpEvent:
     """An event of the dump, before anything resolves it."""
 
     name: str
@@ -88,7 +114,19 @@ class Logged:
     delegate_id: DelegateId | None = None
     raw_id: DelegateId | None = None
     """The id as the runtime logged it, before the backend's function extracted ``delegate_id``."""
-    milliseconds: float | None = None
+    ticks: tuple[tuple[int, ...], ...] = ()
+    """Its durations, for each call of the method in which it occurs."""
+    timer_wrapped: bool = False
+
+    @property
+    def key(self) -> EventKey:
+        return self.instruction, self.name, self.delegate_id
+
+    def took(self, milliseconds: Sequence[float], ticks: Sequence[int]) -> bool:
+        """Whether an Inspector's times are these. It subtracts a delegate's timestamps as floats, which rounds."""
+        slack = 2e-6 if self.raw_id is None else 1e-3
+        pairs = zip(sorted(milliseconds), sorted(ticks), strict=False)
+        return len(milliseconds) == len(ticks) and all(abs(ms - n / 1e6) <= slack + ms * 1e-9 for ms, n in pairs)
 
     @property
     def kernel(self) -> str | None:
@@ -96,16 +134,6 @@ class Logged:
         if self.raw_id is not None or not self.name.startswith("native_call_"):
             return None
         return family_of(self.name.removeprefix("native_call_"))
-
-
-@dataclass(frozen=True)
-class Inspection:
-    """What one Inspector gave."""
-
-    events: tuple[Event, ...] = ()
-    error: str | None = None
-    workarounds: frozenset[str] = frozenset()
-    """The known defects that had to be worked around to get this far."""
 
 
 @dataclass(frozen=True)
@@ -125,6 +153,8 @@ class LoggedValue:
     difference: str = ""
     unchecked: str | None = None
     """Why no comparison is possible."""
+    node: str | None = None
+    """The program's node that gave it, if the host computed it."""
 
 
 @dataclass(frozen=True)
@@ -135,6 +165,10 @@ class Values:
     defect: str | None = None
     """The known defect behind ``skipped``."""
     parsed_difference: str | None = None
+    failure: str | None = None
+    """Why values that were due could not be checked."""
+    failed_node: str | None = None
+    """Set if the transformed graph is at fault, and not the record's."""
 
 
 @dataclass(frozen=True)
@@ -145,16 +179,27 @@ class Method:
     record: Record
     parsed: Record | None = None
     program: Program | None = None
-    logged: tuple[Logged, ...] | None = None
+    logged: tuple[DumpEvent, ...] | None = None
+    calls: tuple[tuple[EventKey, ...], ...] = ()
+    """The events of each call in the dump, in order."""
+    plan: tuple[Instruction, ...] | None = None
+    """The instructions of a ``.pte`` that came without its graph."""
+    passes_only: bool = False
+    """Nothing was emitted: each operator of the transformed graph stands for an instruction."""
     synthetic: bool = False
     runtime_error: str | None = None
     from_object: Inspection | None = None
-    rekeyed: Inspection | None = None
-    """The object path again, with the file's key types."""
     from_file: Inspection | None = None
     probed: Inspection | None = None
     """The file path on made-up events for mapped ids that the runtime did not log."""
     values: Values = Values()
+    host_values: Values = Values()
+    """Those of the transformed graph, computed on the host."""
+
+    @property
+    def paths(self) -> dict[str, Inspection]:
+        both = {"object": self.from_object, "file": self.from_file}
+        return {name: inspection for name, inspection in both.items() if inspection}
 
 
 @dataclass(frozen=True)
@@ -169,6 +214,10 @@ class Capture:
     """False when the record came from a file, so that there is no round trip to check."""
     delegating: bool = False
     """Whether the backend is meant to take over operators."""
+    not_run_because: str | None = None
+    """Why an observed program was checked without running it."""
+    record_lost_in: str | None = None
+    time_unit: str = "ns"
 
 
 def family_of(operator_name: str) -> str:

@@ -3,12 +3,14 @@
 import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
-from typing import Any
+from pathlib import Path
+from typing import Any, Literal
 
 from pytest_etdebug._util.errors import ETDebugError, unknown
 
-PRESETS = ("portable", "xnnpack", "xnnpack-int8-static", "xnnpack-int8-dynamic", "vulkan", "coreml")
 RUNNERS = ("local", "none")
+FailureKind = Literal["crashed", "timed out", "failed", "no dump", "damaged dump"]
+TICKS_PER_MILLISECOND = {"ns": 1e6, "us": 1e3, "ms": 1.0, "s": 1e-3, "cycles": 1.0}
 
 
 def as_tuple(value: Any) -> tuple[Any, ...]:
@@ -16,13 +18,6 @@ def as_tuple(value: Any) -> tuple[Any, ...]:
     if value is None:
         return ()
     return tuple(value) if isinstance(value, list | tuple | set | frozenset) else (value,)
-
-
-def preset_name(name: str) -> str:
-    spelled = name.strip().lower().replace("_", "-")
-    if spelled not in PRESETS:
-        raise ETDebugError(unknown("backend", name, PRESETS) + " For your own, give module:attribute.")
-    return spelled
 
 
 def runner_name(name: str) -> str:
@@ -36,9 +31,9 @@ def runner_name(name: str) -> str:
 class CommandRunner:
     """Runs a program through a command, without a shell, and collects the dump that it writes.
 
-    ``{pte}``, ``{inputs}``, ``{etdump}``, ``{debug_buffer}``, ``{debug_buffer_size}`` and ``{method}``
-    are filled in within each argument. ``backends`` lists the backend ids that the command has; with it, a
-    program that needs another is refused before the command starts.
+    Placeholders such as ``{pte}`` and ``{etdump}`` are filled in within each argument; docs/backends.md lists
+    them. ``backends`` lists the backend ids that the command has; with it, a program that needs another is refused
+    before the command starts.
     """
 
     argv: Sequence[str | os.PathLike[str]]
@@ -52,11 +47,15 @@ class CommandRunner:
         object.__setattr__(self, "argv", tuple(str(argument) for argument in self.argv))
         if self.backends is not None:
             object.__setattr__(self, "backends", as_tuple(self.backends))
-        if not any("{etdump}" in str(argument) for argument in self.argv):
+        if not takes(self, "etdump"):
             raise ETDebugError("CommandRunner needs {etdump} in an argument, to tell the command where to write")
 
 
 Runner = str | CommandRunner
+
+
+def takes(runner: CommandRunner, placeholder: str) -> bool:
+    return any(f"{{{placeholder}}}" in str(argument) for argument in runner.argv)
 
 
 @dataclass(frozen=True)
@@ -76,6 +75,10 @@ class Backend:
     metadata_parser: Callable[[list[Any]], Any] | None = None
     rtol: float | None = None
     atol: float | None = None
+    lower_module: Callable[[Any, tuple[Any, ...]], Any] | None = None
+    delegates: bool | None = None
+    reference_graph: str | None = None
+    ignore_ids: Sequence[str] | str | Callable[[Any], bool] = ()
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "passes", as_tuple(self.passes))
@@ -85,6 +88,14 @@ class Backend:
                 f"Backend {self.name!r}: lower= is the whole pipeline, so partitioner=, passes= and "
                 "compile_config= would be ignored; apply them inside it"
             )
+        others = (self.lower, self.partitioner, self.passes, self.compile_config, self.quantizer)
+        if self.lower_module is not None and any(others):
+            raise ETDebugError(
+                f"Backend {self.name!r}: lower_module= is the whole pipeline, so lower=, quantizer=, partitioner=, "
+                "passes= and compile_config= would be ignored; apply them inside it"
+            )
+        if not callable(self.ignore_ids):
+            object.__setattr__(self, "ignore_ids", tuple(map(str, as_tuple(self.ignore_ids))))
 
 
 @dataclass(frozen=True)
@@ -93,6 +104,11 @@ class Tolerance:
 
     rtol: float | None = None
     atol: float | None = None
+
+    def or_that_of(self, backend: Backend) -> "Tolerance":
+        return Tolerance(
+            backend.rtol if self.rtol is None else self.rtol, backend.atol if self.atol is None else self.atol
+        )
 
 
 @dataclass(frozen=True)
@@ -104,8 +120,23 @@ class Case:
     backend: Any = "portable"
     passes: tuple[Any, ...] = ()
     runner: Runner | None = None
-    allow: frozenset[str] = frozenset()
     tolerance: Tolerance = Tolerance()
+
+
+@dataclass(frozen=True)
+class GivenFiles:
+    """The arguments of ``etdebug.load``."""
+
+    etrecord: Any
+    etdump: Path | None = None
+    debug_buffer: Path | None = None
+    pte: Path | None = None
+    method: str | None = None
+    inputs: Any = None
+    backend: Any = None
+    imports: tuple[str, ...] = ()
+    tolerance: Tolerance = Tolerance()
+    time_unit: str = "ns"
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,8 @@
 
 import re
 from collections import defaultdict
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Literal
 
@@ -24,6 +25,10 @@ class SourceLine:
     def __str__(self) -> str:
         return f"{shown(self.file)}:{self.line}"
 
+    @property
+    def is_torchs(self) -> bool:
+        return re.search(r"[/\\]torch[/\\]|^<", self.file) is not None
+
 
 @dataclass(frozen=True, slots=True)
 class Node:
@@ -40,13 +45,19 @@ class Node:
     handle: int | None = None
     source: str = ""
     """The name of the oldest ``from_node`` ancestor, which is the node's name in the exported model."""
+    ancestor: str = ""
+    """That ancestor with its graph's id. ExecuTorch gives one handle to the nodes that share it."""
     origins: frozenset[str] = frozenset()
+    """The same for all its oldest ancestors, of which a fused node has several."""
     provenance: int = 0
     """A digest of the whole ``from_node`` chain."""
     stack_trace: str = ""
     modules: tuple[tuple[str, str], ...] = ()
     code: str = ""
     in_body: bool = False
+    delegated: bool = False
+    writes_arguments: bool = False
+    """A custom operator that changes a tensor in place, which export wraps in ``auto_functionalized``."""
 
     @property
     def label(self) -> str:
@@ -60,11 +71,14 @@ class Node:
     def source_line(self) -> SourceLine | None:
         """The innermost frame outside torch, since a line of ``nn.Linear`` locates nothing."""
         frames = [SourceLine(file, int(line), code) for file, line, code in _FRAME.findall(self.stack_trace)]
-        own = [frame for frame in frames if not re.search(r"[/\\]torch[/\\]|^<", frame.file)]
+        own = [frame for frame in frames if not frame.is_torchs]
         return (own or frames)[-1] if frames else None
 
     def where(self) -> str:
+        """Its name, with the module and the user's line. Without such a line, the module leads."""
         line = self.source_line
+        if self.module and (line is None or line.is_torchs):
+            return f"module {self.module} ({self.label}, {self.op})"
         parts = [self.op, f"module {self.module}" if self.module else "", str(line) if line else ""]
         return f"{self.label} ({', '.join(part for part in parts if part)})"
 
@@ -76,6 +90,9 @@ class Graph:
     nodes: tuple[Node, ...] = ()
     emitted: bool = False
     """Whether ``to_executorch`` has been through this graph."""
+    returns_number: bool = False
+    has_tuple_argument: bool = False
+    has_shape_nodes: bool = False
 
     @cached_property
     def by_name(self) -> dict[str, Node]:
@@ -119,6 +136,9 @@ class Graph:
                 for operand in self.operands[node.name]:
                     found[operand.name].append(node)
         return {node.name: found[node.name] for node in self.nodes}
+
+    def with_handles(self, handles: Mapping[str, int | None]) -> "Graph":
+        return Graph(tuple(replace(n, handle=handles[n.name]) if n.name in handles else n for n in self.nodes))
 
     def producer(self, name: str) -> Node:
         node = self.by_name[name]

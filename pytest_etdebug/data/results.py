@@ -3,6 +3,8 @@
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Literal
 
+from pytest_etdebug.data.graph import Node
+
 DelegateId = int | str
 Severity = Literal["error", "known", "note"]
 
@@ -26,6 +28,23 @@ class Event:
 
 
 @dataclass(frozen=True)
+class Evidence:
+    """What the later steps need to know of a finding. It is not public."""
+
+    problem: str = ""
+    remedy: str = ""
+    source: Node | None = None
+    """The operator of the model that is affected."""
+    node: str | None = None
+    """The node of the emitted program that is at fault."""
+    delegate_id: DelegateId | None = None
+    fact: object = None
+    """One of ``data.facts``, where a known defect or the blame depends on more."""
+    nothing_checked: bool = False
+    """Neither ``allow=`` nor a baseline can excuse such a finding."""
+
+
+@dataclass(frozen=True)
 class Finding:
     """``origin`` names the pass or stage that caused it, with file and line, and is ``None`` when not known."""
 
@@ -39,9 +58,38 @@ class Finding:
     handle: int | None = None
     detail: str = field(default="", repr=False)
     """A table or a graph excerpt, to show below the message."""
-    _node: str | None = field(default=None, repr=False, compare=False)
-    _delegate_id: DelegateId | None = field(default=None, repr=False, compare=False)
-    _allowable: bool = field(default=True, repr=False, compare=False)
+    accepted: bool = field(default=False, repr=False)
+    """Whether it is a note only because the baseline lists it."""
+    evidence: Evidence = field(default=Evidence(), repr=False, compare=False)
+
+    @property
+    def key(self) -> tuple[str, str | None, str | None]:
+        """The rule, the method and the source node: the same across renumbering, machines and runs."""
+        return self.rule, self.method, self.evidence.source.label if self.evidence.source else None
+
+    @property
+    def culprit(self) -> str | None:
+        """The origin's name, without its file and line."""
+        return self.origin.partition(" (")[0] if self.origin else None
+
+
+@dataclass(frozen=True)
+class Cause:
+    """The findings that one piece of code caused or, where that is not known, those of one rule."""
+
+    findings: tuple[Finding, ...]
+    """The most telling one first."""
+    summary: str
+    operators: tuple[str, ...]
+    """A line for each that is affected."""
+
+    @property
+    def lead(self) -> Finding:
+        return self.findings[0]
+
+    @property
+    def name(self) -> str:
+        return self.lead.culprit or self.lead.rule
 
 
 @dataclass(frozen=True)
@@ -49,8 +97,13 @@ class Coverage:
     """Shares from 0 to 1, or ``None`` where there is nothing to take a share of."""
 
     resolved: float | None = None
-    """Of the executed operators, those that resolve to a node."""
+    """Of the executed operators and logged delegate ids, those that resolve to a node."""
     reachable: float | None = None
     """Of the model's operators, those that an instruction leads to."""
     values: float | None = None
     """Of the model's operators, those whose value was checked."""
+    inside: float | None = None
+    """Of the delegated operators, those that some delegate id leads to."""
+
+
+MEASURES = ("resolved", "reachable", "values", "inside")

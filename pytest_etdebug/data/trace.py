@@ -1,27 +1,63 @@
-"""What was seen while watching a lowering."""
+"""What was seen while observing a lowering."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Any, Literal
 
 from pytest_etdebug.data.graph import Graph
+from pytest_etdebug.data.results import DelegateId
+
+
+@dataclass(frozen=True)
+class Place:
+    """A pass or a stage, and where its code is."""
+
+    name: str
+    location: str
+    is_executorchs: bool = False
+    """Whether it lies in the installed package, which the user can't be asked to edit."""
+
+    def __str__(self) -> str:
+        return f"{self.name} ({self.location})"
 
 
 @dataclass(frozen=True)
 class Step:
     """A pass or a stage, with the graph that went in and the one that came out."""
 
-    name: str
+    place: Place
     kind: Literal["pass", "preprocess", "stage"]
-    location: str
     before: Graph
     after: Graph
     children: tuple["Step", ...] = ()
+    called_from: str = ""
+
+    @property
+    def name(self) -> str:
+        return self.place.name
 
     @property
     def origin(self) -> str:
-        suffix = ", outside any pass" if self.kind == "stage" else ""
-        return f"{self.name} ({self.location}){suffix}"
+        return f"{self.place}{', outside any pass' if self.kind == 'stage' else ''}"
+
+
+@dataclass(frozen=True)
+class Preprocess:
+    """One call of a backend's ``preprocess``."""
+
+    backend: str
+    step: Step
+    returned_ids: Mapping[DelegateId, tuple[int, ...]]
+    nodes_by_id: Mapping[DelegateId, tuple[str, ...]] = field(default_factory=dict)
+    """The nodes of ``step.after`` that it gave to ``DelegateMappingBuilder``."""
+
+
+@dataclass(frozen=True)
+class Call:
+    """A function of ExecuTorch's that the pipeline called, with the user's own arguments."""
+
+    name: str
+    arguments: Mapping[str, Any]
 
 
 @dataclass(frozen=True)
@@ -29,5 +65,8 @@ class Trace:
     steps: tuple[Step, ...] = ()
     edge_graphs: Mapping[str, Graph] = field(default_factory=dict)
     """By method. They tell which method a step's graph belongs to."""
+    preprocesses: tuple[Preprocess, ...] = ()
+    before_emission: Mapping[str, Graph] = field(default_factory=dict)
+    calls: tuple[Call, ...] = ()
     unavailable: str | None = None
     """Why nothing can be concluded from it."""

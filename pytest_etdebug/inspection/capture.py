@@ -1,52 +1,122 @@
-"""Takes a record, with or without its program and dumps, through both Inspectors to a Capture."""
+"""Takes a lowering to a Capture: run it, save and parse its record, ask both Inspectors, and replay its values."""
 
-from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from pytest_etdebug.data.capture import Logged, Method, Values
-from pytest_etdebug.data.case import Backend, Tolerance
-from pytest_etdebug.inspection.inspectors import Inspectors, RecordFile
-from pytest_etdebug.readers import dumps, internals, records
+from pytest_etdebug._util.errors import ETDebugError
+from pytest_etdebug.data.answers import Inspection
+from pytest_etdebug.data.capture import (
+    EDGE_GRAPH,
+    TRANSFORMED_GRAPH,
+    Capture,
+    Instruction,
+    Maps,
+    Method,
+    Program,
+    Values,
+)
+from pytest_etdebug.data.case import Settings
+from pytest_etdebug.data.checked import Artifacts
+from pytest_etdebug.data.lowered import Lowered
+from pytest_etdebug.data.resolver import expected_events
+from pytest_etdebug.defects.registry import DEFECTS
+from pytest_etdebug.inspection import execution, way_back
+from pytest_etdebug.inspection.inspectors import Answer, Inspectors, RecordFile
+from pytest_etdebug.inspection.numeric_gap import NumericGap
+from pytest_etdebug.readers import dumps, internals, programs, records, synthetic_dumps
 from pytest_etdebug.readers.records import RoundTripFailure
-from pytest_etdebug.replay import compare as values
-from pytest_etdebug.rules.resolver import colliding_ids
-from pytest_etdebug.rules.views import resolves_nothing
-from pytest_etdebug.runners.executor import Execution
+from pytest_etdebug.replay.compare import Reference
+from pytest_etdebug.replay.other_inputs import seems_of_other_inputs
+from pytest_etdebug.runners.executor import name_of
+from pytest_etdebug.runners.jobs import Execution
 
 
-@dataclass(frozen=True)
-class Ran:
-    """A method's execution, with what is needed to compute its values again."""
+def capture(lowered: Lowered, settings: Settings, folder: Path) -> tuple[Capture, Artifacts]:
+    files = lowered.files
+    captured = Capture(
+        backend=lowered.backend.name,
+        runner="loaded" if files and files.dumps else name_of(lowered.runner),
+        refusal=lowered.refusal,
+        live=files is None or files.record is None,
+        delegating=bool(lowered.backend.delegates),
+        record_lost_in=lowered.record_lost_in,
+        time_unit=files.time_unit if files else "ns",
+    )
+    if lowered.record is None:
+        return captured, Artifacts()
+    methods = _read_methods(lowered)
+    if lowered.manager is None and files is None:
+        return replace(captured, methods=tuple(_of_passes(lowered, method) for method in methods)), Artifacts()
 
-    execution: Execution
-    inputs: Sequence[Any] = ()
-    initialized_buffers: Collection[str] = ()
+    settings.on_stage("running")
+    if files:
+        ran = execution.read_given(lowered, files, methods, folder)
+    else:
+        ran = execution.execute(lowered, methods, settings, folder)
+    settings.on_stage("saving and inspecting")
+    inspection = _Inspection(lowered, folder)
+    methods = [replace(m, synthetic=m.name in ran.synthetic, runtime_error=ran.errors.get(m.name)) for m in methods]
+    methods = [inspection.of(m, ran.by_method[m.name]) if m.name in ran.by_method else m for m in methods]
+    methods = inspection.with_parsed_records(methods)
+
+    real = {
+        name: e.dump for name, e in ran.by_method.items() if name not in ran.synthetic or not (files and files.dumps)
+    }
+    kept = replace(
+        ran.files,
+        record=inspection.file.path if inspection.file else None,
+        dumps={name: dump.path for name, dump in real.items()},
+        debug_buffers={name: dump.debug_buffer for name, dump in real.items() if dump.debug_buffer},
+    )
+    outputs = {} if files else {name: e.outputs for name, e in ran.by_method.items()}
+    captured = replace(captured, methods=tuple(methods), refusal=ran.refusal, not_run_because=ran.not_run_because)
+    return replace(captured, round_trip_error=inspection.round_trip_error), Artifacts(
+        kept, inspection.parsed(), outputs
+    )
 
 
-def synthetic_run(method: Method, path: Path) -> Ran:
-    dump = dumps.synthesize(dumps.synthetic_events(method.record.maps, method.program), path)
-    return Ran(Execution(dump, values_skipped="nothing was executed"))
+def _read_methods(lowered: Lowered) -> list[Method]:
+    by_method = records.read(lowered.record, lowered.backend.reference_graph)
+    if lowered.manager is None:
+        plans = lowered.files.plans if lowered.files else {}
+        return [Method(name, record, plan=plans.get(name)) for name, record in by_method.items()]
+    emitted = sorted(lowered.manager.methods)
+    if len(by_method) == len(emitted) == 1 and next(iter(by_method.values())).maps.missing:
+        by_method = dict(zip(emitted, by_method.values(), strict=True))
+    if sorted(by_method) != emitted:
+        raise ETDebugError(f"wrong-node: the record has the methods {sorted(by_method)}, and the program {emitted}")
+    return [
+        Method(name, r, program=programs.read(lowered.manager, name, lowered.trace)) for name, r in by_method.items()
+    ]
 
 
-class Observer:
-    def __init__(self, record: Any, folder: Path, backend: Backend, tolerance: Tolerance) -> None:
-        self._record, self._folder, self._backend, self._tolerance = record, folder, backend, tolerance
-        self._live = True
+def _of_passes(lowered: Lowered, method: Method) -> Method:
+    """Each operator of the transformed graph stands for an instruction."""
+    graph, graphs = method.record.latest_graph, records.programs_of(lowered.record, method.name)
+    nodes = dict(enumerate(node for node in graph.operators if not node.in_body))
+    maps = Maps({index: (node.handle,) for index, node in nodes.items() if node.handle})
+    instructions = tuple(Instruction(index, "kernel", node.op, node.family, node.name) for index, node in nodes.items())
+    method = replace(method, record=replace(method.record, maps=maps), program=Program(instructions, graph, True))
+    reference = Reference(graphs[EDGE_GRAPH], lowered.inputs[method.name], lowered.tolerance)
+    return replace(
+        method, passes_only=True, host_values=reference.against_transformed(method, graphs[TRANSFORMED_GRAPH])
+    )
+
+
+class _Inspection:
+    def __init__(self, lowered: Lowered, folder: Path) -> None:
+        self._lowered, self._record, self._folder = lowered, lowered.record, folder
         self.file: RecordFile | None = None
         self.round_trip_error: str | None = None
-
-    def save(self) -> None:
-        path = self._folder / "model.etrecord"
+        given = lowered.files.record if lowered.files else None
+        self._live = given is None
         try:
-            records.save(self._record, path)
-            self.file = RecordFile(path)
+            if given is None:
+                records.save(self._record, folder / "model.etrecord")
+            self.file = RecordFile(given or folder / "model.etrecord", None if self._live else self._record)
         except RoundTripFailure as failure:
             self.round_trip_error = str(failure)
-
-    def came_from(self, path: Path) -> None:
-        self.file, self._live = RecordFile(path, self._record), False
 
     def parsed(self) -> Any | None:
         if self.file and not self.round_trip_error:
@@ -56,59 +126,85 @@ class Observer:
                 self.round_trip_error = str(failure)
         return None
 
-    def observe(self, methods: Sequence[Method], runs: Mapping[str, Ran]) -> tuple[Method, ...]:
-        inspected = [self._inspect(method, runs[method.name]) if method.name in runs else method for method in methods]
-        parsed = self.parsed() if self._live else None
-        if parsed is not None:
-            by_method = records.read(parsed)
-            if lost := [method.name for method in methods if method.name not in by_method]:
-                self.round_trip_error, parsed = f"after saving and parsing, the methods {lost} are gone", None
-            inspected = [replace(method, parsed=by_method.get(method.name)) for method in inspected]
-        return tuple(
-            replace(method, values=self._values(method, runs[method.name], parsed)) if method.name in runs else method
-            for method in inspected
-        )
+    def with_parsed_records(self, methods: list[Method]) -> list[Method]:
+        if not self._live or (parsed := self.parsed()) is None:
+            return methods
+        by_method = records.read(parsed)
+        if lost := [method.name for method in methods if method.name not in by_method]:
+            self.round_trip_error = f"after saving and parsing, the methods {lost} are gone"
+        return [replace(method, parsed=by_method.get(method.name)) for method in methods]
 
-    def _inspect(self, method: Method, ran: Ran) -> Method:
-        dump = ran.execution.dump
-        method = replace(method, logged=dump.events)
-        extract = None if method.synthetic else self._backend.delegate_id
-        inspectors = Inspectors(method.name, dump, replace(self._backend, delegate_id=extract), self.file)
-        if self.file and not self.round_trip_error:
-            try:
-                method = replace(method, from_file=inspectors.from_file())
-            except RoundTripFailure as failure:
-                self.round_trip_error = str(failure)
-        if self.round_trip_error:
-            inspectors = replace(inspectors, file=None)
+    def of(self, method: Method, ran: Execution) -> Method:
+        method = replace(method, logged=ran.dump.events, calls=ran.dump.order)
+        backend = self._lowered.backend
+        if method.synthetic:  # its ids are the map's own
+            backend = replace(backend, delegate_id=None, ignore_ids=())
+        inspectors = Inspectors(method, ran.dump, backend, None if self.round_trip_error else self.file)
+        from_file = None
+        try:
+            from_file = inspectors.from_file() if inspectors.file else None
+        except RoundTripFailure as failure:
+            self.round_trip_error, inspectors = str(failure), replace(inspectors, file=None)
         from_object = inspectors.from_object(self._record)
-        method = replace(method, from_object=from_object)
-        if resolves_nothing(from_object) and self._has_int_keys(method):
-            method = replace(method, rekeyed=inspectors.from_object(internals.with_string_keys(self._record)))
 
-        heard = {(event.instruction, event.delegate_id) for event in dump.events}
-        unheard = [
-            Logged(str(key), at, key, key) for at, key in colliding_ids(method.record.maps) if (at, key) not in heard
-        ]
-        if unheard and inspectors.file:
-            probe = dumps.synthesize(unheard, self._folder / "probe.etdump")
-            method = replace(method, probed=Inspectors(method.name, probe, Backend(""), self.file).from_file())
-        return method
-
-    def _has_int_keys(self, method: Method) -> bool:
-        handle_map = internals.raw_maps(self._record)["handle map"] or {}
-        return any(isinstance(index, int) for index in handle_map.get(method.name) or ())
-
-    def _values(self, method: Method, ran: Ran, parsed: Any | None) -> Values:
-        execution = ran.execution
-        if execution.values_skipped:
-            return Values(skipped=execution.values_skipped, defect=execution.defect)
-        return values.compare(
+        method = self._with_values(method, ran)
+        gap = None
+        if method.values.logged and self._live and not method.record.hidden:
+            graphs = records.programs_of(self._record, method.name)
+            gap = NumericGap(method, ran.dump.replayable_call, graphs, self._lowered.inputs[method.name])
+        return replace(
             method,
-            execution.dump,
-            records.edge_programs(self._record)[method.name],
-            None if parsed is None else records.edge_programs(parsed)[method.name],
-            ran.inputs,
-            ran.initialized_buffers,
-            self._tolerance,
+            from_object=self._with_gap(method, from_object, self._record, gap),
+            from_file=self._with_gap(method, from_file, self.parsed(), gap) if from_file else None,
+            probed=self._probed(method) if inspectors.file else None,
         )
+
+    def _with_values(self, method: Method, ran: Execution) -> Method:
+        lowered, name = self._lowered, method.name
+        values = Values(skipped=ran.values_skipped, defect=ran.defect, failure=ran.values_lost)
+        if name not in lowered.inputs:
+            return replace(method, values=values)
+        graph = method.record.reference
+        reference = Reference(records.programs_of(self._record, name)[graph], lowered.inputs[name], lowered.tolerance)
+        if not (values.skipped or values.failure):
+            parsed = self.parsed() if self._live else None
+            again = (
+                records.programs_of(parsed, name).get(graph)
+                if parsed and name in records.edge_programs(parsed)
+                else None
+            )
+            initialized = programs.initialized_buffers(lowered.manager, name) if lowered.manager else ()
+            values = reference.against_dump(method, ran.dump.replayable_call, again, initialized)
+        if (
+            lowered.files
+            and name in lowered.files.guessed_inputs
+            and seems_of_other_inputs(method.record.graph, values)
+        ):
+            values = Values(skipped=f"the dump seems to be of other inputs than the record's; {execution.GIVE_INPUTS}")
+        if lowered.manager is None or method.record.maps.missing:
+            return replace(method, values=values)
+        on_host = reference.against_transformed(method, lowered.manager.exported_program(name))
+        if lowered.emitted_at and method.synthetic and on_host.failure and not on_host.failed_node:
+            on_host = Values(skipped=f"the example inputs don't run: {on_host.failure}")
+        return replace(method, values=values, host_values=on_host)
+
+    def _with_gap(self, method: Method, answer: Answer, record: Any, gap: NumericGap | None) -> Inspection:
+        inspection = answer.inspection
+        if answer.inspector is None or record is None or method.record.hidden or method.record.maps.missing:
+            return inspection
+        narrowed = internals.narrowed(record, method.name, records.edge_programs(record)[method.name])
+        if narrowed.exported_program is not None and self._record.exported_program is not None:
+            due = way_back.due_handles(self._record, records.edge_programs(self._record)[method.name])
+            inspection = replace(inspection, way_back=way_back.carried_back(narrowed, due))
+        # Events that resolve wrongly are reported as such, and would spoil any table.
+        if gap and answer.has_values and set(inspection.events) == set(expected_events(method)):
+            inspection = replace(inspection, gap=gap.table(answer.inspector, narrowed, inspection.way_back))
+        return inspection
+
+    def _probed(self, method: Method) -> Inspection | None:
+        heard = {(event.instruction, event.delegate_id) for event in method.logged or ()}
+        probes = (event for defect in DEFECTS.values() for event in defect.probes(method.record.maps))
+        if not (unheard := [event for event in probes if (event.instruction, event.delegate_id) not in heard]):
+            return None
+        dump = synthetic_dumps.write(unheard, self._folder / "probe.etdump")
+        return Inspectors(method, dump, dumps.PLAIN_IDS, self.file).from_file().inspection

@@ -1,18 +1,15 @@
 """Turns whatever was given as ``backend=`` into a Backend."""
 
-import importlib
 import sys
-from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
 from executorch.exir.backend.partitioner import Partitioner
 
-from pytest_etdebug._util.errors import ETDebugError, describe
-from pytest_etdebug._util.quiet import importing
+from pytest_etdebug._util.errors import ETDebugError
 from pytest_etdebug._util.references import is_reference, resolve
-from pytest_etdebug.data.case import PRESETS, Backend, as_tuple, preset_name
+from pytest_etdebug.data.case import Backend, as_tuple
+from pytest_etdebug.lowering.presets import PRESETS, arguments_of, preset_name
 
 
 @dataclass(frozen=True)
@@ -22,69 +19,41 @@ class FlowBackend(Backend):
     flow: Any = None
 
 
-def _load(module: str) -> Any:
-    return importlib.import_module(f"executorch.backends.{module}")
+@dataclass(frozen=True)
+class RecipeBackend(Backend):
+    """An ExecuTorch ``ExportRecipe``."""
 
-
-def _xnnpack(name: str, *, dynamic: bool | None = None) -> Backend:
-    partitioner = _load("xnnpack.partition.xnnpack_partitioner").XnnpackPartitioner
-    if dynamic is None:
-        return Backend(name, partitioner=partitioner)
-    quantizers = _load("xnnpack.quantizer.xnnpack_quantizer")
-    config = quantizers.get_symmetric_quantization_config(is_per_channel=True, is_dynamic=dynamic)
-    return Backend(name, partitioner=partitioner, quantizer=lambda: quantizers.XNNPACKQuantizer().set_global(config))
-
-
-def _vulkan(name: str) -> Backend:
-    return Backend(name, partitioner=_load("vulkan.partitioner.vulkan_partitioner").VulkanPartitioner, runner="none")
-
-
-def _coreml(name: str) -> Backend:
-    partitioner, compiler = _load("apple.coreml.partition").CoreMLPartitioner, _load("apple.coreml.compiler")
-    # The default target has neither state nor quantization.
-    target = importlib.import_module("coremltools").target.iOS18
-    specs = compiler.CoreMLBackend.generate_compile_specs(minimum_deployment_target=target)
-    return Backend(name, partitioner=lambda: partitioner(compile_specs=specs), runner="none")
-
-
-_PRESETS: dict[str, Callable[[str], Backend]] = {
-    "portable": Backend,
-    "xnnpack": _xnnpack,
-    "xnnpack-int8-static": partial(_xnnpack, dynamic=False),
-    "xnnpack-int8-dynamic": partial(_xnnpack, dynamic=True),
-    "vulkan": _vulkan,
-    "coreml": _coreml,
-}
+    recipe: Any = None
 
 
 def as_backend(given: Any) -> Backend:
     if is_reference(given):
         given = resolve(given)
     if isinstance(given, str):
-        return _preset(preset_name(given))
+        arguments = arguments_of(name := preset_name(given))
+        return (FlowBackend if "flow" in arguments else Backend)(name, **arguments)
     if callable(given) and not isinstance(given, Partitioner):
         given = given()
     if isinstance(given, Backend):
         return given
-    flows = sys.modules.get("executorch.backends.test.suite.flow")
-    if flows and isinstance(given, flows.TestFlow):
-        return FlowBackend(given.name, flow=given)
+    if _is_a(given, "executorch.backends.test.suite.flow", "TestFlow"):
+        preset = PRESETS.get(given.backend)
+        return FlowBackend(given.name, flow=given, delegates=given.is_delegated, **(preset.ids if preset else {}))
+    if _is_a(given, "executorch.export.recipe", "ExportRecipe"):
+        delegates = bool(given.lowering_recipe and given.lowering_recipe.partitioners)
+        return RecipeBackend(given.name or "recipe", recipe=given, delegates=delegates)
     members = as_tuple(given)
     if members and all(isinstance(member, Partitioner) for member in members):
         return Backend("+".join(type(member).__name__ for member in members), partitioner=members)
     raise ETDebugError(
-        f"backend= takes a preset's name ({', '.join(PRESETS)}), a Partitioner, a list of them, a TestFlow or a "
-        f"Backend, not {given!r}"
+        f"backend= takes a preset's name ({', '.join(PRESETS)}), a Partitioner, a list of them, a TestFlow, an "
+        f"ExportRecipe or a Backend, not {given!r}"
     )
 
 
-def _preset(name: str) -> Backend:
-    try:
-        with importing():
-            return _PRESETS[name](name)
-    except ImportError as error:
-        missing = f"{error.name} is missing" if error.name else describe(error)
-        raise ETDebugError(f"the backend {name} is not installed: {missing}") from error
+def _is_a(given: Any, module: str, name: str) -> bool:
+    """Whoever made one has imported its class, so we need not."""
+    return module in sys.modules and isinstance(given, getattr(sys.modules[module], name))
 
 
 def partitioners(backend: Backend) -> list[Any]:
@@ -94,6 +63,10 @@ def partitioners(backend: Backend) -> list[Any]:
 
 
 def is_delegating(backend: Backend) -> bool:
-    if isinstance(backend, FlowBackend):
-        return bool(backend.flow.is_delegated)
-    return bool(backend.partitioner or backend.lower)
+    if backend.delegates is not None:
+        return bool(backend.delegates)
+    return bool(backend.partitioner or backend.lower or backend.lower_module)
+
+
+def is_whole_pipeline(backend: Backend) -> bool:
+    return bool(backend.lower or backend.lower_module or isinstance(backend, FlowBackend | RecipeBackend))

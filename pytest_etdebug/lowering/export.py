@@ -19,6 +19,14 @@ from pytest_etdebug._util.quiet import importing, is_library_file
 from pytest_etdebug.data.case import Case
 
 
+class StageFailed(ETDebugError):
+    """torch, ExecuTorch or the user's own code raised."""
+
+    @property
+    def root(self) -> BaseException:
+        return causes(self)[-1]
+
+
 @dataclass(frozen=True)
 class Exported:
     program: Any
@@ -67,7 +75,7 @@ def stage(name: str) -> Iterator[None]:
             frame for frame in traceback.extract_tb(chain[-1].__traceback__) if not is_library_file(frame.filename)
         ]
         lines += [f"  at {shown(frame.filename)}:{frame.lineno}: {frame.line}" for frame in frames[-5:]]
-        raise ETDebugError("\n".join(lines)) from error
+        raise StageFailed("\n".join(lines)) from error
 
 
 def arguments(inputs: Any) -> tuple[Any, ...]:
@@ -92,16 +100,42 @@ def inference_copy(model: Any) -> Any:
     return duplicate
 
 
-def export(case: Case, quantizer: Any) -> dict[str, Exported]:
-    methods = case.model if isinstance(case.model, Mapping) else {"forward": case.model}
+def methods_of(case: Case) -> dict[str, Any]:
+    methods = dict(case.model) if isinstance(case.model, Mapping) else {"forward": case.model}
     if not methods:
         raise ETDebugError("the model is an empty dict: it has no method to check")
-    by_method = isinstance(case.model, Mapping) and isinstance(case.inputs, Mapping)
-    if by_method and (strangers := [name for name in case.inputs if name not in methods]):
+    if _has_inputs_by_method(case) and (strangers := [name for name in case.inputs if name not in methods]):
         raise ETDebugError(f"inputs are given for {strangers}, and the methods are {list(methods)}")
+    for model in methods.values():
+        if not isinstance(model, torch.nn.Module | ExportedProgram):
+            given = f"the class {model.__name__}; make an instance" if isinstance(model, type) else type(model).__name__
+            raise ETDebugError(
+                "the model must be an nn.Module, an ExportedProgram, a dict of them or an ExecutorchProgramManager, "
+                f"not {given}"
+            )
+    return methods
+
+
+def _has_inputs_by_method(case: Case) -> bool:
+    return isinstance(case.model, Mapping) and isinstance(case.inputs, Mapping)
+
+
+def arguments_of(case: Case, method: str) -> tuple[Any, ...]:
+    return arguments(case.inputs.get(method) if _has_inputs_by_method(case) else case.inputs)
+
+
+def example_inputs(program: Any) -> list[Any] | None:
+    """Copies, flattened as the runtime takes them."""
+    if not program.example_inputs:
+        return None
+    args, kwargs = pytree.tree_map_only(torch.Tensor, _in_runtime_layout, cloned(program.example_inputs))
+    return Exported(program, args, kwargs or {}).flat_inputs
+
+
+def export(case: Case, quantizer: Any) -> dict[str, Exported]:
     found = {}
-    for name, model in methods.items():
-        found[name] = _export(model, arguments(case.inputs.get(name) if by_method else case.inputs), case)
+    for name, model in methods_of(case).items():
+        found[name] = _export(model, arguments_of(case, name), case)
         if quantizer is not None:
             found[name] = _quantize(found[name], quantizer, case.dynamic_shapes)
     return found
@@ -118,9 +152,6 @@ def _export(model: Any, args: tuple[Any, ...], case: Case) -> Exported:
             args, kwargs = model.example_inputs
         with stage("copying the model"):
             return Exported(copy.deepcopy(model), *cloned((args, kwargs)))
-    if not isinstance(model, torch.nn.Module):
-        given = f"the class {model.__name__}; make an instance" if isinstance(model, type) else type(model).__name__
-        raise ETDebugError(f"the model must be an nn.Module, an ExportedProgram or a dict of them, not {given}")
     duplicate = inference_copy(model)
     args, kwargs = pytree.tree_map_only(torch.Tensor, _in_runtime_layout, (args, kwargs))
     with stage("export"):

@@ -1,9 +1,9 @@
-"""Reads an ETDump without the Inspector, and makes one up where nothing runs."""
+"""Reads an ETDump without the Inspector."""
 
 import mmap
 from collections import defaultdict
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -12,83 +12,143 @@ from executorch.devtools.etdump import schema_flatcc as flatcc
 from executorch.devtools.etdump.serialize import deserialize_from_etdump_flatcc, serialize_to_etdump_flatcc
 from executorch.exir.tensor import get_scalar_type
 
-from pytest_etdebug._util.errors import ETDebugError, describe
+from pytest_etdebug._util.errors import ETDebugError
 from pytest_etdebug._util.files import shown
 from pytest_etdebug._util.quiet import silenced
-from pytest_etdebug.data.capture import Logged, Maps, Program
+from pytest_etdebug.data.answers import EventKey
+from pytest_etdebug.data.capture import DumpEvent
+from pytest_etdebug.data.case import Backend
 from pytest_etdebug.data.results import DelegateId
+from pytest_etdebug.readers.delegate_ids import extracted, is_ignored
 from pytest_etdebug.readers.screening import screen_dump
 
 FRAMEWORK_EVENTS = frozenset({"Method::init", "Method::execute", "Program::load_method"})
-Extract = Callable[[Any], DelegateId | None] | None
-_EVENT_NAMES = {"kernel": "OPERATOR_CALL", "delegate": "DELEGATE_CALL"}
+PLAIN_IDS = Backend("")
+Values = dict[tuple[int, DelegateId | None], list[Any]]
+"""What was logged for each instruction and id: tensors, and lists of them."""
+_TIMER_RANGE = 2**32
+
+
+class DamagedDump(ETDebugError):
+    pass
+
+
+@dataclass
+class MethodCall:
+    """One block of the dump."""
+
+    bundled_case: int = -1
+    events: dict[tuple[int, str, DelegateId | None], list[int]] = field(default_factory=dict)
+    """The durations by instruction, name and id as logged."""
+    wrapped: set[tuple[int, str, DelegateId | None]] = field(default_factory=set)
+    unowned: set[tuple[int, str]] = field(default_factory=set)
+    values: Values = field(default_factory=dict)
+    raw_values: Values = field(default_factory=dict)
+    """The same by the ids as logged."""
+    outputs: list[Any] = field(default_factory=list)
+
+    @property
+    def tensors(self) -> list[Any]:
+        return flat([*(entry for entries in self.raw_values.values() for entry in entries), *self.outputs])
 
 
 @dataclass(frozen=True)
 class Dump:
     path: Path
     debug_buffer: Path | None
-    events: tuple[Logged, ...]
-    framework: frozenset[tuple[int, str]]
-    """The instruction and name of the events that belong to no node."""
-    values: dict[tuple[int, DelegateId | None], list[Any]]
-    """What the first run logged for each instruction and id: tensors, and lists of them."""
-    runs: int
+    events: tuple[DumpEvent, ...]
+    unowned: frozenset[tuple[int, str]]
+    """The instruction and name of the events that belong to no node: the framework's, and ignored ids."""
+    calls: tuple[MethodCall, ...]
+    order: tuple[tuple[EventKey, ...], ...]
+
+    @property
+    def replayable_call(self) -> MethodCall:
+        """The first whose inputs a record can hold, which are those of the first bundled case."""
+        return next((call for call in self.calls if call.bundled_case <= 0), (*self.calls, MethodCall())[0])
+
+    @property
+    def has_several_inputs(self) -> bool:
+        first, *others = (call.tensors for call in self.calls or [MethodCall()])
+        return any(len(other) != len(first) or not all(map(torch.equal, first, other)) for other in others)
 
 
-def extracted(raw_id: DelegateId | None, extract: Extract) -> DelegateId | None:
-    if raw_id is None or extract is None:
-        return raw_id
+def flat(entries: Sequence[Any]) -> list[Any]:
+    members = (member for entry in entries for member in (entry if isinstance(entry, list) else [entry]))
+    return [member for member in members if member is not None]
+
+
+def decode(path: Path) -> list[Any]:
+    """The dump's blocks, as ExecuTorch's schema has them."""
     try:
-        found = extract(raw_id)
-    except Exception as error:
-        raise ETDebugError(f"the backend's delegate_id function raised on {raw_id!r}: {describe(error)}") from error
-    if not isinstance(found, int | str | None):
-        raise ETDebugError(f"the backend's delegate_id function must return an int, a str or None, not {found!r}")
-    return raw_id if found is None else found
-
-
-def read(path: Path, debug_buffer: Path | None, extract: Extract = None) -> Dump:
-    screen_dump(path)
-    try:
+        screen_dump(path)
         with silenced():  # on failure, flatc prints its whole usage
-            runs = deserialize_from_etdump_flatcc(path.read_bytes()).run_data
+            return list(deserialize_from_etdump_flatcc(path.read_bytes()).run_data or ())
+    except ETDebugError as error:
+        raise DamagedDump(str(error)) from None
     except Exception as error:
-        raise ETDebugError(f"the dump {shown(path)} is damaged: it does not decode") from error
+        raise DamagedDump(f"the dump {shown(path)} is damaged: it does not decode") from error
 
+
+def write(blocks: list[Any], path: Path) -> None:
+    content = serialize_to_etdump_flatcc(flatcc.ETDumpFlatCC(0, blocks))
+    path.write_bytes(len(content).to_bytes(4, "little") + content)
+
+
+def read(path: Path, debug_buffer: Path | None, backend: Backend = PLAIN_IDS) -> Dump:
+    return of_blocks(decode(path), path, debug_buffer, backend)
+
+
+def of_blocks(blocks: list[Any], path: Path, debug_buffer: Path | None = None, backend: Backend = PLAIN_IDS) -> Dump:
     buffer = _mapped(debug_buffer)
-    durations: dict[tuple[int, str, DelegateId | None], list[int]] = defaultdict(list)
-    framework, values, run_count = set(), defaultdict(list), 0
-    for run in runs or ():
-        executed = False
-        valued: dict[tuple[int, DelegateId | None], str] = {}
-        for wrapper in run.events or ():
-            event = wrapper.profile_event or wrapper.debug_event
-            if event is None or (wrapper.debug_event and _is_output(event.debug_entry)):
-                continue
-            raw_id = _raw_id(event)
+    read_blocks = [_read_block(block, buffer, backend) for block in blocks]
+    calls = tuple(call for call in read_blocks if call.events)
+    events = {
+        key: DumpEvent(
+            key[1],
+            key[0],
+            extracted(key[2], backend),
+            key[2],
+            tuple(tuple(call.events[key]) for call in calls if call.events.get(key)),
+            any(key in call.wrapped for call in calls),
+        )
+        for key in dict.fromkeys(key for call in calls for key in call.events)
+    }
+    unowned = {pair for call in read_blocks for pair in call.unowned} - {key[:2] for key in events}
+    order = tuple(tuple(events[key].key for key in call.events) for call in calls)
+    return Dump(path, debug_buffer, tuple(events.values()), frozenset(unowned), calls, order)
+
+
+def _read_block(block: Any, buffer: Any, backend: Backend) -> MethodCall:
+    call = MethodCall(-1 if block.bundled_input_index is None else block.bundled_input_index)
+    # An instruction's or an id's events stay together, in the place of the first.
+    timed: dict[tuple[int, DelegateId | None], dict[str, list[int]]] = defaultdict(dict)
+    untimed: dict[tuple[int, DelegateId | None], str] = {}
+    for wrapper in block.events or ():
+        event = wrapper.profile_event or wrapper.debug_event
+        if wrapper.debug_event and _is_output(event.debug_entry):
+            call.outputs += [] if buffer is None else [_decode(event.debug_entry, buffer)]
+        elif event is not None:
+            index, raw_id = event.instruction_id, _raw_id(event)
             name = (event.name or "") if raw_id is None else str(raw_id)
-            if name in FRAMEWORK_EVENTS or not 0 <= event.chain_index < 2**31:
-                framework.add((event.instruction_id, name))
-                continue
-            executed = True
-            if wrapper.profile_event:
-                durations[event.instruction_id, name, raw_id].append(event.end_time - event.start_time)
-                continue
-            valued.setdefault((event.instruction_id, raw_id), name)
-            if buffer is not None and run_count == 0:
-                values[event.instruction_id, extracted(raw_id, extract)].append(_decode(event.debug_entry, buffer))
-        timed = {(instruction, raw_id) for instruction, _, raw_id in durations}
-        for (instruction, raw_id), name in valued.items():
-            if (instruction, raw_id) not in timed:
-                durations[instruction, name, raw_id] = []
-        run_count += executed
-    events = tuple(
-        Logged(name, instruction, extracted(raw_id, extract), raw_id, sum(times) / run_count / 1e6 if times else None)
-        for (instruction, name, raw_id), times in durations.items()
-    )
-    framework -= {(event.instruction, event.name) for event in events}
-    return Dump(path, debug_buffer, events, frozenset(framework), dict(values), run_count)
+            if name in FRAMEWORK_EVENTS or not 0 <= event.chain_index < 2**31 or is_ignored(raw_id, backend):
+                call.unowned.add((index, name))
+            elif wrapper.profile_event:
+                wrapped = event.end_time < event.start_time < _TIMER_RANGE
+                call.wrapped |= {(index, name, raw_id)} if wrapped else set()
+                ticks = event.end_time - event.start_time + wrapped * _TIMER_RANGE
+                timed[index, raw_id].setdefault(name, []).append(ticks)
+            else:
+                timed.setdefault((index, raw_id), {})
+                untimed.setdefault((index, raw_id), name)
+                if buffer is not None:
+                    value = _decode(event.debug_entry, buffer)
+                    call.raw_values.setdefault((index, raw_id), []).append(value)
+                    call.values.setdefault((index, extracted(raw_id, backend)), []).append(value)
+    for (index, raw_id), by_name in timed.items():
+        for name, durations in (by_name or {untimed[index, raw_id]: []}).items():
+            call.events[index, name, raw_id] = durations
+    return call
 
 
 def _raw_id(event: Any) -> DelegateId | None:
@@ -114,7 +174,10 @@ def _decode(value: Any, buffer: Any) -> Any:
     if value.tensor is not None:
         return _decode_tensor(value.tensor, buffer)
     scalar = value.int_value or value.bool_value or value.double_value or value.float_value
-    return None if scalar is None else torch.tensor(next(iter(vars(scalar).values())))
+    if scalar is None:
+        return None
+    [number] = vars(scalar).values()
+    return torch.tensor(number, dtype=torch.float64 if isinstance(number, float) else None)
 
 
 def _decode_tensor(tensor: Any, buffer: Any) -> Any:
@@ -131,30 +194,4 @@ def _decode_tensor(tensor: Any, buffer: Any) -> Any:
         return flat.as_strided(sizes, tensor.strides) if tensor.strides else flat.view(sizes)
     except (ValueError, RuntimeError, KeyError) as error:
         problem = f"it has {len(buffer)} bytes, and the dump places a tensor of shape {sizes} at {tensor.offset}"
-        raise ETDebugError(f"the debug buffer is truncated, or is of another dump: {problem}") from error
-
-
-def synthetic_events(maps: Maps, program: Program | None) -> list[Logged]:
-    """One event for each instruction, and one for each mapped id."""
-    if program is None:
-        names = {index: _EVENT_NAMES["delegate" if index in maps.delegates else "kernel"] for index in maps.handles}
-    else:
-        names = {i.index: _EVENT_NAMES.get(i.kind, f"{i.kind.upper()}_CALL") for i in program.instructions}
-    events = []
-    for index, name in sorted(names.items()):
-        ids = maps.delegates[index].ids if index in maps.delegates else ()
-        events += [*(Logged(str(key), index, key, key) for key in ids), Logged(name, index)]
-    return events
-
-
-def synthesize(events: Iterable[Logged], path: Path) -> Dump:
-    def profile_event(event: Logged) -> Any:
-        name = event.name if event.raw_id is None else None
-        as_int = event.raw_id if isinstance(event.raw_id, int) else -1
-        as_text = None if isinstance(event.raw_id, int | None) else str(event.raw_id)
-        return flatcc.Event(flatcc.ProfileEvent(name, 0, event.instruction, as_int, as_text, None, 0, 0), None, None)
-
-    run = flatcc.RunData("Execute", -1, None, [profile_event(event) for event in events])
-    content = serialize_to_etdump_flatcc(flatcc.ETDumpFlatCC(0, [run]))
-    path.write_bytes(len(content).to_bytes(4, "little") + content)
-    return read(path, None)
+        raise DamagedDump(f"the debug buffer is truncated, or is of another dump: {problem}") from error

@@ -9,6 +9,7 @@ import torch
 from executorch.exir import memory
 from executorch.exir.lowered_backend_module import LoweredBackendModule
 from torch.export.graph_signature import InputKind
+from torch.utils import _pytree as pytree
 
 from pytest_etdebug.data.capture import family_of
 from pytest_etdebug.data.graph import NOT_A_HANDLE, Graph, Kind, Node
@@ -51,21 +52,53 @@ def node_name(node: Any) -> str:
     return str(stem if renamed else node.name)
 
 
-def describe(program: Any) -> Graph:
-    return Description(program).graph
+def as_handles(entry: Any) -> tuple[int, ...]:
+    if entry is None:
+        return ()
+    return tuple(map(as_handle, entry if isinstance(entry, list | tuple | set | frozenset) else [entry]))
+
+
+def handle_of(node: Any) -> int | None:
+    handle = node.meta.get("debug_handle") if node.op == "call_function" else None
+    return None if handle is None else as_handle(handle)
+
+
+def operators_of(program: Any) -> list[Any]:
+    """The top-level ones, in order."""
+    return [node for node in program.graph.nodes if node.op == "call_function" and node.target is not operator.getitem]
+
+
+def lineage(node: Any) -> list[Any]:
+    """The ancestors along which ExecuTorch traces a node back, youngest first."""
+    found, sources = [], node.meta.get("from_node")
+    while isinstance(sources, list | tuple) and sources and isinstance(sources[-1], torch.fx.traceback.NodeSource):
+        found.append(sources[-1])
+        sources = sources[-1].from_node
+    return found
+
+
+def describe(program: Any, *, open_delegates: bool = True) -> Graph:
+    return Description(program, open_delegates=open_delegates).graph
 
 
 class Description:
     """Takes an ``ExportedProgram`` or a ``GraphModule``."""
 
-    def __init__(self, program: Any) -> None:
+    def __init__(self, program: Any, *, open_delegates: bool = True) -> None:
         self._nodes: dict[str, Node] = {}
-        self._emitted = False
+        self._open_delegates = open_delegates
+        self._emitted = self._returns_number = self._has_tuple_argument = self._has_shape_nodes = False
         self.calls: list[tuple[Any, tuple[str, ...], tuple[str, ...], bool]] = []
         """Each operator and delegate call in emission order: FX node, its nodes, its results, whether in a body."""
         signature = getattr(program, "graph_signature", None)
         self._add_graph(getattr(program, "graph_module", program), "", _constant_positions(signature), in_body=False)
-        self.graph = Graph(tuple(self._nodes.values()), self._emitted)
+        self.graph = Graph(
+            tuple(self._nodes.values()),
+            self._emitted,
+            self._returns_number,
+            self._has_tuple_argument,
+            self._has_shape_nodes,
+        )
 
     def _add_graph(self, module: Any, prefix: str, constants: set[int], *, in_body: bool) -> None:
         names: dict[Any, str] = {}
@@ -73,7 +106,9 @@ class Description:
             kind: Kind = "constant" if position in constants else "input"
             names[node] = self._add(node, prefix + node_name(node), kind, names, in_body)
         self._add_calls(module, prefix, names, in_body=in_body, delegated=False)
-        self._add(module.graph.output_node(), f"{prefix}output", "output", names, in_body)
+        output = module.graph.output_node()
+        self._returns_number |= any(isinstance(value, int | float) for value in pytree.tree_leaves(output.args))
+        self._add(output, f"{prefix}output", "output", names, in_body)
 
     def _add_calls(self, module: Any, prefix: str, names: dict[Any, str], *, in_body: bool, delegated: bool) -> None:
         results: dict[Any, tuple[str, ...]] = {}
@@ -89,14 +124,14 @@ class Description:
             elif node.target is operator.getitem and node.args[0] in results:
                 if results[node.args[0]][node.args[1] :]:
                     names[node] = results[node.args[0]][node.args[1]]
-            elif (lowered := lowered_module(node)) is not None:
+            elif self._open_delegates and (lowered := lowered_module(node)) is not None:
                 results[node] = self._add_partition(node, lowered, f"{prefix}{node.name}/", names, in_body)
             else:
                 for body in bodies(node):
                     self._add_graph(body, f"{prefix}body{body_count}/", set(), in_body=True)
                     body_count += 1
                 kind: Kind = "item" if node.target is operator.getitem else "operator"
-                names[node] = self._add(node, prefix + node.name, kind, names, in_body)
+                names[node] = self._add(node, prefix + node.name, kind, names, in_body, delegated)
                 if kind == "operator" and not delegated:
                     self.calls.append((node, (names[node],), (), in_body))
 
@@ -123,17 +158,20 @@ class Description:
         self.calls.append((call, partition, results, in_body))
         return results
 
-    def _add(self, node: Any, name: str, kind: Kind, names: dict[Any, str], in_body: bool) -> str:
+    def _add(
+        self, node: Any, name: str, kind: Kind, names: dict[Any, str], in_body: bool, delegated: bool = False
+    ) -> str:
         inputs = tuple(names[arg] for arg in _nodes_in((node.args, node.kwargs)) if arg in names)
         if kind not in ("operator", "item"):
             code = f"return {_render(node.args[0])}" if kind == "output" else f"{node.name} = {kind}"
             self._nodes.setdefault(name, Node(name, kind, inputs=inputs, code=code, in_body=in_body))
             return name
         meta, target = node.meta, node.target
-        if _op_name(target).startswith("auto_functionalized"):
+        if writes_arguments := _op_name(target).startswith("auto_functionalized"):
             target = node.args[0]
+        self._has_tuple_argument |= any(isinstance(arg, tuple) for arg in (*node.args, *node.kwargs.values()))
+        self._has_shape_nodes |= isinstance(meta.get("val"), torch.SymInt | torch.SymBool | torch.SymFloat)
         oldest, provenance = _ancestry(meta.get("from_node"))
-        handle = meta.get("debug_handle")
         arguments = [*map(_render, node.args), *(f"{key}={_render(value)}" for key, value in node.kwargs.items())]
         self._nodes[name] = Node(
             name,
@@ -142,14 +180,17 @@ class Description:
             family=family(target),
             inputs=inputs,
             params=", ".join(text for arg, text in zip(node.args, arguments, strict=False) if not _nodes_in(arg)),
-            handle=None if handle is None else as_handle(handle),
+            handle=handle_of(node),
             source=oldest[-1].name if oldest else "",
+            ancestor=f"{oldest[-1].name}.{oldest[-1].graph_id}" if oldest else "",
             origins=frozenset(f"{source.name}.{source.graph_id}" for source in oldest),
             provenance=provenance,
             stack_trace=meta.get("stack_trace") or "",
             modules=module_stack(meta.get("nn_module_stack")),
             code=f"{node.name} = {_op_name(node.target)}({', '.join(arguments)})",
             in_body=in_body,
+            delegated=delegated,
+            writes_arguments=writes_arguments,
         )
         return name
 

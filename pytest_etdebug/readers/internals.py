@@ -3,7 +3,9 @@
 import copy
 import importlib
 import json
+from dataclasses import replace
 from importlib.metadata import version
+from types import FrameType
 from typing import Any
 
 from pytest_etdebug._util.errors import ETDebugError
@@ -13,6 +15,7 @@ MAP_FIELDS = {
     "delegate map": "_delegate_map",
     "num outs map": "_instruction_id_to_num_outs_map",
 }
+_TO_EDGE_FRAMES = {"to_edge": "to_edge", "_gen_edge_manager_for_partitioners": "to_edge_transform_and_lower"}
 
 
 class Incompatible(ETDebugError):
@@ -58,6 +61,12 @@ def narrowed(record: Any, method: str, program: Any) -> Any:
     maps = {name: {"forward": value[method]} for name, value in raw_maps(record).items() if method in (value or ())}
     duplicate = _with_maps(record, maps)
     duplicate.edge_dialect_program = program
+    graphs = {key.rpartition("/"): graph for key, graph in (record.graph_map or {}).items()}
+    duplicate.graph_map = {f"{name}/forward": graph for (name, _, owner), graph in graphs.items() if owner == method}
+    outputs = reference_outputs(record) or {}
+    duplicate._reference_outputs = {"forward": outputs[method]} if method in outputs else None
+    if method != "forward":
+        duplicate.exported_program = None
     return duplicate
 
 
@@ -65,9 +74,70 @@ def representative_inputs(record: Any) -> Any:
     return _read(record, "_representative_inputs")
 
 
+def reference_outputs(record: Any) -> Any:
+    return _read(record, "_reference_outputs")
+
+
 def record_of(owner: Any) -> Any:
-    """The record inside an Inspector or an edge manager."""
+    """The record inside an Inspector or a manager."""
     return _read(owner, "_etrecord")
+
+
+def give_record(inspector: Any, record: Any) -> None:
+    inspector._etrecord = record
+
+
+def with_state(program: Any, state: dict[str, Any]) -> Any:
+    """A shallow copy in which these tensors stand for its own."""
+    duplicate = copy.copy(program)
+    duplicate._state_dict = {name: state.get(name, value) for name, value in program.state_dict.items()}
+    duplicate._constants = {name: state.get(name, value) for name, value in program.constants.items()}
+    return duplicate
+
+
+def carry_handles_back(record: Any) -> bool:
+    """Writes handles into the exported program, as the Inspector does before it compares values."""
+    carry = _member("executorch.devtools.inspector._inspector", "propagate_back_debug_handle")
+    return bool(carry(record.exported_program, record.export_graph_id, record.edge_dialect_program))
+
+
+def lowering_module() -> Any:
+    """Where the stages look up their functions."""
+    _member("executorch.exir.program._program", "_create_empty_etrecord")
+    return importlib.import_module("executorch.exir.program._program")
+
+
+def to_edge_arguments(frame: FrameType) -> dict[str, Any] | None:
+    """If the frame is that of one of the two ``to_edge`` functions, what that was called with."""
+    if frame.f_globals is not vars(lowering_module()) or frame.f_code.co_name not in _TO_EDGE_FRAMES:
+        return None
+    try:
+        names = ("aten_programs", "generate_etrecord", "config")
+        programs, asked, config = (frame.f_locals[name] for name in names)
+    except KeyError as error:
+        raise Incompatible(f"variable {error} in {frame.f_code.co_name}") from None
+    found = {"name": _TO_EDGE_FRAMES[frame.f_code.co_name], "programs": programs, "generate_etrecord": asked}
+    return found | {"compile_config": config, "partitioner": frame.f_locals.get("partitioner")}
+
+
+def program_in(pte: bytes) -> Any:
+    return _member("executorch.exir._serialize._program", "deserialize_pte_binary")(pte).program
+
+
+def merged_weights(files: list[bytes]) -> bytes:
+    """One ``.ptd`` with the tensors of several."""
+    serializer = _member("executorch.extension.flat_tensor.serialize.serialize", "FlatTensorSerializer")()
+    whole, *parts = map(serializer.deserialize, files)
+    for part in parts:
+        for name, entry in part.named_data.items():
+            whole.named_data[name] = replace(entry, buffer_index=entry.buffer_index + len(whole.buffers))
+        whole.buffers += part.buffers
+    return bytes(serializer.serialize(whole))
+
+
+def schema_of(target: Any) -> Any:
+    """``None`` for what is no operator."""
+    return getattr(target, "_schema", None)
 
 
 def instruction_id(event: Any) -> int | None:
@@ -77,7 +147,7 @@ def instruction_id(event: Any) -> int | None:
 
 def schema_name(target: Any) -> str | None:
     """``aten::add`` for any overload of it, and ``None`` for what is no operator."""
-    schema = getattr(target, "_schema", None)
+    schema = schema_of(target)
     return None if schema is None else str(schema.name)
 
 

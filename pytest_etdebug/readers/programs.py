@@ -1,18 +1,28 @@
 """Reads an emitted program: its instructions, the node behind each, and what running it needs."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import torch
 from executorch.exir import memory, schema
+from torch.export.graph_signature import InputKind
 
+from pytest_etdebug._util.errors import ETDebugError
+from pytest_etdebug._util.files import shown
+from pytest_etdebug._util.quiet import silenced
+from pytest_etdebug._util.wording import plural
 from pytest_etdebug.data.capture import Instruction, Program, family_of
-from pytest_etdebug.readers.graphs import Description, bodies, family, lowered_module
+from pytest_etdebug.data.graph import Graph, Node
+from pytest_etdebug.data.trace import Trace
+from pytest_etdebug.readers import blobs, internals
+from pytest_etdebug.readers.graphs import Description, as_handles, bodies, family, lowered_module
 
 _ALIGNMENT = 64
 _WIDE_TYPES = ("LONG", "DOUBLE", "COMPLEX64", "COMPLEX128")
+_PLAIN_TENSORS = (torch.Tensor, torch.nn.Parameter)
 _OWN_KERNELS = ("executorch_prim::et_view", "aten::copy_", "et_copy::")
 _OTHER_KINDS = {schema.JumpFalseCall: "jump", schema.MoveCall: "move", schema.FreeCall: "free"}
 
@@ -25,9 +35,21 @@ def _calls(plan: Any) -> list[Any]:
     return [instruction.instr_args for instruction in plan.chains[0].instructions]
 
 
-def read(manager: Any, method: str) -> Program:
+def plans_in(pte: Path) -> dict[str, tuple[Instruction, ...]]:
+    """Each method's instructions. A ``.pte`` has no graph, so none of them has its node."""
+    try:
+        with silenced():
+            plans = internals.program_in(pte.read_bytes()).execution_plan
+        return {plan.name: tuple(_bare_instructions(plan)) for plan in plans}
+    except ETDebugError:
+        raise
+    except Exception as error:
+        raise ETDebugError(f"the program {shown(pte)} is truncated or damaged: it does not decode") from error
+
+
+def read(manager: Any, method: str, trace: Trace) -> Program:
     plan = _plan(manager, method)
-    instructions = [_bare_instruction(plan, index, call) for index, call in enumerate(_calls(plan))]
+    instructions = _bare_instructions(plan)
     description = Description(manager.exported_program(method))
     # Emission keeps the graph's order, and adds instructions of its own for control flow and views.
     cursor = 0
@@ -45,11 +67,48 @@ def read(manager: Any, method: str) -> Program:
         if lowered is not None:
             kept = len(lowered.original_module.graph.output_node().args[0]) - len(results)
             found = replace(found, partition=names, results=results, kept_results=kept)
+            found = _with_backends_output(found, lowered, description.graph, trace)
         else:
             found = replace(found, node=names[0], bookkeeping=hinted is None and found.op.startswith(_OWN_KERNELS))
         instructions[found.index] = replace(found, in_body=in_body)
         cursor = found.index + 1
-    return Program(tuple(instructions), description.graph)
+    graph, earlier = description.graph, trace.before_emission.get(method)
+    if earlier is not None:
+        graph = graph.with_handles({node.name: node.handle for node in earlier.nodes if node.in_body})
+    return Program(
+        tuple(instructions),
+        graph,
+        bodies_have_handles=earlier is not None,
+        unwrapped=_wrapped_with_handles(trace),
+        logged_dtypes=frozenset(tensor.scalar_type.name for tensor in _logged_tensors(plan)),
+        returns_none=any(isinstance(plan.values[index].val, schema.Null) for index in plan.outputs),
+    )
+
+
+def _wrapped_with_handles(trace: Trace) -> frozenset[str] | None:
+    graphs = [step.before for step in trace.steps if step.name == "to_executorch"]
+    wrapped = [node for graph in graphs for node in graph.operators if node.writes_arguments]
+    return frozenset({n.family for n in wrapped} - {n.family for n in wrapped if not n.handle}) if graphs else None
+
+
+def _with_backends_output(call: Instruction, lowered: Any, graph: Graph, trace: Trace) -> Instruction:
+    def content(nodes: Iterable[Node]) -> list[object]:
+        return [(node.family, node.handle, node.ancestor) for node in nodes if node.kind == "operator"]
+
+    partition = content(graph.by_name[name] for name in call.partition)
+    calls = (seen for seen in reversed(trace.preprocesses) if seen.backend == call.backend)
+    seen = next((seen for seen in calls if content(seen.step.before.nodes) == partition), None)
+    kept = (getattr(lowered, "meta", None) or {}).get("debug_handle_map") or {}
+    return replace(
+        call,
+        preprocess=seen,
+        returned_ids=seen.returned_ids if seen else {key: as_handles(value) for key, value in kept.items()},
+        blob_handles=blobs.handles_in(lowered.backend_id, lowered.processed_bytes),
+    )
+
+
+def _bare_instructions(plan: Any) -> list[Instruction]:
+    return [_bare_instruction(plan, index, call) for index, call in enumerate(_calls(plan))]
 
 
 def _bare_instruction(plan: Any, index: int, call: Any) -> Instruction:
@@ -93,15 +152,20 @@ def debug_buffer_size(manager: Any, method: str, *, delegates_log: bool) -> int:
     return int(size) + 64 * _ALIGNMENT
 
 
-def unloggable(manager: Any, method: str) -> tuple[str, str] | None:
-    """The known defect that logging this program's values is expected to meet, and what causes it."""
-    plan = _plan(manager, method)
-    if any(isinstance(plan.values[index].val, schema.Null) for index in plan.outputs):
-        return "unloggable-output", "a None output"
-    for tensor in _logged_tensors(plan):
-        name = tensor.scalar_type.name
-        if name not in ("BYTE", "CHAR", "SHORT", "INT", "LONG", "FLOAT", "DOUBLE", "BOOL", "BITS16", "UINT16"):
-            return "unloggable-dtype", f"{'float16' if name == 'HALF' else name.lower()} tensors"
+def misfit_of_inputs(program: Any, inputs: Sequence[Any]) -> str | None:
+    """Why a program can't take these inputs, as after a pass that quantizes them."""
+    specs = zip(program.graph_signature.input_specs, program.graph.find_nodes(op="placeholder"), strict=False)
+    taken = [node.meta.get("val") for spec, node in specs if spec.kind == InputKind.USER_INPUT]
+    if len(taken) != len(inputs):
+        return f"the method takes {plural(len(taken), 'input')}, and there are {len(inputs)}"
+    for due, given in zip(taken, inputs, strict=True):
+        if not isinstance(due, torch.Tensor):
+            continue
+        if not isinstance(given, torch.Tensor) or given.is_meta or type(given) not in _PLAIN_TENSORS:
+            return "an input holds no data"
+        sizes = (size if isinstance(size, int) else own for size, own in zip(due.shape, given.shape, strict=False))
+        if (due.dtype, due.dim(), tuple(sizes)) != (given.dtype, given.dim(), tuple(given.shape)):
+            return "the method takes inputs of another dtype or shape than the model"
     return None
 
 
@@ -114,3 +178,7 @@ def initialized_buffers(manager: Any, method: str) -> set[str]:
         if (lowered := lowered_module(node)) is not None:
             found |= set(lowered.original_module.graph_signature.inputs_to_buffers.values())
     return found
+
+
+def backend_ids(manager: Any) -> set[str]:
+    return {delegate.id for plan in manager.executorch_program.execution_plan for delegate in plan.delegates}

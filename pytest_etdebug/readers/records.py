@@ -1,5 +1,7 @@
 """Reads an ETRecord into plain values, and takes it through a file."""
 
+import copy
+import traceback
 import zlib
 from collections.abc import Mapping
 from pathlib import Path
@@ -7,11 +9,13 @@ from typing import Any
 
 import torch
 from executorch.devtools import etrecord
+from torch.utils import _pytree as pytree
 
-from pytest_etdebug._util.errors import ETDebugError, causes, root_cause
-from pytest_etdebug.data.capture import EDGE_GRAPH, Delegate, Handles, Maps, Record
+from pytest_etdebug._util.errors import ETDebugError, causes, root_cause, unknown
+from pytest_etdebug._util.quiet import silenced
+from pytest_etdebug.data.capture import EDGE_GRAPH, EXPORTED_GRAPH, Delegate, Maps, Record
 from pytest_etdebug.readers import internals
-from pytest_etdebug.readers.graphs import as_handle, describe
+from pytest_etdebug.readers.graphs import as_handles, describe
 
 
 class RoundTripFailure(Exception):
@@ -20,31 +24,26 @@ class RoundTripFailure(Exception):
 
 def save(record: Any, path: Path) -> None:
     try:
-        record.save(str(path))
+        with silenced():
+            copy.copy(record).save(str(path))  # saving leaves an attribute on the record
     except OSError as error:
         raise ETDebugError(f"can't write the record to {path}: {error.strerror}") from error
     except Exception as error:
         path.unlink(missing_ok=True)
-        raise RoundTripFailure(f"the record can't be saved: {root_cause(error)}{_hint(error)}") from error
+        raise RoundTripFailure(f"the record can't be saved: {root_cause(error)}{_place(error)}") from error
 
 
 def parse(path: Path) -> Any:
     try:
-        return etrecord.parse_etrecord(str(path))
+        with silenced():
+            return etrecord.parse_etrecord(str(path))
     except Exception as error:
-        raise RoundTripFailure(f"the record saves but does not parse: {root_cause(error)}{_hint(error)}") from error
+        raise RoundTripFailure(f"the record saves but does not parse: {root_cause(error)}{_place(error)}") from error
 
 
-def _hint(error: Exception) -> str:
-    if "getattr nodes containing tensors" in root_cause(error):
-        return "\nA constant inside a control-flow body does this; pass it in as a tensor operand."
-    frame = causes(error)[-1].__traceback__
-    while frame and frame.tb_next:
-        frame = frame.tb_next
-    function = frame.tb_frame.f_code.co_name if frame else ""
-    if function in ("metadata_split", "import_nn_module_stack"):
-        return f" (in {function})\nA comma, a semicolon or a bracket in a module's name does this; rename the module."
-    return f" (in {function})"
+def _place(error: Exception) -> str:
+    frames = traceback.extract_tb(causes(error)[-1].__traceback__)
+    return f" (in {frames[-1].name})" if frames else ""
 
 
 def edge_programs(record: Any) -> dict[str, Any]:
@@ -58,24 +57,54 @@ def edge_programs(record: Any) -> dict[str, Any]:
     return {names[0] if len(names) == 1 else "forward": programs}
 
 
-def read(record: Any) -> dict[str, Record]:
+def programs_of(record: Any, method: str) -> dict[str, Any]:
+    """A method's programs, by the names of their graphs."""
+    programs = {EDGE_GRAPH: edge_programs(record)[method]}
+    if method == "forward" and record.exported_program is not None:
+        programs[EXPORTED_GRAPH] = record.exported_program
+    for key, program in sorted((record.graph_map or {}).items()):
+        name, _, owner = key.rpartition("/") if "/" in key else (key, "", "forward")
+        if owner == method:
+            programs[f"extra/{name}" if name in programs else name] = program
+    return programs
+
+
+def read(record: Any, reference_graph: str | None = None) -> dict[str, Record]:
     maps = internals.raw_maps(record)
+    reference = (reference_graph or EDGE_GRAPH).removesuffix("/forward")
     digests: dict[int, str] = {}
     found = {}
-    for method, edge in edge_programs(record).items():
-        programs = {EDGE_GRAPH: edge}
-        if method == "forward" and record.exported_program is not None:
-            programs["exported"] = record.exported_program
-        for key, program in sorted((record.graph_map or {}).items()):
-            name, _, owner = key.rpartition("/")
-            if owner == method:
-                programs[f"extra/{name}" if name in programs else name] = program
+    for method in edge_programs(record):
+        programs = programs_of(record, method)
+        if reference not in programs:
+            raise ETDebugError(f"reference_graph: the record has an {unknown('graph', reference, programs)}")
+        graphs = {name: describe(program) for name, program in programs.items()}
+        if hidden := tuple(node for node in graphs[reference].operators if node.delegated):
+            graphs = {name: describe(program, open_delegates=False) for name, program in programs.items()}
+        inputs = programs[EDGE_GRAPH].call_spec.in_spec
         found[method] = Record(
             _read_maps(method, {name: (value or {}).get(method) for name, value in maps.items()}),
-            {name: describe(program) for name, program in programs.items()},
+            graphs,
             {name: weights(program, digests) for name, program in programs.items()},
+            reference,
+            _extras(record),
+            hidden,
+            has_keywords=bool(inputs and inputs.num_children == 2 and inputs.child(1).num_leaves),
         )
     return found
+
+
+def _extras(record: Any) -> dict[str, str]:
+    def digest(tree: Any) -> str:
+        return repr([_digest(leaf) if isinstance(leaf, torch.Tensor) else leaf for leaf in pytree.tree_leaves(tree)])
+
+    outputs = internals.reference_outputs(record) or {}
+    return {
+        "export_graph_id": str(record.export_graph_id or 0),
+        "representative inputs": digest(internals.representative_inputs(record)),
+        "reference outputs": repr({method: digest(cases) for method, cases in sorted(outputs.items())}),
+        "names of the extra graphs": repr(sorted(key.removesuffix("/forward") for key in record.graph_map or ())),
+    }
 
 
 def _read_maps(method: str, raw: Mapping[str, Any]) -> Maps:
@@ -98,12 +127,6 @@ def _read_maps(method: str, raw: Mapping[str, Any]) -> Maps:
         raise ETDebugError(f"the record's maps for {method} are malformed: {error}") from error
 
 
-def as_handles(entry: Any) -> Handles:
-    if entry is None:
-        return ()
-    return tuple(map(as_handle, entry if isinstance(entry, list | tuple | set | frozenset) else [entry]))
-
-
 def weights(program: Any, digests: dict[int, str]) -> dict[str, str]:
     tensors = {name: t for name, t in (program.state_dict | program.constants).items() if isinstance(t, torch.Tensor)}
     for tensor in tensors.values():
@@ -119,3 +142,11 @@ def _digest(tensor: Any) -> str:
     dense = dense.dequantize() if dense.is_quantized else dense.to_dense()
     content = dense.resolve_conj().reshape(-1).contiguous().view(torch.uint8).numpy() if dense.numel() else b""
     return f"{tensor.dtype} {list(tensor.shape)} {zlib.crc32(content)}"
+
+
+def add_inputs(record: Any, inputs: Mapping[str, list[Any]]) -> None:
+    """Without them, ``calculate_numeric_gap`` can't be called on the record."""
+    own = inputs.get("forward", next(iter(inputs.values())) if len(inputs) == 1 else None)
+    plain = (torch.Tensor, bool, int, float, str, type(None))  # all that the parser will load
+    if own is not None and internals.representative_inputs(record) is None and all(isinstance(v, plain) for v in own):
+        record.update_representative_inputs([v.detach().clone() if isinstance(v, torch.Tensor) else v for v in own])

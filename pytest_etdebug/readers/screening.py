@@ -1,20 +1,17 @@
-"""Checks on files from elsewhere, before ExecuTorch reads them. Needs no torch, so bad input fails at once.
+"""Checks on files from elsewhere, before ExecuTorch reads them. Needs no torch, so bad input fails at once."""
 
-ExecuTorch's parser hands shape expressions to ``eval``, imports modules that a record names, and compiles node
-names into Python source. A record passes only if each of those is plainly data.
-"""
-
-import ast
+import io
 import json
-import re
-import sys
+import os
 import zipfile
 import zlib
 from pathlib import Path
-from typing import Any
+from typing import IO
 
-from pytest_etdebug._util.errors import ETDebugError
+from pytest_etdebug._util.errors import ETDebugError, unknown
 from pytest_etdebug._util.files import shown
+from pytest_etdebug.data.case import TICKS_PER_MILLISECOND, GivenFiles
+from pytest_etdebug.readers.code_screening import screen_graph, screen_pickle
 
 MAX_UNPACKED_BYTES = 16 * 2**30
 MAX_GRAPH_BYTES = 2**30
@@ -22,23 +19,6 @@ MAX_EXPANSION = 200
 _SMALL = 64 * 2**20
 _MAPS = ("debug_handle_map", "delegate_map", "instruction_id_to_num_outs_map")
 _TENSOR_FILES = ("_state_dict", "_constants", "_example_inputs", "reference_outputs", "representative_inputs")
-_TARGET = re.compile(
-    r"(executorch\.exir\.dialects\.(edge|backend)\.ops|torch\.ops)\.(?!__)\w+(\.\w+){1,2}"
-    r"|_operator\.(getitem|add|sub|mul|truediv|floordiv|mod|pow|neg|pos|eq|ne|lt|le|gt|ge|and_|or_|not_|[lr]shift)"
-    r"|torch\.(_?sym_\w+|_check)|math\.(trunc|ceil|floor)|builtins\.round|memory\.(alloc|view)"
-)
-_SHAPE_FUNCTIONS = (
-    "Abs", "Add", "And", "BitwiseFn_bitwise_and", "BitwiseFn_bitwise_or", "CeilDiv", "CeilToInt", "CleanDiv", "Eq",
-    "Equality", "Float", "FloatPow", "FloatTrueDiv", "FloorDiv", "FloorToInt", "Ge", "GreaterThan", "Gt", "Identity",
-    "IntTrueDiv", "Integer", "Le", "LessThan", "Lt", "Max", "Min", "Mod", "ModularIndexing", "Mul", "Ne", "Not",
-    "OpaqueUnaryFn_sqrt", "Or", "Piecewise", "Pow", "PowByNatural", "PythonMod", "Rational", "RoundDecimal",
-    "RoundToInt", "StrictGreaterThan", "StrictLessThan", "ToFloat", "TruncToFloat", "TruncToInt", "Unequality",
-    "Where", "ceiling", "floor",
-)  # fmt: skip
-_ARITHMETIC = (
-    ast.Expression, ast.BinOp, ast.UnaryOp, ast.Compare, ast.Tuple, ast.Load, ast.operator, ast.unaryop, ast.cmpop,
-)  # fmt: skip
-_NAME_KEYS = frozenset({"name", "as_name", "user_input_name", "gradient_name"})
 
 
 def _head(path: Path, what: str) -> bytes:
@@ -53,30 +33,56 @@ def _head(path: Path, what: str) -> bytes:
 
 
 def _other_kind(head: bytes) -> str | None:
-    if head[8:10] == b"ED":
+    if head[8:10] == b"ED" and _is_binary(head):
         return "an ETDump"
-    if head[4:6] == b"ET":
+    if head[4:6] == b"ET" and _is_binary(head):
         return "a .pte program"
+    if head[4:6] == b"BP" and _is_binary(head):
+        return "a bundled program"
     return "an ETRecord or another zip file" if head.startswith(b"PK") else None
 
 
+def _is_binary(head: bytes) -> bool:
+    """A flatbuffer starts with a small offset, so its fourth byte is zero; its identifier ends in two digits."""
+    return (head[3:4] == b"\0" and head[6:8].isdigit()) or (head[7:8] == b"\0" and head[10:12].isdigit())
+
+
 def is_record(path: Path) -> bool:
+    """Whether it is a file of ExecuTorch's, and so no snapshot."""
     return _other_kind(_head(path, "file")) is not None
+
+
+def is_dump(path: Path) -> bool:
+    return _other_kind(_head(path, "record")) == "an ETDump"
+
+
+def _screen_program(path: Path) -> None:
+    if (kind := _other_kind(_head(path, "program"))) != "a .pte program":
+        raise ETDebugError(f"{shown(path)} is not a .pte program" + (f": it is {kind}" if kind else ""))
 
 
 def screen_dump(path: Path) -> None:
     head = _head(path, "dump")
-    if head[8:10] != b"ED":
-        kind = _other_kind(head)
+    if (kind := _other_kind(head)) != "an ETDump":
         raise ETDebugError(f"{shown(path)} is not an ETDump" + (f": it is {kind}" if kind else ""))
     size, due = path.stat().st_size, int.from_bytes(head[:4], "little") + 4
     if size < due:
         raise ETDebugError(f"the dump {shown(path)} is truncated: it has {size} of {due} bytes")
 
 
-def screen_debug_buffer(path: Path) -> None:
-    if not path.is_file():
-        raise ETDebugError(f"can't read the debug buffer {shown(path)}: no such file")
+def screen_given_files(given: GivenFiles) -> None:
+    if given.time_unit not in TICKS_PER_MILLISECOND:
+        raise ETDebugError(unknown("time unit", given.time_unit, TICKS_PER_MILLISECOND))
+    if isinstance(given.etrecord, str | os.PathLike):
+        screen_record(Path(given.etrecord))
+    if given.etdump is not None:
+        screen_dump(given.etdump)
+    if given.pte is not None:
+        _screen_program(given.pte)
+    if given.debug_buffer is not None and given.etdump is None:
+        raise ETDebugError("a debug buffer can be read only with its dump")
+    if given.debug_buffer is not None and not given.debug_buffer.is_file():
+        raise ETDebugError(f"can't read the debug buffer {shown(given.debug_buffer)}: no such file")
 
 
 def screen_record(path: Path) -> None:
@@ -104,12 +110,14 @@ def _screen_archive(archive: zipfile.ZipFile, packed: int) -> None:
     inner = 0
     for entry in entries:
         if entry.filename.endswith(_TENSOR_FILES):
-            inner += _tensor_bytes(archive, entry)
-            _check_size(inner, packed)
+            if entry.file_size:
+                with archive.open(entry) as file:
+                    inner = _screen_tensors(file, entry.filename, packed, inner)
         elif entry.file_size > MAX_GRAPH_BYTES:
             raise ValueError(f"{entry.filename} is over the limit of {MAX_GRAPH_BYTES // 2**30} GiB for a graph")
         elif entry.file_size and entry.filename not in _MAPS:
-            _screen_json(json.loads(archive.read(entry)))
+            for tensors in screen_graph(json.loads(archive.read(entry))):
+                inner = _screen_tensors(io.BytesIO(tensors), "a lowered module's weights", packed, inner)
 
 
 def _check_size(unpacked: int, packed: int) -> None:
@@ -119,81 +127,14 @@ def _check_size(unpacked: int, packed: int) -> None:
         raise ValueError(f"its unpacked size is over the limit of {MAX_EXPANSION} times its size")
 
 
-def _tensor_bytes(archive: zipfile.ZipFile, entry: zipfile.ZipInfo) -> int:
-    """Tensors are saved as a zip file within the zip file."""
-    if not entry.file_size:
-        return 0
-    with archive.open(entry) as file:
-        if file.read(2) != b"PK":
-            raise ValueError(f"it is too old: {entry.filename} is a bare pickle; generate it again")
-        with zipfile.ZipFile(file) as inner:
-            return sum(member.file_size for member in inner.infolist())
-
-
-def _screen_json(document: Any) -> None:
-    pending = [document]
-    while pending:
-        value = pending.pop()
-        if isinstance(value, list):
-            pending += value
-        elif isinstance(value, dict):
-            for key, item in value.items():
-                if isinstance(item, str):
-                    _screen_text(key, item)
-                elif key == "expr_str":
-                    raise ValueError("a shape is not text, and parsing would run what it holds")
-                else:
-                    pending.append(item)
-
-
-def _screen_text(key: str, text: str) -> None:
-    if key == "expr_str" and not _is_arithmetic(text):
-        raise ValueError(f"the shape {text[:60]!r} is not plain arithmetic, and parsing would run it")
-    if key in ("target", "as_operator") and (not _TARGET.fullmatch(text) or re.search(r"\.__(?!\w*[a-z]__\.)", text)):
-        raise ValueError(f"its graph calls {text[:60]!r}, which is not an operator")
-    if key in _NAME_KEYS and not re.fullmatch(r"[\w.]*", text):
-        raise ValueError(f"the name {text[:60]!r} is not an identifier, and parsing would compile it")
-    if key in ("in_spec", "out_spec"):
-        _screen_tree_spec(json.loads(text))
-
-
-def _is_arithmetic(expression: str) -> bool:
-    try:
-        nodes = list(ast.walk(ast.parse(expression, mode="eval")))
-    except SyntaxError:
-        return False
-    for node in nodes:
-        if isinstance(node, ast.Call):
-            plain = isinstance(node.func, ast.Name) and node.func.id in _SHAPE_FUNCTIONS
-        elif isinstance(node, ast.Name):
-            plain = node.id in _SHAPE_FUNCTIONS or re.fullmatch(r"[a-z]+\d+|oo|int_oo", node.id) is not None
-        elif isinstance(node, ast.Constant):
-            plain = isinstance(node.value, int | float)
-        elif isinstance(node, ast.BinOp) and isinstance(node.op, ast.Pow):
-            exponent = getattr(node.right, "value", None)
-            nested = any(isinstance(inner, ast.Pow) for inner in ast.walk(node.left))
-            plain = isinstance(exponent, int | float) and exponent <= 64 and not nested
-        else:
-            plain = isinstance(node, _ARITHMETIC)
-        if not plain:
-            return False
-    return True
-
-
-def _screen_tree_spec(spec: Any) -> None:
-    """The structure of inputs and outputs can name an enum's or a default factory's module, which torch imports."""
-    pending = [spec]
-    while pending:
-        value = pending.pop()
-        if isinstance(value, list):
-            pending += value
-        elif isinstance(value, str) and value[:1].strip() in ("[", "{", ""):
-            try:
-                pending.append(json.loads(value))
-            except ValueError:
-                continue  # plain text, which torch can't decode either
-        elif isinstance(value, dict):
-            module = str(value.get("default_factory_module") or value.get("fqn") or "builtins").partition(":")[0]
-            if module not in sys.modules:
-                raise ValueError(f"parsing would import the module {module!r}; import it first if you trust it")
-            pending += value.values()
+def _screen_tensors(file: IO[bytes], name: str, packed: int, so_far: int) -> int:
+    """Tensors are saved as a zip file within the zip file. Returns the unpacked size of all so far."""
+    if file.read(2) != b"PK":
+        raise ValueError(f"it is too old: {name} is a bare pickle; generate it again")
+    with zipfile.ZipFile(file) as inner:
+        so_far += sum(member.file_size for member in inner.infolist())
+        _check_size(so_far, packed)
+        for member in inner.infolist():
+            if member.filename.lower().endswith(".pkl"):
+                screen_pickle(inner.read(member))
+    return so_far

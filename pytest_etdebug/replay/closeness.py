@@ -50,6 +50,8 @@ def is_close(logged: Any, reference: Any, noise: Noise, tolerance: Tolerance, *,
     if logged.is_complex() or reference.is_complex():
         return False
     if noise.step is not None and tolerance == Tolerance():
+        if bool((logged.isnan() & ~reference.isnan()).any()) or not (nan_matches or is_informative(reference)):
+            return False
         difference = (logged.double() - reference.double()).nan_to_num(0.0)
         allowed = _QUANTIZED_RTOL * _rms(reference.double().nan_to_num(0.0, 0.0, 0.0)) * reference.is_floating_point()
         return bool(_rms(difference) <= allowed + noise.step)
@@ -63,6 +65,11 @@ def is_close(logged: Any, reference: Any, noise: Noise, tolerance: Tolerance, *,
         if not bool((close | theirs.isnan() if nan_matches else close).all()):
             return False
     return True
+
+
+def is_informative(tensor: Any) -> bool:
+    """Any operator turns NaN into NaN, so a tensor of nothing else tells no two apart."""
+    return not (tensor.numel() and tensor.is_floating_point() and bool(tensor.isnan().all()))
 
 
 def is_rearranged(logged: Any, reference: Any, noise: Noise, tolerance: Tolerance) -> bool:

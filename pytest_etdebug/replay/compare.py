@@ -1,104 +1,105 @@
-"""Pairs the dump's tensors with their handles, and replays the live and the parsed record against them."""
+"""Pairs tensors with their handles, and replays the record's graph against them."""
 
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
-import torch
-
-from pytest_etdebug._util.errors import describe
-from pytest_etdebug.data.capture import Handles, Instruction, Maps, Method, Program, Values
+from pytest_etdebug.data.capture import Handles, Method, Values
 from pytest_etdebug.data.case import Tolerance
-from pytest_etdebug.readers.dumps import Dump
-from pytest_etdebug.replay.host import interpret, tensors_of
+from pytest_etdebug.data.resolver import resolve_handles
+from pytest_etdebug.readers.dumps import MethodCall, flat
+from pytest_etdebug.readers.programs import misfit_of_inputs
+from pytest_etdebug.replay.host import HostFailure, Impure, NoHostKernel
 from pytest_etdebug.replay.matching import Claim, Replay
-from pytest_etdebug.rules.resolver import resolve_handles
+from pytest_etdebug.replay.node_values import NodeValues
+from pytest_etdebug.rules.handles import emitted_graph, hidden_instructions
 
 _SPLITS = ("split_copy", "split_with_sizes_copy", "unbind_copy")
 
 
-def compare(
-    method: Method,
-    dump: Dump,
-    live: Any,
-    parsed: Any | None,
-    inputs: Sequence[Any],
-    initialized: Collection[str],
-    tolerance: Tolerance,
-) -> Values:
-    """``live`` and ``parsed`` are the method's edge programs."""
-    claims = list(_claims(method, dump))
-    if not claims:
-        has_entries = bool(method.record.maps.handles)
-        return Values(skipped="the runtime logged no tensor under a handle" if has_entries else None)
-    values = _replayed(live, claims, inputs, initialized, tolerance)
-    if parsed is None or values.skipped:
+@dataclass(frozen=True)
+class Reference:
+    """The program that a method's handles refer to, with what is needed to run it."""
+
+    program: Any
+    inputs: Sequence[Any]
+    tolerance: Tolerance
+
+    def against_dump(self, method: Method, call: MethodCall, parsed: Any, initialized: Collection[str]) -> Values:
+        """``parsed`` is the same program after saving and parsing, or ``None``."""
+        claims = list(_claims(method, call))
+        if not claims:
+            has_entries = bool(method.record.maps.handles)
+            return Values(skipped="the runtime logged no tensor under a handle" if has_entries else None)
+        values, careful = self._replayed(claims, initialized)
+        if parsed is None or values.skipped or values.failure:
+            return values
+        again = Replay(parsed, claims, self.tolerance, keep=False, careful=careful)
+        try:
+            again.interpret(self.inputs, initialized)
+        except (HostFailure, NoHostKernel, Impure) as error:
+            return replace(values, parsed_difference=f"the graph no longer runs: {error}")
+        for claim, value in zip(claims, values.logged, strict=True):
+            if bool(value.match) != (claim in again.matches) and not value.unchecked:
+                node = method.record.graph.where(claim.handles[0])
+                return replace(values, parsed_difference=f"{node} computes another value")
         return values
-    try:
-        again = Replay(parsed, claims, tolerance, keep=False)
-        again.replay(inputs, initialized)
-    except Exception as error:
-        return replace(values, parsed_difference=f"the graph no longer runs ({describe(error, limit=200)})")
-    for claim, value in zip(claims, values.logged, strict=True):
-        if bool(value.match) != (claim in again.matches) and not value.unchecked:
-            node = method.record.graph.where(claim.handles[0])
-            return replace(values, parsed_difference=f"{node} computes another value")
-    return values
+
+    def against_transformed(self, method: Method, transformed: Any) -> Values:
+        """The host runs the last graph there is, delegates included, and each operator's value counts as logged."""
+        if misfit := misfit_of_inputs(self.program, self.inputs) or misfit_of_inputs(transformed, self.inputs):
+            return Values(skipped=misfit)
+        computed: dict[str, list[Any]] = {}
+        stopped = Values()
+        try:
+            NodeValues(transformed, computed).interpret(self.inputs)
+        except (NoHostKernel, Impure) as error:
+            stopped = Values(skipped=str(error))
+        except HostFailure as error:
+            stopped = Values(failure=f"the transformed graph does not run: {error}", failed_node=error.node)
+        values, _ = self._replayed(list(_host_claims(method, computed)), None)
+        return values if values.failure or values.skipped else replace(stopped, logged=values.logged)
+
+    def _replayed(self, claims: Sequence[Claim], initialized: Collection[str] | None) -> tuple[Values, bool]:
+        """Also whether it took the careful replay."""
+        careful = False
+        try:
+            replay = Replay(self.program, claims, self.tolerance, keep=True)
+            replay.interpret(self.inputs, initialized)
+            if careful := replay.has_mismatch and self.tolerance == Tolerance():
+                replay = Replay(self.program, claims, self.tolerance, keep=True, careful=True)
+                replay.interpret(self.inputs, initialized)
+        except (NoHostKernel, Impure) as error:
+            return Values(skipped=str(error)), careful
+        except HostFailure as error:
+            return Values(failure=f"the record's graph does not run on the host: {error}"), careful
+        return Values(replay.logged_values()), careful
 
 
-def compare_transformed(
-    method: Method, edge: Any, transformed: Any, inputs: Sequence[Any], tolerance: Tolerance
-) -> Method:
-    """With no runtime, the host runs the transformed graph, and each of its operators counts as an instruction."""
-    graph, buffers = method.record.latest_graph, set(transformed.graph_signature.buffers)
-    interpreter = torch.fx.Interpreter(transformed.graph_module, garbage_collect_values=False)
-    try:
-        interpret(interpreter, transformed, inputs, buffers)
-    except Exception as error:
-        reason = f"the transformed graph does not run on the host ({describe(error, limit=200)})"
-        return replace(method, values=Values(skipped=reason))
-    results = {node.name: tensors_of(value) for node, value in interpreter.env.items()}
-    nodes = [node for node in graph.operators if not node.in_body]
-    handles = {index: (node.handle,) for index, node in enumerate(nodes) if node.handle}
-    claims = [
-        _kernel_claim(index, handles[index], results[node.name], node.family)
-        for index, node in enumerate(nodes)
-        if index in handles and results[node.name]
-    ]
-    instructions = (Instruction(index, "kernel", node.op, node.family, node.name) for index, node in enumerate(nodes))
-    return replace(
-        method,
-        record=replace(method.record, maps=Maps(handles)),
-        program=Program(tuple(instructions), graph),
-        values=_replayed(edge, claims, inputs, buffers, tolerance),
-    )
-
-
-def _replayed(
-    program: Any, claims: Sequence[Claim], inputs: Sequence[Any], initialized: Collection[str], tolerance: Tolerance
-) -> Values:
-    replay = Replay(program, claims, tolerance, keep=True)
-    try:
-        replay.replay(inputs, initialized)
-    except Exception as error:
-        return Values(skipped=f"the record's graph does not run on the host ({describe(error, limit=200)})")
-    return Values(replay.logged_values())
+def _host_claims(method: Method, computed: dict[str, list[Any]]) -> Iterator[Claim]:
+    graph, hidden = emitted_graph(method), hidden_instructions(method)
+    for instruction in method.program.instructions if method.program else ():
+        for name in instruction.partition or filter(None, [instruction.node]):
+            node = graph.by_name[name]
+            if node.kind == "operator" and node.handle and computed.get(name) and instruction.index not in hidden:
+                yield replace(_kernel_claim(instruction.index, (node.handle,), computed[name], node.family), node=name)
 
 
 def _kernel_claim(index: int, handles: Handles, tensors: list[Any], kernel: str | None) -> Claim:
     return Claim(index, handles, tensors, len(tensors) if kernel in _SPLITS else 1, kernel)
 
 
-def _claims(method: Method, dump: Dump) -> Iterator[Claim]:
+def _claims(method: Method, call: MethodCall) -> Iterator[Claim]:
     maps, program = method.record.maps, method.program
-    kernels = {event.instruction: event.kernel for event in dump.events if event.kernel}
-    for (index, delegate_id), entries in dump.values.items():
+    kernels = {event.instruction: event.kernel for event in method.logged or () if event.kernel}
+    hidden = hidden_instructions(method)
+    for (index, delegate_id), entries in call.values.items():
         handles = tuple(dict.fromkeys(resolve_handles(maps, index, delegate_id)))
         instruction = program.instructions[index] if program and 0 <= index < len(program.instructions) else None
-        if not handles or (instruction and instruction.in_body):
+        if not handles or index in hidden or (instruction and instruction.in_body):
             continue
         if delegate_id is not None:
-            for position, tensor in enumerate(_flat(entries)):
+            for position, tensor in enumerate(flat(entries)):
                 yield Claim(index, handles, [tensor], delegate_id=delegate_id, position=position)
         elif index in maps.delegates:
             # A delegate call logs its inputs, then its outputs.
@@ -107,11 +108,6 @@ def _claims(method: Method, dump: Dump) -> Iterator[Claim]:
                 result = program.graph.by_name[instruction.results[position]] if program and instruction else None
                 if entry is not None and (result is None or result.handle in handles):
                     own = (result.handle,) if result and result.handle else handles
-                    yield Claim(index, own, _flat([entry]), position=position)
-        elif tensors := _flat(entries):
+                    yield Claim(index, own, flat([entry]), position=position)
+        elif tensors := flat(entries):
             yield _kernel_claim(index, handles, tensors, kernels.get(index))
-
-
-def _flat(entries: Sequence[Any]) -> list[Any]:
-    members = (member for entry in entries for member in (entry if isinstance(entry, list) else [entry]))
-    return [member for member in members if member is not None]

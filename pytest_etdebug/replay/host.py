@@ -4,60 +4,129 @@ from collections.abc import Collection, Sequence
 from typing import Any
 
 import torch
+from executorch.exir import memory
 from torch.export.graph_signature import InputKind
 
-from pytest_etdebug._util.errors import ETDebugError
-from pytest_etdebug.lowering.export import cloned
+from pytest_etdebug._util.errors import headline
 from pytest_etdebug.readers.graphs import family
-from pytest_etdebug.readers.internals import schema_name
+from pytest_etdebug.readers.internals import schema_name, schema_of
 
 _WITH_EFFECTS = ("from_file", "save", "_print", "print")
-_CONTROL_FLOW = ("cond", "map_impl", "scan", "while_loop", "auto_functionalized", "auto_functionalized_v2", "out_dtype")
+_CONTROL_FLOW = (
+    "cond", "map_impl", "scan", "while_loop", "auto_functionalized", "auto_functionalized_v2", "out_dtype",
+    "executorch_call_delegate", "wrap_with_set_grad_enabled", "wrap_with_autocast",
+)  # fmt: skip
 
 
-def interpret(interpreter: Any, program: Any, inputs: Sequence[Any], initialized: Collection[str]) -> None:
-    """A buffer that the program writes starts at zero, as in the runtime, unless it is in ``initialized``."""
-    _require_pure(program.graph_module)
-    signature, state = program.graph_signature, program.state_dict | program.constants
-    mutated = set(signature.buffers_to_mutate.values())
-    remaining = list(cloned(list(inputs)))
-    arguments = []
-    for spec in signature.input_specs:
-        if spec.kind == InputKind.USER_INPUT:
-            arguments.append(remaining.pop(0))
-        elif spec.kind == InputKind.TOKEN:
-            arguments.append(torch.empty(0))
-        elif spec.target in mutated:
-            arguments.append((torch.clone if spec.target in initialized else torch.zeros_like)(state[spec.target]))
-        else:
-            arguments.append(state[spec.target])
-    interpreter.extra_traceback = False
-    with torch.no_grad():
-        interpreter.run(*arguments, enable_io_processing=False)
+class NoHostKernel(Exception):
+    def __init__(self, node: Any) -> None:
+        super().__init__(f"{getattr(node.target, '__name__', node.target)} has no kernel on the host")
+
+
+class Impure(Exception):
+    pass
+
+
+class HostFailure(Exception):
+    def __init__(self, node: str, error: Exception) -> None:
+        super().__init__(f"{node.rpartition('/')[2]} raised {headline(error)}")
+        self.node = node
+
+
+class Host(torch.fx.Interpreter):
+    """Works on copies, so that neither the program nor the inputs change."""
+
+    def __init__(self, program: Any, *, keep: bool = False, prefix: str = "") -> None:
+        super().__init__(program.graph_module, garbage_collect_values=not keep)
+        self.extra_traceback = False
+        self._program, self._prefix = program, prefix
+
+    def interpret(self, inputs: Sequence[Any], initialized: Collection[str] | None = None) -> Any:
+        """A buffer that the program writes starts at zero, as in the runtime, unless it is ``initialized``."""
+        require_pure(self.module)
+        signature = self._program.graph_signature
+        state = self._program.state_dict | self._program.constants | changeable_state(self._program)
+        zeroed = set(signature.buffers_to_mutate.values()) - set(initialized) if initialized is not None else ()
+        remaining = [value.detach().clone() if isinstance(value, torch.Tensor) else value for value in inputs]
+        arguments = []
+        for spec in signature.input_specs:
+            if spec.kind == InputKind.USER_INPUT:
+                arguments.append(remaining.pop(0))
+            elif spec.kind == InputKind.TOKEN:
+                arguments.append(torch.empty(0))
+            else:
+                arguments.append(torch.zeros_like(state[spec.target]) if spec.target in zeroed else state[spec.target])
+        with torch.no_grad():
+            return self.run(*arguments, enable_io_processing=False)
+
+    def compute(self, node: Any) -> Any:
+        try:
+            return super().run_node(node)
+        except (NoHostKernel, HostFailure):
+            raise
+        except NotImplementedError as error:
+            raise NoHostKernel(node) from error
+        except Exception as error:
+            raise HostFailure(self._prefix + node.name, error) from error
+
+
+def writes_in_place(program: Any) -> bool:
+    """Apart from the write-back that emission adds at the end."""
+    modules = (module for module in program.graph_module.modules() if isinstance(module, torch.fx.GraphModule))
+    nodes = (node for module in modules for node in module.graph.nodes)
+    return any(_written(node) and not (family(node.target) == "copy" and "spec" in node.meta) for node in nodes)
+
+
+def _written(node: Any) -> list[Any]:
+    arguments = getattr(schema_of(node.target), "arguments", ())
+    given = zip(arguments, node.args, strict=False)
+    return [value for argument, value in given if argument.alias_info and argument.alias_info.is_write]
+
+
+def changeable_state(program: Any) -> dict[str, Any]:
+    """Copies of the tensors that running the program may write to."""
+    specs = dict(zip(program.graph.find_nodes(op="placeholder"), program.graph_signature.input_specs, strict=False))
+    written = (value for node in program.graph.nodes for value in _written(node) if isinstance(value, torch.fx.Node))
+    names = {specs[value].target for value in written if value in specs}
+    names |= set(program.graph_signature.buffers_to_mutate.values())
+    if writes_in_place(program):  # perhaps through a view
+        names |= {spec.target for spec in specs.values() if spec.kind != InputKind.PARAMETER}
+    state = program.state_dict | program.constants
+    return {name: _copy(state[name]) for name in names if isinstance(state.get(name), torch.Tensor)}
+
+
+def _copy(tensor: Any) -> Any:
+    duplicate = tensor.detach().clone()
+    return torch.nn.Parameter(duplicate, tensor.requires_grad) if isinstance(tensor, torch.nn.Parameter) else duplicate
 
 
 def tensors_of(value: Any) -> list[Any]:
     if isinstance(value, bool | int | float):
-        return [torch.tensor(value)]
+        return [torch.tensor(value, dtype=torch.float64 if isinstance(value, float) else None)]
     members = value if isinstance(value, list | tuple) else [value]
     return list(members) if all(isinstance(member, torch.Tensor) for member in members) else []
 
 
-def _require_pure(root: Any) -> None:
+def require_pure(root: Any) -> None:
     """The graph may come from anyone's file, so it may only compute."""
     for module in root.modules():
         for node in module.graph.nodes if isinstance(module, torch.fx.GraphModule) else ():
             called = [node.target] if node.op.startswith("call_") else []
             for target in (*called, *filter(callable, (*node.args, *node.kwargs.values()))):
                 if not _is_pure(target):
-                    raise ETDebugError(f"the graph calls {target}, which may have effects outside the model")
+                    raise Impure(f"the graph calls {target}, which may have effects outside the model")
+        for child in module.children():
+            if hasattr(child, "original_module"):
+                require_pure(child.original_module.graph_module)
 
 
 def _is_pure(target: Any) -> bool:
     name = family(target)
     if schema_name(target) is not None:
         return name not in _WITH_EFFECTS
-    if name in _CONTROL_FLOW:
-        return target is getattr(torch.ops.higher_order, name, None)
+    if isinstance(target, torch._ops.HigherOrderOperator):
+        return name in _CONTROL_FLOW
+    if target in (memory.alloc, memory.free, memory.view):
+        return True
     module = getattr(target, "__module__", None)
     return module in ("_operator", "math") or target is round or (module == "torch" and "sym_" in name)

@@ -6,20 +6,24 @@ rounding can't build up along the graph or tip a later argmax.
 
 import operator
 from collections import defaultdict
-from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import torch
+from torch.utils import _pytree as pytree
 
 from pytest_etdebug.data.capture import Handles, LoggedValue
 from pytest_etdebug.data.case import Tolerance
 from pytest_etdebug.data.results import DelegateId
-from pytest_etdebug.readers.graphs import as_handle, bodies, family, node_name
+from pytest_etdebug.readers.graphs import bodies, family, handle_of, node_name
 from pytest_etdebug.readers.internals import is_random
 from pytest_etdebug.replay import closeness
 from pytest_etdebug.replay.closeness import Noise
-from pytest_etdebug.replay.host import interpret, tensors_of
+from pytest_etdebug.replay.conditioning import Shadows
+from pytest_etdebug.replay.host import Host, HostFailure, NoHostKernel, tensors_of
+from pytest_etdebug.replay.lookup import ValueIndex
 
 _UNSET_MEMORY = ("empty", "empty_like", "empty_strided", "empty_permuted", "new_empty", "_empty_dim_order")
 
@@ -36,56 +40,108 @@ class Claim:
     kernel: str | None = None
     delegate_id: DelegateId | None = None
     position: int = 0
+    node: str | None = None
 
 
-class Replay(torch.fx.Interpreter):
-    def __init__(self, program: Any, claims: Sequence[Claim], tolerance: Tolerance, *, keep: bool) -> None:
-        super().__init__(program.graph_module, garbage_collect_values=not keep)
-        self._program, self._claims, self._tolerance = program, claims, tolerance
+class Replay(Host):
+    def __init__(
+        self, program: Any, claims: Sequence[Claim], tolerance: Tolerance, *, keep: bool, careful: bool = False
+    ) -> None:
+        """``careful`` also finds how well-conditioned each value is, which takes five times as long."""
+        super().__init__(program, keep=keep)
+        self._claims, self._tolerance = claims, tolerance
+        self._shadows = Shadows() if careful else None
         self._by_handle: dict[int | None, list[Claim]] = defaultdict(list)
         for claim in claims:
             for handle in set(claim.handles):
                 self._by_handle[handle].append(claim)
-        self._last = {_handle(node): node for node in self.graph.nodes if node.target is not operator.getitem}
+        self._nodes: dict[int | None, list[Any]] = defaultdict(list)
+        for node in self.graph.nodes:
+            self._nodes[handle_of(node)].append(node)
+        self._last = {handle_of(node): node for node in self.graph.nodes if node.target is not operator.getitem}
         self._noise: dict[Any, Noise] = {}
         self._tested_with: dict[Any, Noise] = {}
-        self._unknown: set[Any] = set()
-        self._unknown_handles: set[int | None] = set()
+        self._unknown: dict[Any, str] = {}
+        self._unknown_handles: dict[int | None, str] = {}
+        self._inconclusive: dict[Claim, str] = {}
         self.matches: dict[Claim, Any] = {}
 
-    def replay(self, inputs: Sequence[Any], initialized: Collection[str]) -> None:
-        interpret(self, self._program, inputs, initialized)
-
     def run_node(self, node: Any) -> Any:
-        value = super().run_node(node)
+        value = self._value_of(node)
         tensors = tensors_of(value)
         own = closeness.rounding(tensors[0]) if tensors else Noise()
         noise = own
         for operand in node.all_input_nodes:
             noise = noise.join(self._noise[operand])
         self._noise[node] = self._tested_with[node] = noise = self._after_quantization(node, noise)
-        if _is_unpredictable(node) or not self._unknown.isdisjoint(node.all_input_nodes):
-            self._unknown.add(node)
-            self._unknown_handles.add(_handle(node))
 
         adopted = None
-        for claim in self._by_handle.get(_handle(node), ()) if node.op == "call_function" else ():
+        for claim in self._by_handle.get(handle_of(node), ()) if node.op == "call_function" else ():
             same_kernel = claim.kernel == family(node.target)
+            is_result = node is self._last.get(handle_of(node)) or node.target is operator.getitem
             close = self._agrees(claim, tensors, noise, nan_matches=True)
-            if close and (same_kernel or claim not in self.matches or not self._is_kernel_of(claim)):
+            if close and not closeness.is_informative(tensors[0]):
+                self._inconclusive[claim] = "they are all NaN, which proves nothing"
+            elif close and (same_kernel or claim not in self.matches or not self._is_kernel_of(claim)):
                 self.matches[claim] = node
-            is_result = node is self._last.get(_handle(node)) or node.target is operator.getitem
+            elif not close and (same_kernel or is_result) and self._is_within_rounding(claim, node, tensors):
+                close, self._inconclusive[claim] = True, "rounding decides them on these inputs"
             if (close and (same_kernel or is_result)) or (same_kernel and node in self._unknown):
                 adopted = claim if _same_layout(claim.tensors, tensors) else adopted
         if adopted is None or not isinstance(value, torch.Tensor | list | tuple):
             return value
         self._noise[node] = own
-        self._unknown.discard(node)
+        self._unknown.pop(node, None)
         fresh = [ours.to(theirs.dtype) for ours, theirs in zip(adopted.tensors, tensors, strict=True)]
-        return fresh[0] if isinstance(value, torch.Tensor) else fresh
+        value = _laid_out_as(fresh[0], value) if isinstance(value, torch.Tensor) else fresh
+        if self._shadows:
+            self._shadows.reset(node, value)
+        return value
+
+    @property
+    def has_mismatch(self) -> bool:
+        return any(claim not in self.matches and claim not in self._inconclusive for claim in self._claims)
 
     def logged_values(self) -> tuple[LoggedValue, ...]:
         return tuple(self._outcome(claim) for claim in self._claims)
+
+    def _value_of(self, node: Any) -> Any:
+        reason = next((self._unknown[operand] for operand in node.all_input_nodes if operand in self._unknown), None)
+        try:
+            value = self.compute(node)
+        except (NoHostKernel, HostFailure) as error:
+            # The nodes after it can still be checked, from the value that the runtime logged.
+            if (isinstance(error, HostFailure) and reason is None) or (value := _stand_in(node)) is None:
+                raise
+            reason = reason or str(error)
+        if _is_unpredictable(node):
+            reason = "they depend on random numbers or unset memory"
+        if reason:
+            self._unknown[node] = self._unknown_handles[handle_of(node)] = reason
+        if self._shadows and (reason or node.op != "call_function"):
+            self._shadows.reset(node, value)
+        elif self._shadows:
+            self._shadows.compute(node, value, self.call_function)
+        return value
+
+    def _is_within_rounding(self, claim: Claim, node: Any, tensors: list[Any]) -> bool:
+        pairs = list(zip(claim.tensors[: claim.decisive], tensors, strict=False))
+        if not (self._shadows and pairs) or any(
+            a.shape != b.shape or a.is_complex() or b.is_complex() for a, b in pairs
+        ):
+            return False
+        for position, (logged, reference) in enumerate(pairs):
+            allowed = self._shadows.spread(node, position, reference)
+            near = (logged.double() - reference.double()).abs() <= allowed
+            # A variance that rounds below zero gives NaN, where the value is undecided anyway.
+            undecided = logged.isnan() & (allowed > reference.double().abs())
+            if not bool((near | undecided | (logged == reference) | reference.isnan()).all()):
+                return False
+        return True
+
+    @cached_property
+    def _index(self) -> ValueIndex:
+        return ValueIndex({node: tensors_of(value) for node, value in self.env.items() if node.op != "output"})
 
     def _is_kernel_of(self, claim: Claim) -> bool:
         return claim.kernel == family(self.matches[claim].target)
@@ -108,30 +164,42 @@ class Replay(torch.fx.Interpreter):
         )
 
     def _outcome(self, claim: Claim) -> LoggedValue:
-        where = claim.instruction, claim.handles, claim.delegate_id, claim.position
+        value = LoggedValue(claim.instruction, claim.handles, claim.delegate_id, claim.position, node=claim.node)
         if claim in self.matches:
-            return LoggedValue(*where, match=_producer(self.matches[claim]).name)
-        if not self._unknown_handles.isdisjoint(claim.handles):
-            return LoggedValue(*where, unchecked="they depend on random numbers or unset memory")
-        values = {node: tensors_of(value) for node, value in self.env.items() if node.op != "output"}
-        own = [node for node, tensors in values.items() if tensors and _handle(node) in claim.handles]
-        if not own:
-            return LoggedValue(*where, unchecked="their handles name no value")
+            return replace(value, match=_producer(self.matches[claim]).name)
+        unknown = (self._unknown_handles[handle] for handle in claim.handles if handle in self._unknown_handles)
+        if reason := self._inconclusive.get(claim) or next(unknown, None):
+            return replace(value, unchecked=reason)
+        own = {node: tensors_of(self.env[node]) for handle in claim.handles for node in self._nodes.get(handle, ())}
+        if not (own := {node: tensors for node, tensors in own.items() if tensors}):
+            return replace(value, unchecked="their handles name no value")
         logged, noise = claim.tensors[0], self._tested_with
-        result = next((node for node in reversed(own) if family(node.target) == claim.kernel), own[-1])
-        if claim.delegate_id is not None and logged.is_floating_point() != values[result][0].is_floating_point():
-            return LoggedValue(*where, unchecked="the delegate logs them quantized")
-        return LoggedValue(
-            *where,
-            others=tuple(node_name(n) for n, tensors in values.items() if self._agrees(claim, tensors, noise[n])),
-            rearranged=any(closeness.is_rearranged(logged, values[n][0], noise[n], self._tolerance) for n in own),
-            difference=closeness.difference(logged, values[result][0]),
+        result = next((node for node in reversed(own) if family(node.target) == claim.kernel), list(own)[-1])
+        if claim.delegate_id is not None and logged.is_floating_point() != own[result][0].is_floating_point():
+            return replace(value, unchecked="the delegate logs them quantized")
+        candidates = self._index.nearest(logged) if closeness.is_informative(logged) else []
+        return replace(
+            value,
+            others=tuple(node_name(n) for n in candidates if self._agrees(claim, tensors_of(self.env[n]), noise[n])),
+            rearranged=any(closeness.is_rearranged(logged, own[n][0], noise[n], self._tolerance) for n in own),
+            difference=closeness.difference(logged, own[result][0]),
         )
 
 
-def _handle(node: Any) -> int | None:
-    handle = node.meta.get("debug_handle") if node.op == "call_function" else None
-    return None if handle is None else as_handle(handle)
+def _stand_in(node: Any) -> Any:
+    """Zeros in the shape of a node's value."""
+
+    def zeros(fake: Any) -> Any:
+        return torch.zeros(
+            [size if isinstance(size, int) else size.node.hint or 0 for size in fake.shape], dtype=fake.dtype
+        )
+
+    return pytree.tree_map_only(torch.Tensor, zeros, node.meta.get("val"))
+
+
+def _laid_out_as(tensor: Any, model: Any) -> Any:
+    """A later view may rely on the strides."""
+    return tensor if tensor.stride() == model.stride() else torch.empty_like(model).copy_(tensor)
 
 
 def _producer(node: Any) -> Any:

@@ -1,80 +1,204 @@
-"""A checked case as JSON-ready data. docs/reports.md specifies the keys of the JSON report."""
+"""A checked case as JSON-ready data, which also crosses from pytest-xdist's workers. See docs/reports.md."""
 
 import json
-import platform
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import asdict
-from importlib import metadata
-from typing import Any
+from typing import Any, TypedDict
 
-from pytest_etdebug.data.capture import Capture
-from pytest_etdebug.data.results import Coverage, Finding
-from pytest_etdebug.data.rules import DEFECTS
+from pytest_etdebug._util.versions import versions
+from pytest_etdebug.data.checked import Checked
+from pytest_etdebug.data.results import Cause, Coverage, DelegateId, Finding
+from pytest_etdebug.defects.registry import DEFECTS
 
 FORMAT = 1
-Data = dict[str, Any]
-_FINDING_KEYS = ("rule", "severity", "message", "origin", "method", "instruction", "handle", "detail")
+_ONLY_FOR_OUR_REPORTS = ("losses", "page")
 
 
-def case_data(capture: Capture, findings: Iterable[Finding], coverage: Coverage, error: str | None = None) -> Data:
+class FindingData(TypedDict):
+    rule: str
+    severity: str
+    message: str
+    origin: str | None
+    method: str | None
+    instruction: int | None
+    handle: int | None
+    detail: str
+    accepted: bool
+    operator: str | None
+    operator_handle: int | None
+    delegate_id: DelegateId | None
+
+
+class CauseData(TypedDict):
+    name: str
+    rule: str
+    origin: str | None
+    accepted: bool
+    summary: str
+    operators: list[str]
+    examples: list[str]
+    excerpt: str
+    remedy: str
+    findings: list[int]
+    script: str | None
+
+
+class CaseData(TypedDict):
+    test: str
+    outcome: str
+    suite: str | None
+    name: str | None
+    backend: str
+    runner: str
+    synthetic: bool
+    events: int
+    delegates: int | None
+    coverage: dict[str, float | None]
+    findings: list[FindingData]
+    causes: list[CauseData]
+    snapshot: str | None
+    error: str | None
+    audited: bool
+    emitted_at: str | None
+    not_run_because: str | None
+    losses: dict[str, dict[str, int]]
+    page: list[Any]
+
+
+class RunCause(TypedDict):
+    name: str
+    rule: str
+    origin: str | None
+    accepted: bool
+    tests: int
+    script: str | None
+
+
+def unchecked_case(backend: str = "", error: str | None = None) -> CaseData:
+    return CaseData(
+        test="", outcome="", suite=None, name=None, backend=backend, runner="", synthetic=False, events=0,
+        delegates=None, coverage=asdict(Coverage()), findings=[], causes=[], snapshot=None, error=error, audited=False,
+        emitted_at=None, not_run_because=None, losses={}, page=[],
+    )  # fmt: skip
+
+
+def case_data(checked: Checked) -> CaseData:
+    capture = checked.capture
     instructions = [i for method in capture.methods if method.program for i in method.program.instructions]
     delegates = sum(i.kind == "delegate" for i in instructions) or sum(
         len(method.record.maps.delegates) for method in capture.methods
     )
-    return {
-        "name": None,
-        "backend": capture.backend,
-        "runner": capture.runner,
-        "synthetic": any(method.synthetic for method in capture.methods),
-        "events": sum(len(method.logged or ()) for method in capture.methods),
-        "delegates": delegates if capture.methods and (capture.delegating or delegates) else None,
-        "coverage": asdict(coverage),
-        "findings": [{key: getattr(finding, key) for key in _FINDING_KEYS} for finding in findings],
-        "snapshot": None,
-        "error": error,
-    }
+    positions = {id(finding): position for position, finding in enumerate(checked.findings)}
+    case = unchecked_case(capture.backend)
+    case.update(
+        {
+            "runner": capture.runner,
+            "synthetic": any(method.synthetic for method in capture.methods),
+            "events": sum(len(method.logged or ()) for method in capture.methods),
+            "delegates": delegates if capture.methods and (capture.delegating or delegates) else None,
+            "coverage": asdict(checked.coverage),
+            "findings": list(map(_finding_data, checked.findings)),
+            "causes": [cause_data(cause, [positions[id(f)] for f in cause.findings]) for cause in checked.causes],
+            "emitted_at": checked.lowered.emitted_at,
+            "not_run_because": capture.not_run_because,
+            "losses": {origin: dict(counts) for origin, counts in checked.losses.items()},
+        }
+    )
+    return case
 
 
-def rules_of(case: Data, severity: str) -> list[str]:
+def _finding_data(finding: Finding) -> FindingData:
+    source = finding.evidence.source
+    return FindingData(
+        rule=finding.rule,
+        severity=finding.severity,
+        message=finding.message,
+        origin=finding.origin,
+        method=finding.method,
+        instruction=finding.instruction,
+        handle=finding.handle,
+        detail=finding.detail,
+        accepted=finding.accepted,
+        operator=source.label if source else None,
+        operator_handle=source.handle if source else None,
+        delegate_id=finding.evidence.delegate_id,
+    )
+
+
+def cause_data(cause: Cause, positions: Sequence[int] = ()) -> CauseData:
+    lead = cause.lead
+    return CauseData(
+        name=cause.name,
+        rule=lead.rule,
+        origin=lead.origin,
+        accepted=lead.accepted,
+        summary=cause.summary,
+        operators=list(cause.operators),
+        examples=list(dict.fromkeys(finding.evidence.problem for finding in cause.findings)),
+        excerpt=lead.detail,
+        remedy=lead.evidence.remedy,
+        findings=list(positions),
+        script=None,
+    )
+
+
+def rules_of(case: CaseData, severity: str) -> list[str]:
     return list(dict.fromkeys(finding["rule"] for finding in case["findings"] if finding["severity"] == severity))
 
 
-def verdict(case: Data) -> str:
+def verdict(case: CaseData) -> str:
     causes = rules_of(case, "error") or (["could not be checked"] if case["error"] else [])
     if case["snapshot"] in ("missing", "differs", "damaged", "refused"):
         causes.append(f"snapshot {case['snapshot']}")
     if case["outcome"] == "passed" and causes:
         return f"not asserted: {', '.join(causes)}"
+    accepted = sum(finding["accepted"] for finding in case["findings"])
     remarks = ["nothing delegated"] * (case["delegates"] == 0) + ["synthetic events"] * case["synthetic"]
+    remarks += [f"{accepted} accepted"] * bool(accepted)
     text = f"{case['outcome']}: {', '.join(causes)}" if causes else case["outcome"]
-    return f"{text} ({', '.join(remarks)})" if remarks else str(text)
+    return f"{text} ({', '.join(remarks)})" if remarks else text
 
 
-def known_defects(cases: Sequence[Data]) -> Data:
+def known_defects(cases: Sequence[CaseData]) -> dict[str, dict[str, Any]]:
     tests: dict[str, set[str]] = {}
     for case in cases:
         for rule in rules_of(case, "known"):
             tests.setdefault(rule, set()).add(case["test"])
-    return {rule: asdict(defect) | {"tests": len(tests[rule])} for rule, defect in DEFECTS.items() if rule in tests}
+    met = sorted((defect for defect in DEFECTS.values() if defect.id in tests), key=lambda d: -len(tests[d.id]))
+    return {d.id: {"summary": d.summary, "remedy": d.remedy, "link": d.link, "tests": len(tests[d.id])} for d in met}
 
 
-def versions() -> dict[str, str | None]:
-    def installed(package: str) -> str | None:
-        try:
-            return metadata.version(package)
-        except metadata.PackageNotFoundError:
-            return None
+def run_causes(cases: Sequence[CaseData]) -> list[RunCause]:
+    """Most widespread first. A test that passes has expected the errors of its runs."""
+    found: dict[object, tuple[list[CauseData], set[str]]] = {}
+    for case in cases:
+        for cause in case["causes"]:
+            if cause["accepted"] or case["outcome"] != "passed":
+                # The line of a stage differs from test to test; that of a pass does not.
+                causes, tests = found.setdefault((cause["accepted"], cause["name"]), ([], set()))
+                causes.append(cause)
+                tests.add(case["test"])
+    merged = [
+        RunCause(
+            name=causes[0]["name"],
+            rule=causes[0]["rule"],
+            origin=causes[0]["origin"],
+            accepted=causes[0]["accepted"],
+            tests=len(tests),
+            script=next((cause["script"] for cause in causes if cause["script"]), None),
+        )
+        for causes, tests in found.values()
+    ]
+    return sorted(merged, key=lambda cause: (cause["accepted"], -cause["tests"], cause["name"]))
 
-    packages = ("pytest-etdebug", "executorch", "torch")
-    return {package: installed(package) for package in packages} | {"python": platform.python_version()}
 
-
-def json_report(cases: Sequence[Data], exit_status: int) -> str:
+def json_report(cases: Sequence[CaseData], exit_status: int) -> str:
     report = {
         "format": FORMAT,
         "versions": versions(),
         "exit_status": exit_status,
         "known_defects": known_defects(cases),
-        "cases": [{key: value for key, value in case.items() if not key.startswith("_")} for case in cases],
+        "causes": run_causes(cases),
+        "cases": [{key: value for key, value in case.items() if key not in _ONLY_FOR_OUR_REPORTS} for case in cases],
     }
     return json.dumps(report, indent=2) + "\n"

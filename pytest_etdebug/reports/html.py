@@ -7,21 +7,25 @@ import linecache
 from collections import defaultdict
 from collections.abc import Sequence
 from importlib.resources import files
+from typing import Any
 
 from pytest_etdebug._util.files import shown
+from pytest_etdebug._util.versions import versions
 from pytest_etdebug.data.capture import Capture, Method
 from pytest_etdebug.data.graph import SourceLine
 from pytest_etdebug.reports import listing
-from pytest_etdebug.reports.data import Data, known_defects, verdict, versions
+from pytest_etdebug.reports.data import CaseData, known_defects, run_causes, verdict
 
 _CONTEXT_LINES = 12
+_SCRIPTS = ("common", "panes", "rows", "case", "overview", "main")
+Data = dict[str, Any]
 
 
 def page_data(capture: Capture) -> list[Data]:
-    return [_method_data(method) for method in capture.methods]
+    return [_method_data(method, capture.time_unit) for method in capture.methods]
 
 
-def _method_data(method: Method) -> Data:
+def _method_data(method: Method, time_unit: str) -> Data:
     nodes = [(node, node.source_line) for node in method.record.graph.nodes]
     handles: dict[SourceLine, list[int]] = defaultdict(list)
     for node, line in nodes:
@@ -29,6 +33,7 @@ def _method_data(method: Method) -> Data:
             handles[line].append(node.handle)
     return {
         "name": method.name,
+        "unit": listing.unit_shown(time_unit),
         "source": _source_rows(handles),
         "nodes": [
             {
@@ -50,7 +55,8 @@ def _method_data(method: Method) -> Data:
                     {
                         "name": event.logged.name,
                         "inner": event.logged.delegate_id is not None,
-                        "ms": None if method.synthetic else event.logged.milliseconds,
+                        "time": event.time,
+                        "id": event.logged.delegate_id,
                         "expected": list(event.expected),
                         "object": None if event.from_object is None else list(event.from_object),
                         "file": None if event.from_file is None else list(event.from_file),
@@ -59,7 +65,7 @@ def _method_data(method: Method) -> Data:
                     for event in instruction.events
                 ],
             }
-            for instruction in listing.instructions(method)
+            for instruction in listing.instructions(method, time_unit)
         ],
     }
 
@@ -85,14 +91,15 @@ def _source_rows(handles: dict[SourceLine, list[int]]) -> list[Data]:
     return rows
 
 
-def render(cases: Sequence[Data]) -> str:
+def render(cases: Sequence[CaseData]) -> str:
     data = {
         "versions": versions(),
         "defects": known_defects(cases),
-        "cases": [case | {"verdict": verdict(case)} for case in cases],
+        "causes": run_causes(cases),
+        "cases": [{**case} | {"verdict": verdict(case)} for case in cases],
     }
     assets = files(__package__) / "page"
-    script = (assets / "page.js").read_text(encoding="utf-8")
+    script = "\n".join((assets / f"{name}.js").read_text(encoding="utf-8") for name in _SCRIPTS)
     parts = {
         "/*STYLE*/": (assets / "page.css").read_text(encoding="utf-8"),
         "/*SCRIPT*/": script,

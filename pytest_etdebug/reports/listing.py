@@ -3,19 +3,21 @@
 from collections import defaultdict
 from dataclasses import dataclass
 
-from pytest_etdebug.data.capture import Delegate, Handles, Inspection, Logged, Method
-from pytest_etdebug.rules.resolver import resolve
-from pytest_etdebug.rules.views import object_path
+from pytest_etdebug.data.capture import Delegate, DumpEvent, Handles, Method
+from pytest_etdebug.data.case import TICKS_PER_MILLISECOND
+from pytest_etdebug.data.resolver import resolve
 
 
 @dataclass(frozen=True)
 class ListedEvent:
-    logged: Logged
+    logged: DumpEvent
     expected: Handles
     from_object: Handles | None
     from_file: Handles | None
     differs: bool
-    """Whether an Inspector resolved it otherwise than expected, ``object-keys`` aside."""
+    """Whether an Inspector resolved it otherwise than expected, even with our workarounds."""
+    time: float | None
+    """Its mean for one call of the method, in milliseconds or cycles."""
 
 
 @dataclass(frozen=True)
@@ -28,10 +30,10 @@ class ListedInstruction:
     events: tuple[ListedEvent, ...]
 
 
-def instructions(method: Method) -> list[ListedInstruction]:
+def instructions(method: Method, time_unit: str = "ns") -> list[ListedInstruction]:
     maps = method.record.maps
-    events = _events(method)
-    names = {i.index: i.backend or i.op for i in method.program.instructions} if method.program else {}
+    events = _events(method, time_unit)
+    names = {i.index: i.backend or i.op for i in (method.program.instructions if method.program else method.plan or ())}
     listed = []
     for index in sorted(names.keys() | maps.handles.keys() | events.keys()):
         delegate = maps.delegates.get(index)
@@ -43,14 +45,23 @@ def instructions(method: Method) -> list[ListedInstruction]:
     return listed
 
 
-def _events(method: Method) -> dict[int, list[ListedEvent]]:
-    paths: tuple[Inspection | None, ...] = (method.from_object, method.from_file, object_path(method))
+def _events(method: Method, time_unit: str) -> dict[int, list[ListedEvent]]:
+    paths = (method.from_object, method.from_file)
     views = [{(e.instruction, e.name, e.delegate_id): e for e in path.events} if path else None for path in paths]
     found = defaultdict(list)
     for logged in method.logged or ():
         expected = resolve(method.name, method.record, logged)
-        seen = [view.get((logged.instruction, logged.name, logged.delegate_id)) if view else None for view in views]
-        from_object, from_file = (event.handles if event else None for event in seen[:2])
-        differs = any(event != expected for event, view in zip(seen[1:], views[1:], strict=True) if view is not None)
-        found[logged.instruction].append(ListedEvent(logged, expected.handles, from_object, from_file, differs))
+        seen = [view.get(logged.key) if view else None for view in views]
+        from_object, from_file = (event.handles if event else None for event in seen)
+        differs = any(event != expected for event, view in zip(seen, views, strict=True) if view is not None)
+        time = None if method.synthetic else time_of(logged, time_unit)
+        found[logged.instruction].append(ListedEvent(logged, expected.handles, from_object, from_file, differs, time))
     return found
+
+
+def time_of(event: DumpEvent, time_unit: str) -> float | None:
+    return sum(map(sum, event.ticks)) / len(event.ticks) / TICKS_PER_MILLISECOND[time_unit] if event.ticks else None
+
+
+def unit_shown(time_unit: str) -> str:
+    return "cycles" if time_unit == "cycles" else "ms"

@@ -6,18 +6,20 @@ from collections.abc import Sequence
 from pathlib import PurePosixPath
 
 from pytest_etdebug._util.wording import columns, plural
-from pytest_etdebug.reports.data import Data, known_defects, rules_of, verdict
+from pytest_etdebug.data.results import MEASURES
+from pytest_etdebug.policy.floors import mean
+from pytest_etdebug.reports.data import CaseData, FindingData, known_defects, rules_of, run_causes, verdict
 from pytest_etdebug.reports.text import percent
 
 _NOTES = 8
 
 
-def case_table(cases: Sequence[Data]) -> list[str]:
+def case_table(cases: Sequence[CaseData]) -> list[str]:
     files = defaultdict(set)
     for case in cases:
         file, _, test = case["test"].partition("::")
         files[test].add(file)
-    rows = [["case", "backend", "events", "resolved", "reachable", "values", "verdict"]]
+    rows = [["case", "backend", "events", "resolved", "reachable", "values", "inside", "verdict"]]
     for case in cases:
         file, _, test = case["test"].partition("::")
         name = f"{PurePosixPath(file).name}::{test}" if len(files[test]) > 1 else test
@@ -27,7 +29,7 @@ def case_table(cases: Sequence[Data]) -> list[str]:
     return columns(rows)
 
 
-def defect_lines(cases: Sequence[Data], *, strict: bool) -> list[str]:
+def defect_lines(cases: Sequence[CaseData], *, strict: bool) -> list[str]:
     lines = []
     for rule, defect in known_defects(cases).items():
         lines.append(f"known defect {rule}, met by {plural(defect['tests'], 'test')}:")
@@ -38,16 +40,16 @@ def defect_lines(cases: Sequence[Data], *, strict: bool) -> list[str]:
     return lines
 
 
-def note_lines(cases: Sequence[Data], *, everything: bool) -> list[str]:
+def note_lines(cases: Sequence[CaseData], *, everything: bool) -> list[str]:
     tests = defaultdict(set)
     for case in cases:
         for finding in case["findings"]:
-            if finding["severity"] == "note":
+            if finding["severity"] == "note" and not finding["accepted"] and not _is_in_audit_summary(case, finding):
                 tests[finding["rule"], finding["message"].splitlines()[0]].add(case["test"])
     notes = sorted(tests.items(), key=lambda item: -len(item[1]))
     lines = []
     for (rule, message), met in notes if everything else notes[:_NOTES]:
-        who = next(iter(met)).partition("::")[2] if len(met) == 1 else plural(len(met), "test")
+        who = next(iter(met)).split("::", 1)[-1] if len(met) == 1 else plural(len(met), "test")
         lines.append(f"note ({rule}, {who}): {message}")
     if len(lines) < len(notes):
         rules = ", ".join(sorted({rule for (rule, _), _ in notes[_NOTES:]}))
@@ -55,10 +57,52 @@ def note_lines(cases: Sequence[Data], *, everything: bool) -> list[str]:
     return lines
 
 
-def loss_lines(cases: Sequence[Data]) -> list[str]:
+def _is_in_audit_summary(case: CaseData, finding: FindingData) -> bool:
+    return case["audited"] and finding["rule"] == "runtime"
+
+
+def cause_lines(cases: Sequence[CaseData]) -> list[str]:
+    rows = [
+        [
+            plural(cause["tests"], "test"),
+            cause["rule"] + " (accepted)" * cause["accepted"],
+            cause["origin"] or "origin not known",
+        ]
+        for cause in run_causes(cases)
+    ]
+    return ["causes, most widespread first:", *(f"  {line}" for line in columns(rows))] if rows else []
+
+
+def audit_lines(cases: Sequence[CaseData]) -> list[str]:
+    if not cases:
+        return ["FAILED: the audit saw no lowering (no call of to_executorch), so it checked nothing"]
+    by_backend = defaultdict(list)
+    for case in cases:
+        by_backend[case["backend"] or "-"].append(case)
+    rows = [["backend", "programs", "run", "lowering only", "with errors", *MEASURES]]
+    for backend, own in sorted(by_backend.items()):
+        checked = [case for case in own if not case["error"]]
+        lowering_only = sum(case["synthetic"] for case in checked)
+        faulty = sum(bool(case["error"] or rules_of(case, "error")) for case in own)
+        rows.append([backend, *map(str, (len(own), len(checked) - lowering_only, lowering_only, faulty)), *_means(own)])
+    reasons = Counter(case["not_run_because"] or "the runner is none" for case in cases if case["synthetic"])
+    lines = [f"audit of {plural(len(cases), 'program')}:", *(f"  {line}" for line in columns(rows))]
+    lines += [f"  lowering only, {plural(n, 'program')}: {reason}" for reason, n in reasons.most_common(_NOTES)]
+    if len(reasons) > _NOTES:
+        lines.append(f"  ... and {plural(len(reasons) - _NOTES, 'more reason')}, which the JSON report has")
+    if unchecked := sum(bool(case["error"]) for case in cases):
+        lines.append(f"  could not be checked: {plural(unchecked, 'program')}")
+    return lines
+
+
+def _means(cases: Sequence[CaseData]) -> list[str]:
+    return [percent(mean([case["coverage"] for case in cases], measure)) for measure in MEASURES]
+
+
+def loss_lines(cases: Sequence[CaseData]) -> list[str]:
     totals: dict[str, Counter[str]] = defaultdict(Counter)
     for case in cases:
-        for origin, counts in case.get("_losses", {}).items():
+        for origin, counts in case["losses"].items():
             totals[origin].update(counts | {"cases": 1})
     if not totals:
         return []
@@ -68,21 +112,21 @@ def loss_lines(cases: Sequence[Data]) -> list[str]:
     return ["passes that lost handles:", *(f"  {line}" for line in columns(rows))]
 
 
-def suites(cases: Sequence[Data]) -> dict[str, list[Data]]:
+def suites(cases: Sequence[CaseData]) -> dict[str, list[CaseData]]:
     found = defaultdict(list)
     for case in cases:
-        if case.get("suite"):
+        if case["suite"]:
             found[case["suite"]].append(case)
     return found
 
 
-def delegated_nothing(cases: Sequence[Data]) -> bool:
+def delegated_nothing(cases: Sequence[CaseData]) -> bool:
     """Of one backend's suite. Portable has no count, since it is not meant to delegate."""
     counts = [case["delegates"] for case in cases if case["delegates"] is not None]
     return bool(counts) and not any(counts)
 
 
-def scorecard(backend: str, cases: Sequence[Data]) -> list[str]:
+def scorecard(backend: str, cases: Sequence[CaseData]) -> list[str]:
     outcomes = Counter(case["outcome"] for case in cases)
     ran = [case for case in cases if case["runner"]]
     rows = [["models", ", ".join(f"{count} {outcome}" for outcome, count in outcomes.most_common())]]
@@ -90,14 +134,14 @@ def scorecard(backend: str, cases: Sequence[Data]) -> list[str]:
         rows.append(["delegated", f"{sum(map(bool, counts))} of {len(counts)} models"])
     if any(case["synthetic"] for case in ran):
         rows.append(["events", "synthetic: nothing was executed"])
-    means = []
-    for kind in ("resolved", "reachable", "values"):
-        shares = [case["coverage"][kind] for case in ran if case["coverage"][kind] is not None]
-        means.append(f"{kind} {percent(sum(shares) / len(shares) if shares else None)}")
-    rows.append(["mean coverage", ", ".join(means)])
+    rows.append(
+        ["mean coverage", ", ".join(f"{kind} {mean}" for kind, mean in zip(MEASURES, _means(ran), strict=True))]
+    )
     for title, severity in (("errors", "error"), ("known defects", "known")):
         met = Counter(rule for case in cases for rule in rules_of(case, severity))
         rows.append([title, ", ".join(f"{rule} in {count}" for rule, count in met.most_common()) or "none"])
+    if accepted := sum(any(finding["accepted"] for finding in case["findings"]) for case in cases):
+        rows.append(["accepted by the baseline", f"findings in {plural(accepted, 'model')}"])
     if unchecked := sum(bool(case["error"]) for case in cases):
         rows.append(["could not be checked", plural(unchecked, "model")])
     lines = [f"scorecard for {backend}:", *(f"  {line}" for line in columns(rows))]

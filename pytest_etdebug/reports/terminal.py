@@ -9,11 +9,15 @@ from rich.table import Table
 from rich.text import Text
 
 from pytest_etdebug._util.errors import ETDebugError, nearest, unknown
-from pytest_etdebug.data.capture import Handles, Method
+from pytest_etdebug._util.wording import plural
+from pytest_etdebug.data.capture import DumpEvent, Handles, Method
 from pytest_etdebug.data.graph import Graph, Node
 from pytest_etdebug.reports import listing
 from pytest_etdebug.reports.listing import ListedEvent, ListedInstruction
-from pytest_etdebug.reports.text import printable
+from pytest_etdebug.reports.profile import Profile, profile_of
+from pytest_etdebug.reports.text import percent, printable
+
+_PROFILE_ROWS = 12
 
 
 def make_console(file: TextIO | None = None, *, stderr: bool = False) -> Console:
@@ -30,20 +34,24 @@ def _operators(graph: Graph, handles: Handles) -> list[Node]:
 
 
 class Printer:
-    def __init__(self, console: Console, *, verbose: bool = False, stack_traces: bool = False) -> None:
+    def __init__(
+        self, console: Console, *, verbose: bool = False, stack_traces: bool = False, time_unit: str = "ns"
+    ) -> None:
         self._console, self._verbose, self._stack_traces = console, verbose, stack_traces
+        self._time_unit, self._unit = time_unit, listing.unit_shown(time_unit)
 
     def line(self, text: str = "", style: str = "") -> None:
         self._console.print(Text(printable(text), style), overflow="fold")
 
     def method(self, method: Method) -> None:
-        instructions = listing.instructions(method)
+        instructions = listing.instructions(method, self._time_unit)
         self.line(f"method {method.name}", "bold")
         self._instructions(method, instructions)
         for instruction in instructions:
             self._delegate(method, instruction)
         if not method.synthetic:
             self._events(method, [event for instruction in instructions for event in instruction.events])
+            self._profile(profile_of(method.record.graph, instructions))
         self._traces(method.record.graph.operators)
         self.line()
 
@@ -79,7 +87,7 @@ class Printer:
             nodes = method.record.graph.by_handle.get(handle, [])
             instructions = [
                 instruction
-                for instruction in listing.instructions(method)
+                for instruction in listing.instructions(method, self._time_unit)
                 if handle in instruction.handles
                 or (instruction.delegate and any(handle in ids for ids in instruction.delegate.ids.values()))
             ]
@@ -114,7 +122,9 @@ class Printer:
     def _table(self, headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
         table = Table(box=None, pad_edge=False, header_style="bold")
         for heading in headings:
-            table.add_column(heading, overflow="fold", justify="right" if heading in ("#", "ms") else "left")
+            table.add_column(
+                heading, overflow="fold", justify="right" if heading in ("#", "ms", "cycles", "share") else "left"
+            )
         for row in rows:
             table.add_row(*(Text(printable(cell)) for cell in row))
         self._console.print(table)
@@ -153,13 +163,35 @@ class Printer:
             logged = event.logged
             if logged.name == "OPERATOR_CALL" and logged.instruction in named and not self._verbose:
                 continue  # it repeats the kernel's own event
-            milliseconds = "-" if logged.milliseconds is None else f"{logged.milliseconds:.3f}"
             operators = _joined(map(method.record.graph.label, event.expected)) or "-"
             if event.differs:
                 operators += f" (the Inspector gives handles {_joined(event.from_file or ()) or 'none'})"
-            rows.append([logged.instruction, logged.name, milliseconds, operators])
+            rows.append([logged.instruction, logged.name, self._time(event.time), operators])
         self.line()
-        self._table(["#", "event", "ms", "resolves to"], rows)
+        self._table(["#", "event", self._unit, "resolves to"], rows)
+
+    def _time(self, time: float | None) -> str:
+        return "-" if time is None else f"{time:.{0 if self._unit == 'cycles' else 3}f}"
+
+    def _profile(self, profile: Profile) -> None:
+        if not profile.total:
+            return
+        for heading, times in (("time by module", profile.by_module), ("time by source line", profile.by_line)):
+            rows = list(times.items())
+            if len(rows) > _PROFILE_ROWS and not self._verbose:
+                rest = rows[_PROFILE_ROWS:]
+                rows[_PROFILE_ROWS:] = [(f"({len(rest)} more; -v shows all)", sum(time for _, time in rest))]
+            rows.append(("(resolves to nothing)", profile.unresolved))
+            self.line()
+            cells = ([self._time(time), percent(min(time / profile.total, 1)), name] for name, time in rows)
+            self._table([self._unit, "share", heading], cells)
+
+    def dump_alone(self, events: Sequence[DumpEvent], calls: int) -> None:
+        self.line(f"{plural(calls, 'call')}; give the ETRecord too, to see which operators these are", "bold")
+        named = {event.instruction for event in events if event.kernel}
+        kept = (e for e in events if self._verbose or e.name != "OPERATOR_CALL" or e.instruction not in named)
+        rows = ([e.instruction, e.name, self._time(listing.time_of(e, self._time_unit))] for e in kept)
+        self._table(["#", "event", self._unit], rows)
 
     def _nodes(self, nodes: Iterable[Node]) -> None:
         rows = []

@@ -3,11 +3,14 @@
 import re
 import textwrap
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
+from pytest_etdebug._util.wording import sentence
 from pytest_etdebug.data.results import Finding
+from pytest_etdebug.reports.data import CauseData
 
-_PER_RULE = 3
+_EXAMPLES = 3
+_OPERATORS = 5
 _DETAIL_LINES = 24
 _CHANGES = 20
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -25,26 +28,58 @@ def percent(share: float | None) -> str:
     return f"{min(max(round(share * 100), share > 0), 99 if share < 1 else 100):d}%"
 
 
-def findings_text(findings: Sequence[Finding], *, everything: bool, how_to_see_all: str, width: int = 100) -> str:
+def causes_text(causes: Sequence[CauseData], *, everything: bool, width: int = 100) -> str:
+    return printable("\n\n".join("\n".join(_cause_lines(cause, everything, width)) for cause in causes))
+
+
+def notes_text(findings: Sequence[Finding], *, everything: bool, width: int = 100) -> str:
+    """Known defects and notes, which have no cause to be grouped by."""
     blocks, counts = [], Counter[str]()
     for finding in findings:
         counts[finding.rule] += 1
-        if not everything and counts[finding.rule] > _PER_RULE:
-            continue
-        label = finding.rule if finding.severity == "error" else f"{finding.rule} ({finding.severity})"
-        first, *rest = f"{label}: {finding.message}".splitlines()
-        lines = textwrap.wrap(first, width, subsequent_indent="  ", break_long_words=False, break_on_hyphens=False)
-        lines += [f"  {line.strip()}" for line in rest]
-        if finding.origin:
-            lines.append(f"  origin: {finding.origin}")
-        detail = finding.detail.splitlines()
-        if not everything and len(detail) > _DETAIL_LINES:
-            detail[_DETAIL_LINES:] = [f"... {len(detail) - _DETAIL_LINES} more lines; {how_to_see_all}"]
-        blocks.append("\n".join([*lines, *(f"  {line}" for line in detail)]))
-    hidden = [f"{count - _PER_RULE} more {rule}" for rule, count in counts.items() if count > _PER_RULE]
+        if everything or counts[finding.rule] <= _EXAMPLES:
+            blocks.append("\n".join(_wrapped(f"{finding.rule} ({finding.severity}): {finding.message}", width, "")))
+    hidden = [f"{count - _EXAMPLES} more {rule}" for rule, count in counts.items() if count > _EXAMPLES]
     if hidden and not everything:
-        blocks.append(f"... and {', '.join(hidden)}; {how_to_see_all}")
-    return printable("\n\n".join(blocks))
+        blocks.append(f"... and {', '.join(hidden)}; -v shows all")
+    return printable("\n".join(blocks))
+
+
+def _cause_lines(cause: CauseData, everything: bool, width: int) -> Iterator[str]:
+    def first(lines: Sequence[str], limit: int, what: str) -> list[str]:
+        if everything or len(lines) <= limit:
+            return list(lines)
+        return [*lines[:limit], f"... and {len(lines) - limit} more {what}; -v shows all"]
+
+    label = cause["rule"] + " (accepted)" * cause["accepted"]
+    example, *others = cause["examples"]
+    if len(cause["operators"]) > 1:
+        yield from _wrapped(f"{label}: {cause['summary']} (its own → what it has now):", width, "")
+        yield from (f"    {line}" for line in first(cause["operators"], _OPERATORS, "operators"))
+        yield from _wrapped(f"For example, {sentence(example)}", width)
+    else:
+        yield from _wrapped(f"{label}: {sentence(example)}", width, "")
+    for line in first(others, _EXAMPLES - 1, "findings") if everything or not cause["origin"] else ():
+        yield from _wrapped(line if line.startswith("...") else f"Also, {sentence(line)}", width)
+    if cause["origin"]:
+        yield f"  origin: {cause['origin']}"
+    yield from (f"  {line}" for line in first(cause["excerpt"].splitlines(), _DETAIL_LINES, "lines"))
+    yield from _wrapped(cause["remedy"], width)
+    if cause["script"]:
+        yield f"  {cause['script']}"
+
+
+def _wrapped(text: str, width: int, indent: str = "  ") -> list[str]:
+    """Lines after the first are quoted output, and stay as they are."""
+    head, *rest = text.splitlines() or [""]
+    options = {
+        "initial_indent": indent,
+        "subsequent_indent": "  ",
+        "break_long_words": False,
+        "break_on_hyphens": False,
+    }
+    lines = textwrap.wrap(head, width, **options)  # type: ignore[arg-type]
+    return [*lines, *(f"  {line.strip()}" for line in rest)]
 
 
 def changes_text(changes: Sequence[str], *, everything: bool, how_to_see_all: str) -> str:

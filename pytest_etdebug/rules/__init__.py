@@ -1,1 +1,1 @@
-"""The exact resolver, the rules and the known defects: pure functions of a Capture."""
+"""The rules: pure functions of a Capture. ``registry`` lists them."""

@@ -7,6 +7,7 @@ flow can. Every test here needs positive evidence: a rewrite that it does not un
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Literal
 
 from pytest_etdebug.data.graph import Graph, Node
@@ -46,12 +47,19 @@ class Alignment:
         self._intact = {self.twins[name].name for name in self.exact}
         self._slots = self._find_slots()
 
-    def faults(self) -> Iterator[Fault]:
+    def faults(self) -> list[Fault]:
+        return self._faults
+
+    @cached_property
+    def _faults(self) -> list[Fault]:
+        return list(self._find_faults())
+
+    def _find_faults(self) -> Iterator[Fault]:
         for node in self.after.operators:
             if not node.handle:
-                yield Fault("missing-handle", node, self._stands_for(node))
+                yield Fault("missing-handle", node, self.counterpart(node))
             elif node.handle not in self.before.by_handle:
-                yield Fault("dangling-handle", node, self._stands_for(node))
+                yield Fault("dangling-handle", node, self.counterpart(node))
             elif source := self._by_position(node) or self._by_provenance(node) or self._displaced_by(node):
                 yield Fault("wrong-node", node, source)
             elif self._is_stray(node):
@@ -120,7 +128,7 @@ class Alignment:
                         slots[mine.name] = theirs
         return slots
 
-    def _stands_for(self, node: Node) -> Node | None:
+    def counterpart(self, node: Node) -> Node | None:
         if twin := self.twins.get(node.name):
             return twin
         slot = self._slots.get(node.name)

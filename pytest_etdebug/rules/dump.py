@@ -3,19 +3,29 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
-from pytest_etdebug._util.wording import some
-from pytest_etdebug.data.capture import Logged, Method, Program, Record
+from pytest_etdebug.data.capture import DumpEvent, Method, Program, Record
+from pytest_etdebug.data.graph import Graph
 from pytest_etdebug.data.results import Finding
-from pytest_etdebug.rules.findings import finding, known
-from pytest_etdebug.rules.handles import REMEDIES
+from pytest_etdebug.rules.alignment import Alignment
+from pytest_etdebug.rules.findings import finding
+from pytest_etdebug.rules.handles import REMEDIES, unmapped_in_body, unwrapped_kernel
 
+_NO_INSTRUCTION = ("view_copy", "executorch_call_delegate")
 _CALLS = {"OPERATOR_CALL": "kernel", "DELEGATE_CALL": "delegate"}
 
 
-def check_dump(method: Method) -> Iterator[Finding]:
-    if not method.logged or method.synthetic or "handle map" in method.record.maps.missing:
+def check_runner(method: Method, alignment: Alignment) -> Iterator[Finding]:
+    if method.runtime_error:
+        yield finding(method, "runtime", method.runtime_error, nothing_checked=True)
+
+
+def check(method: Method, alignment: Alignment) -> Iterator[Finding]:
+    if not method.logged or (method.synthetic and method.plan is None) or "handle map" in method.record.maps.missing:
         return
-    if method.program is None:
+    pair = "the record and the .pte" if method.synthetic else "the record and the dump"
+    if method.plan is not None and (misfits := _program_misfits(Program(method.plan, Graph()), method.logged)):
+        pair = "the .pte and the dump"
+    elif method.program is None:
         misfits = record_misfits(method.record, method.logged)
         yield from _check_unmapped_kernels(method, method.logged)
     else:
@@ -25,14 +35,15 @@ def check_dump(method: Method) -> Iterator[Finding]:
         yield finding(
             method,
             "wrong-node",
-            f"the record and the dump seem to be of different programs: {first}",
+            f"{pair} seem to be of different programs: {first}",
             "Take both from one lowering, and give passes as transform_passes= so that the record holds their result.",
             instruction=index,
             detail="\n".join(f"also, {text}" for text in list(misfits.values())[1:]),
+            source=None,
         )
 
 
-def _program_misfits(program: Program, logged: Sequence[Logged]) -> dict[int, str]:
+def _program_misfits(program: Program, logged: Sequence[DumpEvent]) -> dict[int, str]:
     misfits = {}
     for event in logged:
         index = event.instruction
@@ -50,10 +61,10 @@ def _program_misfits(program: Program, logged: Sequence[Logged]) -> dict[int, st
     return misfits
 
 
-def record_misfits(record: Record, logged: Sequence[Logged]) -> dict[int, str]:
+def record_misfits(record: Record, logged: Sequence[DumpEvent]) -> dict[int, str]:
     """Without the program, a kernel can only be held against the operators that its handle names."""
     maps, misfits = record.maps, {}
-    is_complete, has_bodies = _is_complete(record), _has_bodies(record)
+    is_complete, has_bodies = _is_complete(record), record.has_bodies
     families = defaultdict(set)
     for node in (*record.graph.operators, *record.latest_graph.operators):
         families[node.handle].add(node.family)
@@ -80,30 +91,36 @@ def record_misfits(record: Record, logged: Sequence[Logged]) -> dict[int, str]:
 def _is_complete(record: Record) -> bool:
     """Whether every operator of the record has its instruction."""
     mapped = {handle for handles in record.maps.handles.values() for handle in handles}
-    return all(node.handle in mapped or node.family == "view_copy" for node in record.latest_graph.operators)
+    return all(node.handle in mapped or node.family in _NO_INSTRUCTION for node in record.latest_graph.operators)
 
 
-def _has_bodies(record: Record) -> bool:
-    return any(node.in_body for node in record.graph.nodes)
-
-
-def _check_unmapped_kernels(method: Method, logged: Sequence[Logged]) -> Iterator[Finding]:
+def _check_unmapped_kernels(method: Method, logged: Sequence[DumpEvent]) -> Iterator[Finding]:
     record = method.record
     in_bodies = {node.family for node in record.latest_graph.operators if node.in_body}
     mapped = {handle for handles in record.maps.handles.values() for handle in handles}
     reported = {node.family for node in record.latest_graph.operators if not node.handle}
     is_complete = _is_complete(record)
-    bodies = []
+    lost = defaultdict(list)
+    for node in reversed(record.graph.operators):
+        if node.handle not in mapped:
+            lost[node.family].append(node)
+    in_a_body = set()
     for event in logged:
         kernel = event.kernel
         if event.instruction in record.maps.handles:
             continue
         if in_bodies and (kernel in in_bodies | {"select_copy"} or event.name == "DELEGATE_CALL"):
-            bodies.append(event.instruction)
+            in_a_body.add(event.instruction)
         elif kernel and kernel != "copy" and kernel not in reported and not is_complete:
-            lost = [n for n in record.graph.operators if n.family == kernel and n.handle not in mapped]
-            source = f", which may be {lost[0].where()}," if lost else ""
-            message = f"instruction {event.instruction} ({kernel}){source} has no handle"
-            yield finding(method, "missing-handle", message, REMEDIES["missing-handle"], instruction=event.instruction)
-    if bodies:
-        yield known(method, "control-flow-unmapped", f"instructions {some(bodies)}", instruction=bodies[0])
+            source = lost[kernel].pop() if lost[kernel] else None
+            guess = f", which may be {source.where()}," if source else ""
+            yield finding(
+                method,
+                "missing-handle",
+                f"instruction {event.instruction} ({kernel}){guess} has no handle",
+                REMEDIES["missing-handle"],
+                instruction=event.instruction,
+                source=source,
+                fact=unwrapped_kernel(method, kernel),
+            )
+    yield from (unmapped_in_body(method, index) for index in sorted(in_a_body))

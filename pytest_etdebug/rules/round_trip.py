@@ -4,9 +4,10 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from pytest_etdebug._util.wording import some
-from pytest_etdebug.data.capture import Maps, Method, Record
+from pytest_etdebug.data.capture import EXPORTED_GRAPH, Maps, Method, Record
 from pytest_etdebug.data.graph import Graph, Node
 from pytest_etdebug.data.results import Finding
+from pytest_etdebug.rules.alignment import Alignment
 from pytest_etdebug.rules.findings import finding
 
 _NODE_FIELDS: dict[str, Callable[[Node], object]] = {
@@ -18,10 +19,15 @@ _NODE_FIELDS: dict[str, Callable[[Node], object]] = {
 }
 
 
-def check_round_trip(method: Method) -> Iterator[Finding]:
+def check(method: Method, alignment: Alignment) -> Iterator[Finding]:
     if method.parsed is None:
         return
     differences = [*_map_differences(method.record.maps, method.parsed.maps), *_graphs(method.record, method.parsed)]
+    differences += [
+        f"its {name} changed"
+        for name, digest in method.record.extras.items()
+        if method.parsed.extras.get(name) != digest
+    ]
     if method.values.parsed_difference:
         differences.append(method.values.parsed_difference)
     if differences:
@@ -79,6 +85,8 @@ def _node_differences(name: str, live: Graph, parsed: Graph) -> Iterator[str]:
             if read(before) != read(after):
                 values = f": {read(after)}, where it had {read(before)}" if field in ("operator", "handle") else ""
                 yield f"{before.where()} in the graph {name} has another {field}{values}"
+        if name == EXPORTED_GRAPH and before.name != after.name and not before.in_body:
+            yield f"the exported node {before.name} is called {after.name}, so no handle leads back to it"
         if live_wiring[before.name] != parsed_wiring[after.name]:
             yield f"{before.where()} in the graph {name} has other inputs"
 

@@ -1,67 +1,122 @@
 """``value``: whether what the runtime logged under a handle is that handle's value."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from functools import cached_property
 
 from pytest_etdebug._util.wording import some
-from pytest_etdebug.data.capture import EDGE_GRAPH, TRANSFORMED_GRAPH, LoggedValue, Method
+from pytest_etdebug.data import facts
+from pytest_etdebug.data.capture import EDGE_GRAPH, TRANSFORMED_GRAPH, Delegate, LoggedValue, Method, Values
 from pytest_etdebug.data.graph import Node
-from pytest_etdebug.data.results import Finding
+from pytest_etdebug.data.results import DelegateId, Finding
+from pytest_etdebug.defects.registry import DEFECTS
 from pytest_etdebug.rules.alignment import Alignment, is_plumbing
 from pytest_etdebug.rules.findings import finding, known
+
+
+def check(method: Method, alignment: Alignment) -> Iterator[Finding]:
+    if method.values.defect:
+        yield known(method, DEFECTS[method.values.defect])
+    logged = list(ValueCheck(method, alignment, method.values).findings("values"))
+    yield from logged
+    if method.host_values == Values():
+        return
+    # What the host shows of a node is news only if neither the graph nor the runtime has shown it.
+    said = {found.evidence.node for found in logged} | {fault.node.name for fault in alignment.faults()}
+    what = "values" if method.passes_only else "values of the transformed graph"
+    for found in ValueCheck(method, alignment, method.host_values).findings(what):
+        if found.severity == "note":
+            if method.host_values.skipped or method.passes_only:
+                yield found
+        elif found.evidence.nothing_checked:
+            if method.host_values.failure != method.values.failure:
+                yield found
+        elif found.evidence.node not in said:
+            yield found
 
 
 class ValueCheck:
     """A correct pass can leave values that no node under the handle has, so a mismatch alone is no error."""
 
-    def __init__(self, method: Method, alignment: Alignment) -> None:
-        self._method, self._alignment, self._graph = method, alignment, method.record.graph
-        self._logged = method.values.logged
-        self._matched = {value.match for value in self._logged if value.match}
+    def __init__(self, method: Method, alignment: Alignment, values: Values) -> None:
+        self._method, self._alignment, self._graph, self._values = method, alignment, method.record.graph, values
+        self._logged = values.logged
+        self._accounted: dict[int | None, set[int | None]] = {}
+        # A delegate call's outputs say nothing about which of its ids computed them.
+        self._matches: dict[int | None, dict[str, DelegateId | None]] = defaultdict(dict)
+        for value in self._logged:
+            if value.match:
+                self._matches[None][value.match] = self._matches[self._scope(value)][value.match] = value.delegate_id
         self._fusions = {value: node for value in self._logged if (node := self._fused_result(value))}
 
     @property
     def proven_handles(self) -> set[int]:
-        nodes = [*(self._graph.by_name[name] for name in self._matched), *self._fusions.values()]
+        nodes = [*(self._graph.by_name[name] for name in self._matches[None]), *self._fusions.values()]
         return {node.handle for node in nodes if node.handle}
 
-    def findings(self) -> Iterator[Finding]:
-        method, values = self._method, self._method.values
-        if values.defect:
-            yield known(method, values.defect)
+    def findings(self, what: str) -> Iterator[Finding]:
+        method, values = self._method, self._values
+        if values.failure:
+            remedy = "A pass has broken it." if values.failed_node else "So no value was checked."
+            yield finding(method, "value", values.failure, remedy, node=values.failed_node, nothing_checked=True)
         reasons = [values.skipped] if values.skipped else [v.unchecked for v in self._logged if v.unchecked]
         if reasons:
-            which = "values" if values.skipped else f"{len(reasons)} of {len(self._logged)} values"
+            which = what if values.skipped else f"{len(reasons)} of {len(self._logged)} {what}"
             yield finding(method, "value", f"{which} were not checked: {some(reasons)}", severity="note")
 
-        spoiled: set[int | None] = set()
+        spoiled: set[str] = set()
         for value in self._logged:
+            if value.match:
+                yield from self._overreach(value, value.match)
             if value.match or value.unchecked or value in self._fusions:
                 continue
             others = [self._graph.producer(name) for name in value.others]
             if self._is_helper(value, others) or (self._is_intermediate(value) and not self._took_over(value, others)):
                 continue
-            if operators := [node for node in others if node.kind == "operator"]:
-                yield self._misattribution(value, operators)
-            elif not spoiled & set(value.handles):
-                spoiled |= self._downstream_handles(value)
+            # If that operator's value was logged in its own place, this one is equal to it only by chance.
+            if unlogged := [n for n in others if n.kind == "operator" and n.name not in self._matched(value)]:
+                yield self._misattribution(value, unlogged[0])
+            elif not any(node.name in spoiled for node in self._results(value)):
+                self._spoil_downstream(value, spoiled)
                 yield self._mismatch(value)
+
+    def _scope(self, value: LoggedValue) -> int | None:
+        return None if value.delegate_id is None else value.instruction
+
+    def _matched(self, value: LoggedValue) -> Mapping[str, DelegateId | None]:
+        return self._matches[self._scope(value)]
+
+    def _overreach(self, value: LoggedValue, match: str) -> Iterator[Finding]:
+        """An id that has its own operator's value, and also claims one whose value another id logged."""
+        for node in self._results(value) if value.delegate_id is not None and value.position == 0 else ():
+            other = self._matched(value).get(node.name, value.delegate_id)
+            if (
+                other != value.delegate_id
+                and node.handle != self._graph.by_name[match].handle
+                and not is_plumbing(node)
+            ):
+                problem = (
+                    f"it logged the value of {self._graph.by_name[match].label}, and id {other!r} that of {node.label}"
+                )
+                claim, source = replace(value, handles=(node.handle or 0,)), self._graph.by_name[match]
+                yield self._finding(claim, problem, "Map each id to only the operators that it runs.", source)
 
     def _results(self, value: LoggedValue) -> list[Node]:
         return [node for handle in value.handles if (node := self._graph.named(handle))]
 
     def _accounted_for(self, value: LoggedValue) -> set[int | None]:
         """The handles that have an instruction, or an id in this value's delegate, of their own."""
-        maps = self._method.record.maps
-        entries = maps.handles if value.delegate_id is None else maps.delegates[value.instruction].ids
-        found: set[int | None] = {handle for handles in entries.values() for handle in handles}
-        if value.delegate_id is not None:
-            found |= self._graph.by_handle.keys() - set(maps.handles.get(value.instruction, ()))
-        return found
+        maps, scope = self._method.record.maps, self._scope(value)
+        if scope not in self._accounted:
+            entries = maps.handles if scope is None else maps.delegates.get(scope, Delegate("")).ids
+            self._accounted[scope] = {handle for handles in entries.values() for handle in handles}
+            if scope is not None:
+                self._accounted[scope] |= self._graph.by_handle.keys() - set(maps.handles.get(scope, ()))
+        return self._accounted[scope]
 
     def _done_elsewhere(self, value: LoggedValue) -> bool:
-        return all(node.name in self._matched for node in self._results(value))
+        return all(node.name in self._matched(value) for node in self._results(value))
 
     def _fused_result(self, value: LoggedValue) -> Node | None:
         """The later operator that was fused into this one, if the value is that operator's."""
@@ -82,7 +137,7 @@ class ValueCheck:
     def _took_over(self, value: LoggedValue, others: list[Node]) -> bool:
         """Whether this is the result of another operator, whose own handle has no such value."""
         operators = [node for node in others if node.kind == "operator" and not is_plumbing(node)]
-        if not operators or len(operators) < len(others) or any(node.name in self._matched for node in operators):
+        if not operators or len(operators) < len(others) or any(n.name in self._matched(value) for n in operators):
             return False
         node = self._program_node(value)
         if node and any(node.origins & other.origins for other in operators) and node.origins & self._origins(value):
@@ -110,7 +165,7 @@ class ValueCheck:
     def _program_node(self, value: LoggedValue) -> Node | None:
         if value.delegate_id is not None:
             return None
-        name = self._logging_nodes.get((value.instruction, value.position))
+        name = value.node or self._logging_nodes.get((value.instruction, value.position))
         return self._alignment.after.producer(name) if name else None
 
     @cached_property
@@ -160,38 +215,39 @@ class ValueCheck:
                 found.add(node.name)
         return found
 
-    def _downstream_handles(self, value: LoggedValue) -> set[int | None]:
+    def _spoil_downstream(self, value: LoggedValue, spoiled: set[str]) -> None:
         """One wrong number spoils all that follow, so only the first is reported."""
-        reached = {node.name: node for handle in value.handles for node in self._graph.by_handle.get(handle, ())}
-        for node in self._graph.operators:
-            if any(operand.name in reached for operand in self._graph.operands[node.name]):
-                reached[node.name] = node
-        return {node.handle for node in reached.values()}
+        pending = [node for handle in value.handles for node in self._graph.by_handle.get(handle, ())]
+        while pending:
+            if (node := pending.pop()).name not in spoiled:
+                spoiled.add(node.name)
+                pending += self._graph.users[node.name]
 
-    def _finding(self, value: LoggedValue, problem: str, remedy: str) -> Finding:
-        subject = f"instruction {value.instruction}"
+    def _finding(self, value: LoggedValue, problem: str, remedy: str, real: Node | None) -> Finding:
+        """``real`` is the operator whose value it is."""
+        subject = f"the handle of {value.node.rpartition('/')[2]}" if value.node else f"instruction {value.instruction}"
         if value.delegate_id is not None:
             subject = f"id {value.delegate_id!r} of {subject}"
         named = some((self._graph.where(handle) for handle in value.handles), 2)
         node = self._program_node(value)
-        if node and self._method.logged is None:  # the host computed it, and nothing was emitted
-            subject, problem = f"the handle of {node.name}", problem.replace("logged", "it has", 1)
         return finding(
             self._method,
             "value",
             f"{subject} names {named}, but {problem}",
             remedy,
-            instruction=None if self._method.logged is None else value.instruction,
+            instruction=None if self._method.passes_only else value.instruction,
             handle=value.handles[0],
-            _node=node.name if node else None,
-            _delegate_id=value.delegate_id,
+            source=real or self._graph.named(value.handles[0]),
+            node=node.name if node else None,
+            delegate_id=value.delegate_id,
+            fact=facts.WrongValue(misattributed=real is not None),
         )
 
-    def _misattribution(self, value: LoggedValue, operators: list[Node]) -> Finding:
-        real = min(operators, key=lambda node: node.name in self._matched)
-        problem = f"logged the value of {real.where()}, handle {real.handle}"
-        return self._finding(value, f"{problem}: a misattribution, not a numerical error", "Give it that handle.")
+    def _misattribution(self, value: LoggedValue, real: Node) -> Finding:
+        problem = f"{'it has' if value.node else 'logged'} the value of {real.where()}, handle {real.handle}"
+        return self._finding(value, f"{problem}: a misattribution, not a numerical error", "Give it that handle.", real)
 
     def _mismatch(self, value: LoggedValue) -> Finding:
-        remedy = "A pass or a kernel changed the result; if that is only lower precision, set rtol= and atol=."
-        return self._finding(value, f"logged a value that no node has: {value.difference}", remedy)
+        remedy = "A pass or a kernel changed the result; if that is only lower precision, set rtol and atol."
+        which = "another value" if value.others else "a value that no node has"
+        return self._finding(value, f"{'it has' if value.node else 'logged'} {which}: {value.difference}", remedy, None)

@@ -1,16 +1,20 @@
 """``parity`` and ``resolution``: the two Inspectors against each other and against the exact resolver."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from pytest_etdebug._util.wording import columns, some
-from pytest_etdebug.data.capture import Inspection, Logged, Method
+from pytest_etdebug.data.answers import EventKey, Inspection
+from pytest_etdebug.data.capture import DumpEvent, Method
 from pytest_etdebug.data.graph import Node
+from pytest_etdebug.data.resolver import expected_events, resolve
 from pytest_etdebug.data.results import DelegateId, Event, Finding
+from pytest_etdebug.defects.base import Defect
+from pytest_etdebug.defects.registry import DEFECTS
+from pytest_etdebug.rules.alignment import Alignment
 from pytest_etdebug.rules.findings import finding, known
-from pytest_etdebug.rules.resolver import expected_events, resolve, substring_key
 
-_Key = tuple[int, str, DelegateId | None]
 _FIELDS: dict[str, Callable[[Event], object]] = {
     "handles": lambda event: event.handles,
     "backend": lambda event: event.backend,
@@ -20,51 +24,48 @@ _FIELDS: dict[str, Callable[[Event], object]] = {
     "module hierarchy": lambda event: event.modules,
 }
 _PARITY_FIELDS = _FIELDS | {"metadata": lambda event: event.metadata}
-_REMEDY = "This is a fault of the Inspector or of the record's serialization, not of the model."
+INSPECTORS_FAULT = "This is a fault of the Inspector or of the record's serialization, not of the model."
 
 
-def resolves_nothing(inspection: Inspection) -> bool:
-    """The signature of ``object-keys``."""
-    return inspection.error is None and not any(
-        event.handles or event.backend or event.num_outs != 1 or event.ops for event in inspection.events
-    )
+def on_paths(method: Method, check_path: Callable[[Inspection, str], Iterable[Finding]]) -> Iterator[Finding]:
+    """What both paths get wrong alike is said once. What only one does says which."""
+    found = {path: {f.message: f for f in check_path(inspection, path)} for path, inspection in method.paths.items()}
+    said = set()
+    for path, own in found.items():
+        for message, one in own.items():
+            if not all(message in other for other in found.values()):
+                problem = f"on the {path} path, {one.evidence.problem}"
+                yield replace(
+                    one, message=f"on the {path} path, {message}", evidence=replace(one.evidence, problem=problem)
+                )
+            elif message not in said:
+                said.add(message)
+                yield one
 
 
-def object_path(method: Method) -> Inspection | None:
-    """What is judged of the object path: with ``object-keys``, the inspection with the file's key types."""
-    blank = method.from_object is not None and resolves_nothing(method.from_object)
-    return method.rekeyed if blank and method.rekeyed and not resolves_nothing(method.rekeyed) else method.from_object
-
-
-def check_views(method: Method) -> Iterator[Finding]:
+def check(method: Method, alignment: Alignment) -> Iterator[Finding]:
     if method.record.maps.missing:
         yield finding(
             method,
             "resolution",
             f"the record has no {some(method.record.maps.missing)}",
             "Take the record from the manager that to_executorch() returned, not from the edge manager.",
-            _allowable=False,
+            nothing_checked=True,
         )
-    from_object = object_path(method)
-    if method.logged is None or from_object is None:
+    if method.logged is None or method.from_object is None:
         return
-    expected = expected_events(method)
+    expected, paths = expected_events(method), method.paths
     yield from _check_not_empty(method, expected)
-
-    if from_object is not method.from_object:
-        yield known(method, "object-keys")
-    paths = {"object": from_object} | ({"file": method.from_file} if method.from_file else {})
     for defect in sorted(frozenset().union(*(path.workarounds for path in paths.values()))):
-        yield known(method, defect)
+        yield known(method, DEFECTS[defect])
 
-    raised = {name: path.error for name, path in paths.items() if path.error}
-    if raised:
-        rule = "resolution" if len(raised) == len(paths) else "parity"
+    if raised := {name: path.error for name, path in paths.items() if path.error}:
+        all_raised = len(raised) == len(paths)
         errors = "; ".join(f"on the {name} path {error}" for name, error in raised.items())
-        yield finding(method, rule, f"the Inspector raised {errors}", _REMEDY)
+        rule = "resolution" if all_raised else "parity"
+        yield finding(method, rule, f"the Inspector raised {errors}", INSPECTORS_FAULT, nothing_checked=all_raised)
     views = {name: path.events for name, path in paths.items() if not path.error}
     yield from _compare(method, views, expected)
-    yield from _check_probe(method)
 
 
 def _check_not_empty(method: Method, expected: Sequence[Event]) -> Iterator[Finding]:
@@ -83,32 +84,44 @@ def _check_not_empty(method: Method, expected: Sequence[Event]) -> Iterator[Find
         if not has_operators:
             yield finding(method, "resolution", "the program has no operators to check", severity="note")
         return
-    yield finding(method, "resolution", f"nothing was compared: {problem}", remedy, _allowable=False)
+    yield finding(method, "resolution", f"nothing was compared: {problem}", remedy, nothing_checked=True)
 
 
-def _key(event: Event | Logged) -> _Key:
+def _key(event: Event) -> EventKey:
     return event.instruction, event.name, event.delegate_id
 
 
 def _compare(method: Method, views: dict[str, tuple[Event, ...]], expected: Sequence[Event]) -> Iterator[Finding]:
     wanted = {_key(event): event for event in expected}
-    logged = {_key(event): event for event in method.logged or ()}
+    logged = {event.key: event for event in method.logged or ()}
     indexed = {name: _index(events, wanted) for name, events in views.items()}
-    excused: dict[str, dict[_Key, str]] = {"substring-match": {}, "wrapped": {}, "mistyped": {}}
+    predicted: dict[Defect, dict[EventKey, str]] = defaultdict(dict)
+    unwrapped = set()
     for view in indexed.values():
         for key, event in view.items():
-            if key in wanted and event != wanted[key] and (excuse := _excuse(method, logged[key], event)):
-                excused[excuse][key] = _collision(method, event)
-                view[key] = replace(wanted[key], metadata=event.metadata)
-    if collisions := excused["substring-match"]:
-        yield known(method, "substring-match", some(collisions.values(), 3), instruction=next(iter(collisions))[0])
-    if excused["wrapped"]:
-        message = f"the Inspector can't unwrap what the runtime logs as ids, so {len(excused['wrapped'])} events"
+            if key not in wanted or event == wanted[key]:
+                continue
+            if not _is_looked_up_as_text(method, logged[key], event):  # unmapped-id reports that
+                if defect := _predicting(method, logged[key], event):
+                    predicted[defect][key] = _collision(method, event)
+                elif logged[key].raw_id != logged[key].delegate_id and _resolves_as(method, logged[key], event, ""):
+                    unwrapped.add(key)
+                else:
+                    continue
+            view[key] = replace(wanted[key], metadata=event.metadata)
+    for event in method.probed.events if method.probed else ():
+        made_up = DumpEvent(event.name, event.instruction, event.delegate_id, event.delegate_id)
+        if event != resolve(method.name, method.record, made_up) and (defect := _predicting(method, made_up, event)):
+            predicted[defect][made_up.key] = f"once logged, {_collision(method, event)}"
+    for defect, collisions in predicted.items():
+        yield known(method, defect, some(collisions.values(), 3), next(iter(collisions))[0])
+    if unwrapped:
+        message = f"the Inspector can't unwrap what the runtime logs as ids, so {len(unwrapped)} events"
         yield finding(method, "resolution", f"{message} resolve only through the backend's function", severity="note")
 
     keys = list(dict.fromkeys([*wanted, *(key for view in indexed.values() for key in view)]))
     table = indexed | {"expected": wanted}
-    unequal: list[_Key] = []
+    unequal: list[EventKey] = []
     if len(indexed) == 2:
         first, second = indexed.values()
         unequal = [key for key in keys if _differences([first.get(key), second.get(key)], _PARITY_FIELDS)]
@@ -126,9 +139,9 @@ def _compare(method: Method, views: dict[str, tuple[Event, ...]], expected: Sequ
         yield _table_finding(method, "resolution", f"{message} do not resolve as the record's maps say", table, wrong)
 
 
-def _index(events: Sequence[Event], wanted: dict[_Key, Event]) -> dict[_Key, Event]:
+def _index(events: Sequence[Event], wanted: dict[EventKey, Event]) -> dict[EventKey, Event]:
     """Where several runs repeat an event, keep a wrong one, so that a right one can't hide it."""
-    found: dict[_Key, Event] = {}
+    found: dict[EventKey, Event] = {}
     for event in events:
         key = _key(event)
         if key not in found or event != wanted.get(key):
@@ -136,43 +149,25 @@ def _index(events: Sequence[Event], wanted: dict[_Key, Event]) -> dict[_Key, Eve
     return found
 
 
-def _excuse(method: Method, logged: Logged, observed: Event) -> str | None:
-    """Why a delegate's event differs, if it is exactly what a lookup by text predicts."""
+def _resolves_as(method: Method, logged: DumpEvent, observed: Event, key: DelegateId) -> bool:
+    """The empty id is never mapped, so it stands for no entry."""
+    as_that = resolve(method.name, method.record, replace(logged, delegate_id=key))
+    return observed == replace(as_that, delegate_id=logged.delegate_id)
+
+
+def _is_looked_up_as_text(method: Method, logged: DumpEvent, observed: Event) -> bool:
     delegate = method.record.maps.delegates.get(logged.instruction)
-    if delegate is None or logged.raw_id is None:
-        return None
-    keys = list(delegate.ids)
-    same_text = next((key for key in keys if str(key) == str(logged.raw_id)), None)
+    keys = delegate.ids if delegate and logged.raw_id is not None else ()
+    return any(str(key) == str(logged.raw_id) and _resolves_as(method, logged, observed, key) for key in keys)
 
-    def resolved_as(key: DelegateId | None) -> bool:
-        # The empty id is never mapped, so it stands for "no entry".
-        lookup = replace(logged, delegate_id="" if key is None else key)
-        return observed == replace(resolve(method.name, method.record, lookup), delegate_id=logged.delegate_id)
 
-    if same_text is not None and resolved_as(same_text):
-        return "mistyped"  # unmapped-id reports it
-    picked = substring_key(keys, logged.raw_id)
-    if picked is not None and resolved_as(picked):
-        return "substring-match"
-    return "wrapped" if logged.raw_id != logged.delegate_id and resolved_as(None) else None
+def _predicting(method: Method, logged: DumpEvent, observed: Event) -> Defect | None:
+    return next((defect for defect in DEFECTS.values() if defect.resolves_as(method, logged) == observed), None)
 
 
 def _collision(method: Method, event: Event) -> str:
     names = some(method.record.graph.label(handle) for handle in event.handles) or "nothing"
     return f"id {event.delegate_id!r} of instruction {event.instruction} resolves to {names}"
-
-
-def _check_probe(method: Method) -> Iterator[Finding]:
-    if method.probed is None:
-        return
-    collisions = [
-        _collision(method, event)
-        for event in method.probed.events
-        if _excuse(method, Logged(event.name, event.instruction, event.delegate_id, event.delegate_id), event)
-        == "substring-match"
-    ]
-    if collisions:
-        yield known(method, "substring-match", f"once logged, {some(collisions, 3)}")
 
 
 def _differences(events: Sequence[Event | None], fields: dict[str, Callable[[Event], object]]) -> list[str]:
@@ -196,7 +191,7 @@ def _cell(event: Event | None, field: str) -> str:
 
 
 def _table_finding(
-    method: Method, rule: str, message: str, table: dict[str, dict[_Key, Event]], keys: Sequence[_Key]
+    method: Method, rule: str, message: str, table: dict[str, dict[EventKey, Event]], keys: Sequence[EventKey]
 ) -> Finding:
     lines = []
     for key in keys:
@@ -207,4 +202,4 @@ def _table_finding(
         fields = _differences(events, _FIELDS) or ["metadata"]
         rows = [["", *table], *([field, *(_cell(event, field) for event in events)] for field in fields)]
         lines += [f"instruction {instruction}, {name}{source}", *(f"  {line}" for line in columns(rows))]
-    return finding(method, rule, message, _REMEDY, instruction=keys[0][0], detail="\n".join(lines))
+    return finding(method, rule, message, INSPECTORS_FAULT, instruction=keys[0][0], detail="\n".join(lines))

@@ -1,4 +1,4 @@
-"""The child process of the local runner. It stands apart from ``capture`` so that a spawned child imports little."""
+"""The child process of the local runner. It imports little, since a spawned child pays for each import."""
 
 import ctypes
 import json
@@ -23,27 +23,33 @@ def execute(job_path: Path) -> None:
         # The parent's OpenMP threads don't exist after a fork, and waiting for them never ends.
         torch.set_num_threads(1)
         runtime = Runtime.get()
-        if job["quantized"]:
+        if any(kernel.startswith("quantized_decomposed") for kernel in job["kernels"]):
             import executorch.kernels.quantized  # noqa: F401
         for library in job["libraries"]:
             ctypes.CDLL(library, mode=ctypes.RTLD_GLOBAL)
         registry = runtime.backend_registry
         registered = registry.registered_backend_names
         if missing := [name for name in job["backends"] if not (name in registered and registry.is_available(name))]:
-            report("refused", missing=missing, available=[name for name in registered if registry.is_available(name)])
+            report(stage, missing_backends=missing, available=list(filter(registry.is_available, registered)))
             return
 
         report(stage := "load")
         # The program must outlive its method, and serves for one dump only.
-        program = runtime.load_program(
-            Path(job["pte"]).read_bytes(), enable_etdump=True, debug_buffer_size=job["debug_buffer_size"], **job["data"]
-        )
-        method = program.load_method(job["method"])
+        options = {"enable_etdump": job["traced"], "debug_buffer_size": job["debug_buffer_size"]} | job["data"]
+        program = runtime.load_program(Path(job["pte"]).read_bytes(), **options)
+        try:
+            method = program.load_method(job["method"])
+        except RuntimeError:
+            if not (missing := sorted(set(job["kernels"]) - runtime.operator_registry.operator_names)):
+                raise
+            report(stage, missing_kernels=missing)
+            return
         report(stage := "execute")
         outputs = method.execute(torch.load(job["inputs"], weights_only=True))
         torch.save(list(outputs), job["outputs"])
         report(stage := "dump")
-        program.write_etdump_result_to_file(job["etdump"], job["debug_buffer"])
+        if job["traced"]:
+            program.write_etdump_result_to_file(job["etdump"], job["debug_buffer"])
         report("done")
     except Exception as error:
         report(stage, error=f"{type(error).__name__}: {error}")

@@ -1,103 +1,98 @@
-"""Executes one method for a dump, on the local runtime or through a command."""
+"""Gets a dump from a runner, with values where that works."""
 
-import json
-import re
-import shutil
-import sys
-from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
-from importlib.metadata import version
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
 
 import torch
 
 from pytest_etdebug._util.errors import ETDebugError
-from pytest_etdebug.data.case import Backend, CommandRunner, Runner, Settings
-from pytest_etdebug.readers import dumps, internals
-from pytest_etdebug.runners import child as _runtime
-from pytest_etdebug.runners.processes import Exit, fork_is_safe, run_command, run_forked
+from pytest_etdebug._util.references import is_reference, resolve
+from pytest_etdebug.data.case import Backend, CommandRunner, Runner, Settings, runner_name, takes
+from pytest_etdebug.defects.registry import DEFECTS
+from pytest_etdebug.readers import dumps
+from pytest_etdebug.runners import command, local
+from pytest_etdebug.runners.jobs import Execution, Job, RunFailure
 
 MAX_DEBUG_BUFFER = 4 * 2**30
-_OUT_OF_SPACE = re.compile(r"Ran out of space|debug buffer.*(small|space)", re.IGNORECASE)
-_STAGES = {"start": "starting", "load": "loading the program", "execute": "executing", "dump": "writing the dump"}
-_SCALAR_TYPES = {bool: torch.bool, int: torch.int64, float: torch.float64}
-_traced_before: set[str] = set()
 
 
-class RunFailure(Exception):
-    """The runner gave no usable dump."""
+def chosen_runner(own: Runner | None, backend: Backend, settings: Settings) -> Runner:
+    chosen = own or settings.runner or backend.runner or settings.fallback_runner
+    runner = resolve(str(chosen)) if is_reference(chosen) else chosen
+    if isinstance(runner, CommandRunner):
+        return runner
+    if isinstance(runner, str):
+        return runner_name(runner)
+    raise ETDebugError(f"runner= takes 'local', 'none' or a CommandRunner, not {runner!r}")
 
 
-class Refusal(Exception):
-    """The runner can't do this job."""
-
-
-@dataclass(frozen=True)
-class Job:
-    folder: Path
-    pte: Path
-    stem: str
-    """Of the files that the job writes."""
-    method: str
-    inputs: Sequence[Any] = ()
-    backends: Sequence[str] = ()
-    quantized: bool = False
-    debug_buffer_size: int = 0
-    unloggable: tuple[str, str] | None = None
-
-    def file(self, suffix: str) -> Path:
-        return self.folder / f"{self.stem}.{suffix}"
-
-
-@dataclass(frozen=True)
-class Execution:
-    dump: dumps.Dump
-    outputs: list[Any] | None = None
-    values_skipped: str | None = None
-    defect: str | None = None
+def name_of(runner: Runner) -> str:
+    return "command" if isinstance(runner, CommandRunner) else runner
 
 
 @dataclass(frozen=True)
 class Executor:
     runner: Runner
     backend: Backend
-    settings: Settings = field(default_factory=Settings)
-
-    @property
-    def name(self) -> str:
-        return "command" if isinstance(self.runner, CommandRunner) else self.runner
+    settings: Settings
 
     def check_ready(self, folder: Path) -> None:
-        """Refuse before any lowering where that is possible."""
+        """Refuses before any lowering, where that is possible."""
         if isinstance(self.runner, CommandRunner):
-            if shutil.which(str(self.runner.argv[0])) is None:
-                raise Refusal(f"the runner's command {self.runner.argv[0]!r} is not found, or is not executable")
+            command.check_ready(self.runner)
         elif self.runner == "local":
-            if absent := [str(path) for path in self.backend.libraries if _is_absent(Path(path))]:
-                raise Refusal(f"the backend's libraries {absent} do not exist")
-            self._check_tracing(folder)
+            local.check_ready(self.backend, self.settings, folder)
 
     def execute(self, job: Job) -> Execution:
-        """Log values where that works; where it is known not to, run again for the handles alone."""
-        if isinstance(self.runner, CommandRunner) and not any("{debug_buffer}" in str(a) for a in self.runner.argv):
+        if not self._takes("debug_buffer"):
             return self._without_values(job, "the runner's command has no {debug_buffer}")
-        while job.debug_buffer_size <= MAX_DEBUG_BUFFER:
+        if job.debug_buffer_size > MAX_DEBUG_BUFFER:
+            return self._without_values(job, f"they need more than the limit of {MAX_DEBUG_BUFFER // 2**30} GiB")
+        try:
+            outcome: Execution | RunFailure = self._attempt_with_enough_room(job)
+        except RunFailure as failure:
+            outcome = failure
+        failed = outcome.kind if isinstance(outcome, RunFailure) else None
+        logged = [] if isinstance(outcome, RunFailure) else outcome.dump.replayable_call.tensors
+        for defect in DEFECTS.values() if job.program else ():
+            if cause := defect.prevents_logging(job.program, failed, {str(tensor.dtype) for tensor in logged}):  # type: ignore[arg-type]
+                return replace(self._without_values(job, f"ExecuTorch can't log {cause}"), defect=defect.id)
+        if isinstance(outcome, RunFailure):
+            raise outcome
+        return outcome
+
+    def fails_untraced(self, job: Job) -> bool:
+        """Whether the program fails of itself, so that the debugging tools are not to blame."""
+        try:
+            local.run(replace(job, traced=False, debug_buffer_size=0), self.backend, self.settings)
+        except RunFailure:
+            return True
+        return False
+
+    def _attempt_with_enough_room(self, job: Job) -> Execution:
+        """A full buffer aborts the runtime. What a loop or a delegate will log can't be known beforehand."""
+        try:
+            return self._attempt(job)
+        except RunFailure as failure:
+            instructions = job.program.instructions if job.program else ()
+            may_log_more = any(i.kind in ("jump", "delegate") for i in instructions)
+            if failure.kind != "crashed" or not (may_log_more and self._takes("debug_buffer_size")):
+                raise
+            first = failure
+        try:
+            self._attempt(replace(job, debug_buffer_size=0))
+        except RunFailure:
+            raise first from None
+        while (job := replace(job, debug_buffer_size=job.debug_buffer_size * 8)).debug_buffer_size <= MAX_DEBUG_BUFFER:
             try:
                 return self._attempt(job)
             except RunFailure as failure:
-                if _OUT_OF_SPACE.search(str(failure)) and self._can_resize():
-                    job = replace(job, debug_buffer_size=job.debug_buffer_size * 8)
-                elif job.unloggable and "timed out" not in str(failure):
-                    defect, cause = job.unloggable
-                    return replace(self._without_values(job, f"ExecuTorch can't log {cause}"), defect=defect)
-                else:
+                if failure.kind != "crashed":
                     raise
-        return self._without_values(job, f"they need more than the limit of {MAX_DEBUG_BUFFER // 2**30} GiB")
+        raise first
 
-    def _can_resize(self) -> bool:
-        runner = self.runner
-        return isinstance(runner, str) or any("{debug_buffer_size}" in str(argument) for argument in runner.argv)
+    def _takes(self, placeholder: str) -> bool:
+        return not isinstance(self.runner, CommandRunner) or takes(self.runner, placeholder)
 
     def _without_values(self, job: Job, reason: str) -> Execution:
         return replace(self._attempt(replace(job, debug_buffer_size=0)), values_skipped=reason)
@@ -106,113 +101,22 @@ class Executor:
         etdump, buffer, outputs = job.file("etdump"), job.file("debug.bin"), job.file("outputs")
         for stale in (etdump, buffer, outputs):
             stale.unlink(missing_ok=True)
-        ended = self._run_command(job, self.runner) if isinstance(self.runner, CommandRunner) else self._run_local(job)
-        if not etdump.exists():
-            raise RunFailure(f"the runner left no dump{ended.last_words}")
-        try:
-            if job.unloggable and "not yet supported in ETDump" in ended.output:
-                raise ETDebugError("the dump is damaged")
-            logged_values = job.debug_buffer_size > 0 and buffer.exists()
-            dump = dumps.read(etdump, buffer if logged_values else None, self.backend.delegate_id)
-        except ETDebugError as error:
-            raise RunFailure(f"{error}{ended.last_words}") from error
-        skipped = None if logged_values else "the runner wrote no debug buffer"
-        return Execution(dump, torch.load(outputs, weights_only=True) if outputs.exists() else None, skipped)
-
-    def _check_tracing(self, folder: Path) -> None:
-        if self.settings.start_method in _traced_before:
-            return
-        job = Job(folder, folder / "probe.pte", "probe", "probe")
-        job.pte.write_bytes(internals.empty_program(job.method))
-        # The limit is meant for the user's program, and may be shorter than a spawned process takes to start.
-        patient = replace(self.settings, timeout=max(self.settings.timeout, Settings.timeout))
-        try:
-            Executor("local", Backend("probe"), patient)._run_local(job)
-        except RunFailure as failure:
-            raise Refusal(f"the local runner does not work: {failure}") from failure
-        if not job.file("etdump").exists():
-            raise Refusal(
-                f"the local runner can't trace: the runtime of executorch {version('executorch')} writes no ETDump. "
-                "Install 1.5.1 or later, or choose the runner 'none' or a CommandRunner."
-            )
-        _traced_before.add(self.settings.start_method)
-
-    def _run_local(self, job: Job) -> Exit:
-        torch.save(list(job.inputs), job.file("inputs"))
-        files = {"status": "status", "inputs": "inputs", "outputs": "outputs", "etdump": "etdump"}
-        description = {key: str(job.file(suffix)) for key, suffix in files.items()} | {
-            "pte": str(job.pte),
-            "method": job.method,
-            "debug_buffer": str(job.file("debug.bin")),
-            "debug_buffer_size": job.debug_buffer_size,
-            "backends": list(job.backends),
-            "quantized": job.quantized,
-            "data": next(({"data_path": str(path)} for path in job.folder.glob("*.ptd")), {}),
-            "libraries": [str(Path(p).resolve()) if Path(p).exists() else str(p) for p in self.backend.libraries],
-        }
-        path, timeout, start = job.file("job"), self.settings.timeout, self.settings.start_method
-        path.write_text(json.dumps(description))
-        job.file("status").write_text("")
-        if start == "fork" or (start == "auto" and fork_is_safe()):
-            ended = run_forked(lambda: _runtime.execute(path), job.file("log"), timeout)
+        if isinstance(self.runner, CommandRunner):
+            ended = command.run(job, self.runner, self.settings)
         else:
-            ended = run_command([sys.executable, "-m", _runtime.__name__, str(path)], job.file("log"), timeout)
-
-        status = json.loads(job.file("status").read_text() or '{"stage": "start"}')
-        if status["stage"] == "refused":
-            raise Refusal(_lacks("the local runner", status["missing"], status["available"]))
-        failure = ended.failure(timeout)
-        if failure or status["stage"] != "done":
-            cause = f": {status['error']}" if "error" in status else ""
-            stage = _STAGES.get(status["stage"], "exiting")
-            raise RunFailure(f"the runtime {failure or 'failed'} while {stage}{cause}{ended.last_words}")
-        return ended
-
-    def _run_command(self, job: Job, runner: CommandRunner) -> Exit:
-        if runner.backends is not None and (missing := [name for name in job.backends if name not in runner.backends]):
-            raise Refusal(_lacks("the runner's command", missing, runner.backends))
-        wants_inputs = any("{inputs}" in str(argument) for argument in runner.argv)
-        filled = {
-            "pte": job.pte,
-            "inputs": ",".join(_write_raw_inputs(job)) if wants_inputs else "",
-            "etdump": job.file("etdump"),
-            "debug_buffer": job.file("debug.bin"),
-            "debug_buffer_size": job.debug_buffer_size,
-            "method": job.method,
-        }
-        argv = [re.sub(r"\{(\w+)\}", lambda m: str(filled.get(m[1], m[0])), str(argument)) for argument in runner.argv]
-        timeout = runner.timeout or self.settings.timeout
+            ended = local.run(job, self.backend, self.settings)
+        if not etdump.exists():
+            raise RunFailure("no dump", f"the runner left no dump{ended.last_words}")
+        wanted = job.debug_buffer_size > 0
         try:
-            ended = run_command(argv, job.file("log"), timeout)
-        except OSError as error:
-            raise RunFailure(f"the command {argv[0]} can't be started: {error.strerror}") from error
-        if failure := ended.failure(timeout):
-            raise RunFailure(f"the command {argv[0]} {failure}{ended.last_words}")
-        return ended
-
-
-def _is_absent(library: Path) -> bool:
-    """A bare name is left to the loader's search."""
-    return len(library.parts) > 1 and not library.exists()
-
-
-def _lacks(runner: str, missing: Sequence[str], available: Sequence[str]) -> str:
-    return (
-        f"{runner} lacks the backend {', '.join(missing)}; it has {', '.join(available) or 'none'}. Give "
-        "Backend(libraries=), or a CommandRunner that has it, or choose the runner 'none' to check lowering only."
-    )
-
-
-def _write_raw_inputs(job: Job) -> list[str]:
-    """Each input's bytes in memory order, as ExecuTorch's executor_runner reads them."""
-    paths = []
-    for position, value in enumerate(job.inputs):
-        content = b""
-        if type(value) in _SCALAR_TYPES:
-            value = torch.tensor(value, dtype=_SCALAR_TYPES[type(value)])
-        if isinstance(value, torch.Tensor) and value.numel():
-            content = value.permute(value.dim_order()).contiguous().reshape(-1).view(torch.uint8).numpy().tobytes()
-        path = job.file(f"input{position}.bin")
-        path.write_bytes(content)
-        paths.append(str(path))
-    return paths
+            dump = dumps.read(etdump, buffer if wanted and buffer.exists() else None, self.backend)
+        except ETDebugError as error:
+            kind = "damaged dump" if isinstance(error, dumps.DamagedDump) else "failed"
+            raise RunFailure(kind, f"{error}{ended.last_words}") from error  # type: ignore[arg-type]
+        lost = None
+        if wanted and job.program and not dump.replayable_call.values:
+            ran = {event.instruction for event in dump.events}
+            if any(i.index in ran and not i.op.startswith("executorch_prim") for i in job.program.operators):
+                lost = "logged no operator's value into it" if buffer.exists() else "did not write it"
+        results = torch.load(outputs, weights_only=True) if outputs.exists() else None
+        return Execution(dump, results, values_lost=lost and f"the runner was given a debug buffer, and {lost}")

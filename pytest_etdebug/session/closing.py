@@ -1,131 +1,70 @@
-"""The end of a run: reports, unused snapshots, and the lines of the summary."""
+"""The end of a pytest run: the summary, the baseline and the reports."""
 
-import re
 from collections import Counter
 from collections.abc import Iterator
-from pathlib import Path
 
 import pytest
 
-from pytest_etdebug._util.errors import ETDebugError
-from pytest_etdebug._util.files import shown, write_atomically
 from pytest_etdebug._util.wording import plural
-from pytest_etdebug.data.capture import Capture
-from pytest_etdebug.data.results import Coverage
-from pytest_etdebug.reports import html, summary
-from pytest_etdebug.reports.data import Data, case_data, json_report
-from pytest_etdebug.reports.text import printable
-from pytest_etdebug.session import options
-from pytest_etdebug.session.ledger import Ledger
-from pytest_etdebug.snapshots import orphans
-
-_NOISY_FILE = re.compile(r"-packages.+(torch|torchao|executorch)[/\\]|importlib.resources|copyreg\.py")
+from pytest_etdebug.policy.baseline import Entry, Outcome
+from pytest_etdebug.reports import summary
+from pytest_etdebug.reports.closing import Closing
+from pytest_etdebug.reports.data import CaseData, unchecked_case
+from pytest_etdebug.rules.registry import unapplied_ids
+from pytest_etdebug.session import baseline_names, options
+from pytest_etdebug.session.results import SessionResults
+from pytest_etdebug.session.snapshot_summary import add_snapshots
 
 
-def close(ledger: Ledger, session: pytest.Session) -> list[str]:
-    config, cases = ledger.config, list(_cases(ledger))
-    if ledger.entries:
-        _hide_import_warnings(config)
-    suites = summary.suites(cases)
-    if any(map(summary.delegated_nothing, suites.values())):
-        _fail(session)
-    table = summary.case_table(cases) if cases else ["no case was checked"]
-    blocks = [
-        table if options.is_enabled(config) else [],
-        summary.defect_lines(cases, strict=options.is_strict(config)),
-        summary.note_lines(cases, everything=config.option.verbose > 0),
-        summary.loss_lines(cases) if config.option.verbose > 0 else [],
-        [*_snapshot_lines(ledger), *_orphan_lines(ledger, session)],
-        list(_write_reports(cases, session)),
-        *(summary.scorecard(backend, own) for backend, own in suites.items()),
-    ]
-    return printable("\n\n".join("\n".join(block) for block in blocks if block)).splitlines()
-
-
-def _hide_import_warnings(config: pytest.Config) -> None:
-    """Test files that import torch or ExecuTorch set off deprecation warnings within those packages."""
-    stats = getattr(config.pluginmanager.get_plugin("terminalreporter"), "stats", {})
-    if kept := [w for w in stats.pop("warnings", ()) if w.nodeid or not _NOISY_FILE.search(str(w.fslocation))]:
-        stats["warnings"] = kept
-
-
-def _fail(session: pytest.Session) -> None:
-    if session.exitstatus == pytest.ExitCode.OK:
+def close(results: SessionResults, session: pytest.Session) -> list[str]:
+    config, cases = results.config, list(_cases(results))
+    closing, asserted = Closing(cases, config.option.verbose > 0), [case for case in cases if not case["audited"]]
+    if options.is_enabled(config) and (asserted or not options.is_auditing(config)):
+        closing.add(summary.case_table(asserted) if asserted else ["no case was checked"])
+    closing.add_defects_and_notes(strict=options.is_strict(config))
+    for backend, own in summary.suites(cases).items():
+        closing.add(summary.scorecard(backend, own), fails=summary.delegated_nothing(own))
+        _add_generated(closing, own)
+    is_dry_run = config.option.collectonly or config.getoption("setuponly", False)
+    if options.is_auditing(config) and not is_dry_run:
+        closing.add_audit()
+    closing.add_floors({} if is_dry_run else options.floors(config))
+    if (baseline := options.path(config, "baseline")) and not is_dry_run:
+        closing.add_baseline(baseline, _outcome(results, session), updating=config.option.etdebug_baseline_update)
+    add_snapshots(closing, results, session)
+    closing.write_reports(options.path(config, "html"), options.path(config, "json"), session.exitstatus)
+    if closing.has_failed and session.exitstatus == pytest.ExitCode.OK:
         session.exitstatus = pytest.ExitCode.TESTS_FAILED
+    return closing.lines()
 
 
-def _cases(ledger: Ledger) -> Iterator[Data]:
+def _cases(results: SessionResults) -> Iterator[CaseData]:
     """In the order of collection, however the tests were shuffled or distributed."""
-    order = {nodeid: position for position, nodeid in enumerate(ledger.census["tests"] if ledger.census else ())}
-    for nodeid in sorted(ledger.entries, key=lambda nodeid: order.get(nodeid, len(order))):
-        entry = ledger.entries[nodeid]
-        outcome = ledger.outcomes.get(nodeid, "not run")
-        placeholder = [] if outcome == "passed" else [case_data(Capture(backend=entry["suite"] or ""), (), Coverage())]
-        for case in entry.get("cases") or placeholder:
-            yield {"test": nodeid, "outcome": outcome, "suite": entry["suite"], **case}
+    order = {nodeid: position for position, nodeid in enumerate(results.census["tests"] if results.census else ())}
+    for nodeid in sorted(results.entries, key=lambda nodeid: order.get(nodeid, len(order))):
+        entry, outcome = results.entries[nodeid], results.outcomes.get(nodeid, "not run")
+        only_audited = entry["accepted"].keys() == {baseline_names.of_test(nodeid, audited=True)}
+        placeholder = [] if outcome == "passed" or only_audited else [unchecked_case(entry["suite"] or "")]
+        for case in entry["cases"] or placeholder:
+            case.update({"test": nodeid, "outcome": outcome, "suite": entry["suite"]})
+            yield case
 
 
-def _snapshot_lines(ledger: Ledger) -> Iterator[str]:
-    entries = ledger.entries.values()
-    yield from sorted(f"{verb} {shown(path)}: {how}" for e in entries for verb, path, how in e.get("written", ()))
-    if pending := sum(entry.get("pending", 0) for entry in entries):
-        yield f"{plural(pending, 'snapshot')} pending: run `etdebug review`, or `etdebug accept` to take all"
+def _add_generated(closing: Closing, cases: list[CaseData]) -> None:
+    generated = [case for case in cases if options.is_generated(case["test"])]
+    skipped = sum(case["outcome"] == "skipped" or bool(case["not_run_because"]) for case in generated)
+    if generated:
+        mostly = skipped * 2 > len(generated)
+        line = f"the backend could not lower or run {skipped} of {plural(len(generated), 'generated model')}"
+        closing.add([f"FAILED: {line}, so they say little about it" if mostly else line], fails=mostly)
 
 
-def _incomplete_because(ledger: Ledger, session: pytest.Session) -> str | None:
-    config = ledger.config
-    if ledger.collection_failed:
-        return "a file could not be collected"
-    if ledger.census is None or session.exitstatus not in (0, 1, 5) or session.shouldstop or session.shouldfail:
-        return "the run was cut short"
-    if any("::" in argument for argument in config.args) or config.getoption("lf", False):
-        return "only some tests were selected"
-    if absent := ledger.census["tests"].keys() - ledger.outcomes.keys():
-        return f"{plural(len(absent), 'collected test')} did not run"
-    if ledger.census["root"] != str(config.rootpath):
-        return "a worker ran in another copy of the project"
-    return None
-
-
-def _orphan_lines(ledger: Ledger, session: pytest.Session) -> Iterator[str]:
-    prune, census = ledger.config.option.etdebug_prune, ledger.census
-    if (reason := _incomplete_because(ledger, session)) or census is None:
-        if prune:
-            yield f"nothing was pruned: {reason}"
-        return
-    folders: dict[Path, dict[str, str]] = {Path(folder): {} for folder in census["folders"]}
-    for nodeid, folder in census["tests"].items():
-        folders.setdefault(Path(folder), {})[nodeid] = ledger.outcomes[nodeid]
-    for folder in census["partial"]:
-        folders.pop(Path(folder), None)
-    used = {Path(path) for entry in ledger.entries.values() for path in entry.get("used", ())}
-    unused = orphans.find_unused(folders, [Path(directory) for directory in census["directories"]], used)
-
-    green = session.exitstatus == pytest.ExitCode.OK and "failed" not in ledger.outcomes.values()
-    certain = [entry.path for entry in unused if entry.kept_because is None]
-    for path in certain:
-        try:
-            if prune and green:
-                orphans.remove(path)
-            yield f"{'pruned' if prune and green else 'orphan'} {shown(path)}"
-        except OSError as error:
-            _fail(session)
-            yield f"can't prune {shown(path)}: {error.strerror}"
-    if prune:
-        kept = Counter((entry.path.parent, entry.kept_because) for entry in unused if entry.kept_because)
-        yield from (f"kept {plural(n, 'unused file')} in {shown(folder)}: {why}" for (folder, why), n in kept.items())
-        if not green or not certain:
-            yield "nothing was pruned: " + ("there are no orphans" if green else "the run was not green")
-    elif certain:
-        yield f"no test uses {plural(len(certain), 'snapshot file')}; --etdebug-prune removes orphans"
-
-
-def _write_reports(cases: list[Data], session: pytest.Session) -> Iterator[str]:
-    for kind in ("html", "json"):
-        if path := options.path(session.config, kind):
-            try:
-                write_atomically(path, html.render(cases) if kind == "html" else json_report(cases, session.exitstatus))
-                yield f"{kind.upper()} report: {shown(path)}"
-            except ETDebugError as error:
-                _fail(session)
-                yield f"FAILED: {error}"
+def _outcome(results: SessionResults, session: pytest.Session) -> Outcome:
+    accepted, finished = {}, set(baseline_names.of_deleted_tests(results, session))
+    for nodeid, entry in results.entries.items():
+        for name, rows in entry["accepted"].items():
+            accepted[name] = Counter({Entry(origin, rule, operator): count for origin, rule, operator, count in rows})
+            if results.outcome_for_files(nodeid) == "passed":
+                finished.add(name)
+    unapplied = unapplied_ids(strict=options.is_strict(results.config), runner=options.settings(results.config).runner)
+    return Outcome(accepted, finished, unapplied)

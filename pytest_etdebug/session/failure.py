@@ -1,8 +1,12 @@
 """How a check fails a test."""
 
+import traceback
+from types import TracebackType
+
 import pytest
 
-from pytest_etdebug._util.errors import ETDebugError
+from pytest_etdebug._util.errors import ETDebugError, causes
+from pytest_etdebug._util.quiet import is_library_file
 from pytest_etdebug.reports.text import printable
 
 
@@ -13,3 +17,17 @@ class Failure(pytest.fail.Exception, AssertionError, ETDebugError):  # type: ign
 
     def __init__(self, message: object) -> None:
         pytest.fail.Exception.__init__(self, printable(message), pytrace=False)
+
+
+def failure_from(error: ETDebugError) -> Failure:
+    """If the user's own code raised, its frames become the failure's, so that they are shown and --pdb stops there."""
+    frames = [
+        (frame, line)
+        for frame, line in traceback.walk_tb(causes(error)[-1].__traceback__)
+        if not is_library_file(frame.f_code.co_filename)
+    ]
+    failure, tail = Failure(error), None
+    for frame, line in reversed(frames):
+        tail = TracebackType(tail, frame, frame.f_lasti, line)
+    failure.pytrace = bool(frames)
+    return failure.with_traceback(tail)

@@ -1,23 +1,25 @@
 """The objects behind the fixtures ``etdebug`` and ``etdebug_snapshot``."""
 
+import contextlib
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-from pytest_etdebug import pipeline as _pipeline
-from pytest_etdebug.data.case import Case, Runner, Settings, Tolerance, as_tuple
-from pytest_etdebug.data.rules import rule_ids
+from pytest_etdebug import pipeline
+from pytest_etdebug.data.case import Case, GivenFiles, Runner, Tolerance, as_tuple
+from pytest_etdebug.data.checked import Checked
 from pytest_etdebug.run import Run
 from pytest_etdebug.session.failure import Failure
-from pytest_etdebug.session.journal import Journal
+from pytest_etdebug.session.item_checks import ItemChecks
 
 
 class ETDebug:
     """docs/api.md describes each argument."""
 
-    def __init__(self, journal: Journal) -> None:
-        self._journal = journal
+    def __init__(self, checks: ItemChecks) -> None:
+        self._checks = checks
 
     def run(
         self,
@@ -34,13 +36,9 @@ class ETDebug:
         atol: float | None = None,
     ) -> Run:
         """Export, lower, run and inspect a model, and apply the rules. Asserts nothing."""
-
-        def work(settings: Settings, folder: Path) -> Run:
-            allowed, tolerance = rule_ids(as_tuple(allow)), Tolerance(rtol, atol)
-            case = Case(model, inputs, kwargs, dynamic_shapes, backend, as_tuple(passes), runner, allowed, tolerance)
-            return _pipeline.run_case(case, settings, folder)
-
-        return self._journal.perform(backend, work)
+        __tracebackhide__ = True
+        case = Case(model, inputs, kwargs, dynamic_shapes, backend, as_tuple(passes), runner, Tolerance(rtol, atol))
+        return self._checks.perform(backend, partial(pipeline.check_case, case), as_tuple(allow))
 
     def check(
         self,
@@ -59,6 +57,7 @@ class ETDebug:
         snapshot: bool = True,
     ) -> Run:
         """The same as ``run``, and fail on any error or on a changed snapshot."""
+        __tracebackhide__ = True
         run = self.run(
             model,
             inputs,
@@ -86,13 +85,10 @@ class ETDebug:
         atol: float | None = None,
     ) -> Run:
         """Fail if the passes damage a handle of the model's edge graph. Needs no runtime and no snapshot."""
-
-        def work(settings: Settings, folder: Path) -> Run:
-            allowed, tolerance = rule_ids(as_tuple(allow)), Tolerance(rtol, atol)
-            case = Case(model, inputs, kwargs, dynamic_shapes, "portable", as_tuple(passes), None, allowed, tolerance)
-            return _pipeline.run_passes(case, settings)
-
-        return self._asserted(self._journal.perform("passes only", work), None, snapshot=False)
+        __tracebackhide__ = True
+        case = Case(model, inputs, kwargs, dynamic_shapes, passes=as_tuple(passes), tolerance=Tolerance(rtol, atol))
+        run = self._checks.perform("passes only", partial(pipeline.check_passes, case), as_tuple(allow))
+        return self._asserted(run, None, snapshot=False)
 
     def load(
         self,
@@ -105,17 +101,37 @@ class ETDebug:
         allow: Iterable[str] = (),
         rtol: float | None = None,
         atol: float | None = None,
+        pte: str | os.PathLike[str] | None = None,
+        imports: Iterable[str] | str = (),
+        backend: Any = None,
+        time_unit: str = "ns",
     ) -> Run:
         """A Run from an ETRecord, or the path of one, and a dump that were made elsewhere. Asserts nothing."""
+        __tracebackhide__ = True
+        dump, buffer, program = (None if path is None else Path(path) for path in (etdump, debug_buffer, pte))
+        modules, tolerance = tuple(map(str, as_tuple(imports))), Tolerance(rtol, atol)
+        given = GivenFiles(etrecord, dump, buffer, program, method, inputs, backend, modules, tolerance, time_unit)
+        return self._checks.perform("loaded", partial(pipeline.check_files, given), as_tuple(allow))
 
-        def work(settings: Settings, folder: Path) -> Run:
-            options: Any = {"allow": rule_ids(as_tuple(allow)), "tolerance": Tolerance(rtol, atol)}
-            return _pipeline.run_loaded(etrecord, etdump, debug_buffer, folder, method=method, inputs=inputs, **options)
+    @contextlib.contextmanager
+    def audit(self) -> Iterator[list[Run]]:
+        """A list that gains a Run for each program that is emitted in the block. Asserts nothing about them."""
+        runs: list[Run] = []
+        problems: list[str] = []
 
-        return self._journal.perform("loaded", work)
+        def on_outcome(outcome: Checked | str, emitted_at: str) -> None:
+            if isinstance(outcome, str):
+                problems.append(f"the audit of the program emitted at {emitted_at} failed:\n{outcome}")
+            else:
+                runs.append(self._checks.add(outcome))
+
+        with pipeline.auditing(self._checks.check, on_outcome):
+            yield runs
+        if problems or not runs:
+            raise Failure("\n\n".join(problems) or "the audit saw no lowering (no call of to_executorch) in its block")
 
     def _asserted(self, run: Run, name: str | None, *, snapshot: bool) -> Run:
-        if message := self._journal.failure_of(run, name, snapshot=snapshot):
+        if message := self._checks.failure_of(run, name, snapshot=snapshot):
             raise Failure(message)
         return run
 
@@ -125,15 +141,15 @@ class SnapshotAssertion:
 
     __hash__ = None  # type: ignore[assignment]
 
-    def __init__(self, journal: Journal, name: str | None = None) -> None:
-        self._journal, self._name = journal, name
+    def __init__(self, checks: ItemChecks, name: str | None = None) -> None:
+        self._checks, self._name = checks, name
 
     def __call__(self, *, name: str | None = None) -> "SnapshotAssertion":
-        return SnapshotAssertion(self._journal, name)
+        return SnapshotAssertion(self._checks, name)
 
     def __eq__(self, run: object) -> bool:
-        self._journal.explanation = self._failure_of(run) or ""
-        return not self._journal.explanation
+        self._checks.explanation = self._failure_of(run) or ""
+        return not self._checks.explanation
 
     def __repr__(self) -> str:
         return "etdebug_snapshot"
@@ -145,7 +161,11 @@ class SnapshotAssertion:
     def _failure_of(self, run: object) -> str | None:
         if not isinstance(run, Run):
             raise Failure(f"etdebug_snapshot compares with a Run from etdebug.run, not with {type(run).__name__}")
-        return self._journal.failure_of(run, self._name, snapshot=True)
+        return self._checks.failure_of(run, self._name, snapshot=True)
 
-    def _explanation(self) -> list[str]:
-        return ["run == etdebug_snapshot", *self._journal.explanation.splitlines()[:2], "(in full below)"]
+
+def explanation_of(left: object, right: object) -> list[str] | None:
+    for side in (left, right):
+        if isinstance(side, SnapshotAssertion):
+            return ["run == etdebug_snapshot", *side._checks.explanation.splitlines()[:2], "(in full below)"]
+    return None

@@ -3,10 +3,12 @@
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import Any
 
 from pytest_etdebug.data.capture import Handles, Method, Program, Record
 from pytest_etdebug.data.results import DelegateId
 
+FORMAT = 1
 Sources = tuple[tuple[int, str], ...]
 """Handles in ascending order, each with the name of its node in the exported model."""
 
@@ -27,6 +29,24 @@ Snapshot = dict[str, tuple[Entry, ...]]
 
 def snapshot_of(methods: Iterable[Method], *, parsed: bool = False) -> Snapshot:
     return {m.name: _entries(m.parsed or m.record if parsed else m.record, m.program) for m in methods}
+
+
+def as_data(snapshot: Snapshot) -> dict[str, Any]:
+    """As the file has it, but with every id as a string, since syrupy's JSON extension drops other keys."""
+
+    def sources(own: Sources) -> dict[str, Any]:
+        handles: dict[str, Any] = {"handles": [handle for handle, _ in own]}
+        return handles | ({"sources": [name for _, name in own]} if own else {})
+
+    def plain(entry: Entry) -> dict[str, Any]:
+        head = {"index": entry.index, "op": entry.op, "backend": entry.backend, "num_outs": entry.num_outs}
+        ids = {} if entry.backend is None else {"map": {str(key): sources(own) for key, own in entry.ids}}
+        return {key: value for key, value in head.items() if value is not None} | sources(entry.sources) | ids
+
+    return {
+        "format": FORMAT,
+        "methods": {name: list(map(plain, entries)) for name, entries in sorted(snapshot.items())},
+    }
 
 
 def sorted_ids(ids: Iterable[tuple[DelegateId, Sources]]) -> tuple[tuple[DelegateId, Sources], ...]:

@@ -5,12 +5,11 @@ import re
 from pathlib import Path
 from typing import Any
 
-from pytest_etdebug._util import yaml_files as _yaml
+from pytest_etdebug._util import yaml_files
 from pytest_etdebug._util.errors import unknown
 from pytest_etdebug._util.yaml_files import Items, Table, YAMLError
-from pytest_etdebug.snapshots.model import Entry, Snapshot, Sources, sorted_ids
+from pytest_etdebug.snapshots.model import FORMAT, Entry, Snapshot, Sources, sorted_ids
 
-FORMAT = 1
 MAX_BYTES = 64 * 2**20
 MAX_VALUES = 5_000_000
 _ENTRY_KEYS = ("index", "op", "backend", "num_outs", "handles", "sources", "map")
@@ -63,7 +62,7 @@ def parse(data: bytes, path: Path) -> Snapshot:
     loose = data.replace(b"\0", b"").decode("ascii", "ignore")
     for match in _FORMAT_LINE.finditer(loose):
         _check_format(int(match[1]), path, loose.count("\n", 0, match.start(1)) + 1)
-    documents = _yaml.parse(_yaml.decode(data, path), path, MAX_VALUES)
+    documents = yaml_files.parse(yaml_files.decode(data, path), path, MAX_VALUES)
     if len(documents) != 1 or not isinstance(documents[0], Table):
         raise YAMLError(path, 1, "the file is empty" if not documents else "the file is not a snapshot")
     return _Reader(path).snapshot(documents[0])

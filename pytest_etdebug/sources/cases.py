@@ -1,108 +1,103 @@
-"""Captures a case: lower, run, record twice, inspect."""
+"""A lowering from a model that was handed to us."""
 
-import re
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
-from pytest_etdebug._util.errors import ETDebugError
-from pytest_etdebug._util.references import is_reference, resolve
-from pytest_etdebug.data.capture import Capture, Method
-from pytest_etdebug.data.case import Backend, Case, CommandRunner, Runner, Settings, Tolerance, runner_name
-from pytest_etdebug.inspection.capture import Observer, Ran, synthetic_run
-from pytest_etdebug.lowering.backends import is_delegating
-from pytest_etdebug.lowering.lower import Lowered, Watch, lower
-from pytest_etdebug.readers import programs, records
-from pytest_etdebug.run import Artifacts
-from pytest_etdebug.runners.executor import Executor, Job, Refusal, RunFailure
+from executorch import exir
+
+from pytest_etdebug._util.errors import ETDebugError, describe
+from pytest_etdebug._util.quiet import silenced
+from pytest_etdebug.data.case import Backend, Case, Settings
+from pytest_etdebug.data.lowered import NOT_OBSERVED, Lowered
+from pytest_etdebug.data.trace import Trace
+from pytest_etdebug.lowering import export
+from pytest_etdebug.lowering.backends import as_backend, is_delegating
+from pytest_etdebug.lowering.lower import Lowerer, inputs_by_method
+from pytest_etdebug.lowering.observer import Emission, observing
+from pytest_etdebug.lowering.presets import backend_for
+from pytest_etdebug.lowering.tracer import Tracer
+from pytest_etdebug.readers import internals, programs, records
+from pytest_etdebug.runners.executor import Executor, chosen_runner
+from pytest_etdebug.runners.jobs import Refusal
+
+_NO_RECORD = "the program carries no ETRecord; lower it with generate_etrecord=True"
 
 
-def capture_case(
-    case: Case, backend: Backend, settings: Settings, folder: Path, watch: Watch
-) -> tuple[Capture, Artifacts]:
-    executor = Executor(_runner(case, backend, settings), backend, settings)
-    capture = Capture(backend=backend.name, runner=executor.name, delegating=is_delegating(backend))
+def lower_case(case: Case, settings: Settings, folder: Path) -> Lowered:
+    with export.stage("making the backend"):
+        backend = as_backend(case.backend)
+    backend = replace(backend, delegates=is_delegating(backend))
+    runner = chosen_runner(case.runner, backend, settings)
+    lowered = Lowered(backend, runner=runner, tolerance=case.tolerance.or_that_of(backend))
     try:
-        executor.check_ready(folder)
+        Executor(runner, backend, settings).check_ready(folder)
     except Refusal as refusal:
-        return replace(capture, refusal=str(refusal)), Artifacts()
+        return replace(lowered, refusal=str(refusal))
+    if isinstance(case.model, exir.ExecutorchProgramManager):
+        return _from_manager(case, lowered)
 
-    lowered = lower(case, backend, settings.on_stage, watch)
-    methods = read_methods(lowered)
-    pte = folder / "model.pte"
-    with pte.open("wb") as file:
-        lowered.manager.write_to_file(file)
-    lowered.manager.write_tensor_data_to_file(str(folder))  # weights that the pipeline keeps outside the program
+    emissions: list[Emission] = []
+    with observing(emissions.append, wants_records=backend.lower_module is not None):
+        manager, inputs = Lowerer(case, backend, settings.on_stage).program()
+    seen = next((e for e in emissions if e.manager is manager), Emission(manager, NOT_OBSERVED))
+    if seen.record_lost_in:
+        raise ETDebugError(f"the program carries no ETRecord: it was asked for, and lost in {seen.record_lost_in}")
+    if (record := internals.record_of(manager) or seen.record) is None:
+        raise ETDebugError(_NO_RECORD)
+    records.add_inputs(record, inputs)
 
-    settings.on_stage("running")
-    runs: dict[str, Ran] = {}
-    for position, method in enumerate(methods):
-        stem = method.name if re.fullmatch(r"[a-z][a-z0-9_]{0,60}", method.name) else f"method-{position}"
-        try:
-            if executor.runner == "none":
-                methods[position] = replace(method, synthetic=True)
-                runs[method.name] = synthetic_run(method, folder / f"{stem}.etdump")
-            else:
-                job = _job(lowered, method, methods, pte, stem)
-                buffers = programs.initialized_buffers(lowered.manager, method.name)
-                runs[method.name] = Ran(executor.execute(job), job.inputs, buffers)
-        except RunFailure as failure:
-            methods[position] = replace(method, runtime_error=str(failure))
-        except Refusal as refusal:
-            capture = replace(capture, refusal=str(refusal))
-            break
+    def lower_again() -> Trace:
+        settings.on_stage("lowering again, to find the guilty pass")
+        return _traced(Lowerer(case, backend), manager, seen.trace)
 
-    settings.on_stage("saving and inspecting")
-    tolerance = Tolerance(
-        backend.rtol if case.tolerance.rtol is None else case.tolerance.rtol,
-        backend.atol if case.tolerance.atol is None else case.tolerance.atol,
+    return replace(
+        lowered,
+        record=record,
+        manager=manager,
+        inputs=inputs,
+        trace=seen.trace,
+        exported=seen.exported,
+        lower_again=lower_again,
+        case=case,
     )
-    observer = Observer(lowered.record, folder, backend, tolerance)
-    observer.save()
-    observed = observer.observe(methods, runs)
-    artifacts = Artifacts(
-        etrecord=lowered.record,
-        etrecord_path=observer.file.path if observer.file else None,
-        parsed_etrecord=observer.parsed(),
-        program=lowered.manager,
-        pte_path=pte,
-        etdumps={name: ran.execution.dump.path for name, ran in runs.items()},
-        debug_buffers={name: path for name, ran in runs.items() if (path := ran.execution.dump.debug_buffer)},
-        outputs={name: ran.execution.outputs for name, ran in runs.items()},
-    )
-    return replace(capture, methods=observed, round_trip_error=observer.round_trip_error), artifacts
 
 
-def read_methods(lowered: Lowered) -> list[Method]:
-    by_method = records.read(lowered.record)
-    emitted = sorted(lowered.manager.methods)
-    if len(by_method) == len(emitted) == 1 and next(iter(by_method.values())).maps.missing:
-        by_method = dict(zip(emitted, by_method.values(), strict=True))
-    if sorted(by_method) != emitted:
-        raise ETDebugError(f"wrong-node: the record has the methods {sorted(by_method)}, and the program {emitted}")
-    return [Method(name, record, program=programs.read(lowered.manager, name)) for name, record in by_method.items()]
+def _from_manager(case: Case, lowered: Lowered) -> Lowered:
+    manager = case.model
+    if case.passes or case.dynamic_shapes is not None:
+        raise ETDebugError("the model is lowered already, so passes= and dynamic_shapes= would be ignored")
+    if (record := internals.record_of(manager)) is None:
+        raise ETDebugError(_NO_RECORD)
+    if lowered.backend == Backend("portable", delegates=False):
+        lowered = replace(lowered, backend=backend_for(programs.backend_ids(manager)))
+    by_method = isinstance(case.inputs, Mapping) and bool(case.inputs.keys() & manager.methods)
+    inputs = {}
+    for name, edge in records.edge_programs(record).items():
+        args = export.arguments(case.inputs.get(name) if by_method else case.inputs)
+        given = export.Exported(edge, *export.cloned((args, dict(case.kwargs or {})))).flat_inputs
+        found = given if args or case.kwargs else export.example_inputs(edge)
+        if found is None:
+            raise ETDebugError(f"the record has no example inputs for {name}, so inputs= is needed")
+        inputs[name] = found
+    return replace(lowered, record=record, manager=manager, inputs=inputs_by_method(manager, inputs))
 
 
-def _runner(case: Case, backend: Backend, settings: Settings) -> Runner:
-    chosen = case.runner or settings.runner or backend.runner or settings.fallback_runner
-    runner = resolve(str(chosen)) if is_reference(chosen) else chosen
-    if isinstance(runner, CommandRunner):
-        return runner
-    if isinstance(runner, str):
-        return runner_name(runner)
-    raise ETDebugError(f"runner= takes 'local', 'none' or a CommandRunner, not {runner!r}")
-
-
-def _job(lowered: Lowered, method: Method, methods: list[Method], pte: Path, stem: str) -> Job:
-    instructions = [i for other in methods if other.program for i in other.program.instructions]
-    delegates_log = any(delegate.ids for delegate in method.record.maps.delegates.values())
-    return Job(
-        pte.parent,
-        pte,
-        stem,
-        method.name,
-        inputs=lowered.inputs[method.name],
-        backends=sorted({instruction.backend for instruction in instructions if instruction.backend}),
-        quantized=any(instruction.op.startswith("quantized_decomposed") for instruction in instructions),
-        debug_buffer_size=programs.debug_buffer_size(lowered.manager, method.name, delegates_log=delegates_log),
-        unloggable=programs.unloggable(lowered.manager, method.name),
-    )
+def _traced(lowerer: Lowerer, first: Any, observed: Trace) -> Trace:
+    try:
+        tracer = Tracer()
+    except AttributeError as error:
+        return Trace(unavailable=f"this ExecuTorch lacks a hook for tracing passes ({error})")
+    emissions: list[Emission] = []
+    try:
+        with silenced(), observing(emissions.append, wants_records=False):  # the passes have had their say once
+            again, _ = replace(lowerer, scope=tracer.tracing).program()
+    except ETDebugError as error:
+        return Trace(unavailable=f"lowering a second time failed: {error}")
+    if tracer.failure:
+        return Trace(unavailable=f"tracing the passes failed: {describe(tracer.failure)}")
+    if (again.debug_handle_map, again.delegate_map) != (first.debug_handle_map, first.delegate_map):
+        return Trace(unavailable="lowering a second time gave other handles, so the damage could not be repeated")
+    seen = next((emission.trace for emission in emissions if emission.manager is again), observed)
+    return replace(seen, steps=tuple(tracer.steps), unavailable=None)

@@ -1,87 +1,51 @@
-"""Captures a record and a dump that were made elsewhere."""
+"""A lowering of which we have only the record, and perhaps the program and a dump."""
 
 import os
-from dataclasses import dataclass, replace
+from collections import defaultdict
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+import torch
 from executorch.devtools import ETRecord
 
 from pytest_etdebug._util.errors import ETDebugError, root_cause, unknown
 from pytest_etdebug._util.files import shown
-from pytest_etdebug.data.capture import Capture, Method, Values
-from pytest_etdebug.data.case import Backend, Tolerance
-from pytest_etdebug.inspection.capture import Observer, Ran, synthetic_run
-from pytest_etdebug.lowering.export import arguments, flatten
-from pytest_etdebug.lowering.lower import load_quantized_kernels
-from pytest_etdebug.readers import dumps, internals, records
+from pytest_etdebug.data.capture import Record
+from pytest_etdebug.data.case import Backend, GivenFiles
+from pytest_etdebug.data.lowered import DeviceFiles, Lowered
+from pytest_etdebug.lowering import export
+from pytest_etdebug.lowering.backends import as_backend
+from pytest_etdebug.lowering.presets import PRESETS, backend_for, preset_name
+from pytest_etdebug.readers import dumps, internals, programs, records
+from pytest_etdebug.readers.operator_libraries import load_operators_of
 from pytest_etdebug.rules.dump import record_misfits
-from pytest_etdebug.run import Artifacts
-from pytest_etdebug.runners.executor import Execution
 
 
-@dataclass(frozen=True)
-class Loaded:
-    etrecord: Any
-    etdump: Path | None = None
-    debug_buffer: Path | None = None
-    method: str | None = None
-    inputs: Any = None
-    tolerance: Tolerance = Tolerance()  # noqa: RUF009
+def from_files(given: GivenFiles, folder: Path) -> Lowered:
+    path = Path(given.etrecord) if isinstance(given.etrecord, str | os.PathLike) else None
+    if path is None and not isinstance(given.etrecord, ETRecord):
+        hint = "; give a program manager to run or check" if hasattr(given.etrecord, "get_etrecord") else ""
+        raise ETDebugError(f"load takes an ETRecord or the path of one, not {type(given.etrecord).__name__}{hint}")
+    load_operators_of(path, given.imports)
+    record = given.etrecord if path is None else _parse(path)
+    backend = _backend(given.backend, record)
+    methods = records.read(record, backend.reference_graph)
+    if given.method is not None and given.method not in methods:
+        raise ETDebugError(unknown("method", given.method, methods))
+    plans = programs.plans_in(given.pte) if given.pte else {}
+    if given.pte and (absent := [name for name in methods if name not in plans]):
+        raise ETDebugError(f"the program {shown(given.pte)} lacks the record's methods {absent}; it is another model's")
 
-
-def capture_loaded(given: Loaded, folder: Path) -> tuple[Capture, Artifacts]:
-    live = not isinstance(given.etrecord, str | os.PathLike)
-    if live and not isinstance(given.etrecord, ETRecord):
-        raise ETDebugError(f"load takes an ETRecord or the path of one, not {type(given.etrecord).__name__}")
-    record = given.etrecord if live else _parse(Path(given.etrecord))
-    methods = [Method(name, part, synthetic=True) for name, part in records.read(record).items()]
-    if given.method is not None and given.method not in [method.name for method in methods]:
-        raise ETDebugError(unknown("method", given.method, (method.name for method in methods)))
-
-    runs, guessed_inputs = {}, False
-    if given.etdump is not None:
-        dump = dumps.read(given.etdump, given.debug_buffer)
-        # A dump does not name its method.
-        candidates = [method for method in methods if given.method in (None, method.name)]
-        ran = min(candidates, key=lambda m: (len(record_misfits(m.record, dump.events)), m.name != "forward"))
-        methods[methods.index(ran)] = replace(ran, synthetic=False)
-        inputs, guessed_inputs = _inputs(given, record, ran.name)
-        skipped = "the record has no inputs" if inputs is None else None
-        execution = Execution(dump, values_skipped=skipped if given.debug_buffer else "no debug buffer was given")
-        runs[ran.name] = Ran(execution, inputs or ())
-    for position, method in enumerate(methods):
-        if method.synthetic:
-            runs[method.name] = synthetic_run(method, folder / f"method-{position}.etdump")
-
-    observer = Observer(record, folder, Backend(""), given.tolerance)
-    if live:
-        observer.save()
-    else:
-        observer.came_from(Path(given.etrecord))
-    observed = observer.observe(methods, runs)
-    if guessed_inputs:
-        observed = tuple(map(_doubt_inputs, observed))
-    backends = {delegate.backend for method in methods for delegate in method.record.maps.delegates.values()}
-    capture = Capture(
-        observed,
-        backend="+".join(sorted(backends)) or "portable",
-        runner="loaded" if given.etdump else "none",
-        round_trip_error=observer.round_trip_error,
-        live=live,
-    )
-    real = [method.name for method in methods if not method.synthetic]
-    return capture, Artifacts(
-        etrecord=record,
-        etrecord_path=observer.file.path if observer.file else None,
-        parsed_etrecord=observer.parsed(),
-        etdumps={name: ran.execution.dump.path for name, ran in runs.items() if name in real or not real},
-        debug_buffers=dict.fromkeys(real, given.debug_buffer) if given.debug_buffer else {},
-    )
+    candidates = {name: part for name, part in methods.items() if given.method in (None, name)}
+    by_method = _dump_by_method(given.etdump, methods, candidates, folder) if given.etdump else {}
+    inputs, guessed = _inputs(given, record, list(by_method))
+    stated = frozenset(inputs.keys() - guessed if given.inputs is not None else ())
+    files = DeviceFiles(path, by_method, given.debug_buffer, plans, guessed, stated, given.time_unit)
+    return Lowered(backend, record, inputs=inputs, tolerance=given.tolerance.or_that_of(backend), files=files)
 
 
 def _parse(path: Path) -> Any:
-    load_quantized_kernels()
     try:
         return records.parse(path)
     except records.RoundTripFailure as failure:
@@ -89,30 +53,63 @@ def _parse(path: Path) -> Any:
         raise ETDebugError(f"the record {shown(path)} does not parse: {cause}") from failure
 
 
-def _inputs(given: Loaded, record: Any, method: str) -> tuple[list[Any] | None, bool]:
-    """The inputs of the run, and whether they are only a guess."""
-    if given.inputs is not None:
-        return flatten(arguments(given.inputs)), False
-    if method == "forward" and (stated := internals.representative_inputs(record)) is not None:
-        return flatten(stated), False
-    example = records.edge_programs(record)[method].example_inputs
-    return (flatten(example) if example else None), True
+def _backend(given: Any, record: Any) -> Backend:
+    """Only for how its runtime logs, so a preset need not be installed."""
+    if given is None:
+        maps = (internals.raw_maps(record)["delegate map"] or {}).values()
+        entries = (entry for method in maps if isinstance(method, dict) for entry in method.values())
+        return backend_for({str(entry.get("name", "")) for entry in entries if isinstance(entry, dict)})
+    if isinstance(given, str) and ":" not in given:
+        return Backend(preset_name(given), **PRESETS[preset_name(given)].ids)
+    with export.stage("making the backend"):
+        return as_backend(given)
 
 
-def _doubt_inputs(method: Method) -> Method:
-    """If no logged value that depends on every input is any node's, the run had other inputs than the export."""
-    graph = method.record.graph
-    fed_by: dict[str, frozenset[str]] = {}
-    for node in graph.nodes:
-        own = frozenset([node.name] if node.kind == "input" and not node.in_body else [])
-        fed_by[node.name] = own.union(*(fed_by[name] for name in node.inputs))
-    confirmed, suspect = set[str](), set[str]()
-    for value in method.values.logged:
-        found = [value.match] if value.match else value.others
-        confirmed.update(*(fed_by[name] for name in found if name in fed_by))
-        if not found and not value.unchecked:
-            suspect.update(*(fed_by[n.name] for h in value.handles for n in graph.by_handle.get(h, ())))
-    if suspect <= confirmed:
-        return method
-    reason = "the dump seems to be of other inputs than the record's example inputs; give the real ones as inputs="
-    return replace(method, values=Values(skipped=reason))
+def _dump_by_method(
+    path: Path, methods: Mapping[str, Record], candidates: Mapping[str, Record], folder: Path
+) -> dict[str, Path]:
+    """A block does not name its method, so each goes to the one that it fits best."""
+    blocks = dumps.decode(path)
+    by_method: dict[str, list[Any]] = defaultdict(list)
+    for block in blocks if len(methods) > 1 else ():
+        if events := dumps.of_blocks([block], path).events:
+            misfits = {name: len(record_misfits(part, events)) for name, part in methods.items()}
+            best = min(candidates, key=lambda name: (misfits[name], name != "forward"))
+            if misfits[best] == 0 or all(misfits.values()):  # else it is of a method that was not asked for
+                by_method[best].append(block)
+    if not by_method:
+        return {"forward" if "forward" in candidates else next(iter(candidates)): path}
+    found = {name: folder / f"calls-{position}.etdump" for position, name in enumerate(by_method)}
+    for name, own in by_method.items():
+        dumps.write(own, found[name])
+    return found
+
+
+def _inputs(given: GivenFiles, record: Any, ran: list[str]) -> tuple[dict[str, list[Any]], frozenset[str]]:
+    """Each method's inputs, and the methods for which they are only a guess."""
+    stated = _loaded(given.inputs) if isinstance(given.inputs, os.PathLike | str) else given.inputs
+    by_method = isinstance(stated, Mapping) and bool(stated.keys() & set(ran))
+    inputs, guessed = {}, set()
+    for name in ran:
+        edge = records.edge_programs(record)[name]
+        if (own := stated.get(name) if by_method else stated) is not None:
+            inputs[name] = export.flatten(export.arguments(own))
+            if misfit := programs.misfit_of_inputs(edge, inputs[name]):
+                raise ETDebugError(f"the given inputs don't fit the method {name}: {misfit}")
+        elif name == "forward" and (own := internals.representative_inputs(record)) is not None:
+            inputs[name] = export.flatten(own)
+            if internals.reference_outputs(record) is None:  # no bundled program ties the dump to them
+                guessed.add(name)
+        elif (example := export.example_inputs(edge)) is not None:
+            inputs[name] = example
+            guessed.add(name)
+    return inputs, frozenset(guessed)
+
+
+def _loaded(path: Any) -> Any:
+    try:
+        return torch.load(path, weights_only=True, map_location="cpu")
+    except OSError as error:
+        raise ETDebugError(f"can't read the inputs {shown(path)}: {error.strerror or 'the file is damaged'}") from error
+    except Exception as error:
+        raise ETDebugError(f"{shown(path)} holds no inputs; write them with torch.save((x, y), path)") from error

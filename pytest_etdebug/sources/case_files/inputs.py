@@ -1,80 +1,29 @@
-"""Reads the inputs and the dynamic shapes of a case."""
+"""The typed model of a case's inputs and dynamic shapes."""
 
 import math
-from typing import Any
+from typing import Annotated, Any, Self
+
+from pydantic import AfterValidator, BeforeValidator, Discriminator, Field, Tag, WithJsonSchema, model_validator
+from typing_extensions import TypeAliasType
 
 from pytest_etdebug._util.errors import unknown
-from pytest_etdebug.sources.case_files.fields import Field
-from pytest_etdebug.sources.case_files.specs import DimSpec, TensorSpec
+from pytest_etdebug._util.validation import OneOrMore, Section, must_be
+from pytest_etdebug.sources.case_files.scalars import Count, Identifier, Number, Word
 
-MAX_ELEMENTS = 2**28
 MAX_RANK = 16
 DTYPES = (
     "float32", "float64", "float16", "bfloat16", "complex64", "int64", "int32", "int16", "int8", "uint8", "bool",
 )  # fmt: skip
-TENSOR_KEYS = ("shape", "dtype", "low", "high", "fill", "values", "channels_last")
-CONTAINERS = ("tuple", "list", "dict")
 _DTYPE_ALIASES = {
     "float": "float32", "fp32": "float32", "double": "float64", "half": "float16", "fp16": "float16",
     "bf16": "bfloat16", "long": "int64", "int": "int32", "short": "int16", "cfloat": "complex64",
 }  # fmt: skip
 
 
-class InputReader:
-    """One for each case, since the limit is on all its tensors together."""
-
-    def __init__(self) -> None:
-        self._elements = 0
-
-    def value(self, field: Field) -> Any:
-        if isinstance(field.value, list):
-            return [self.value(item) for item in field.items()]
-        if not isinstance(field.value, dict):
-            return field.value
-        table = field.table(TENSOR_KEYS + CONTAINERS)
-        container = next((key for key in CONTAINERS if key in table), None)
-        if container is None:
-            return self._tensor(field, table)
-        if len(table) > 1:
-            field.fail(f"{container} must stand alone in its mapping")
-        if container == "dict":
-            return self.named(table["dict"])
-        return (tuple if container == "tuple" else list)(self.value(item) for item in table[container].items())
-
-    def named(self, field: Field) -> dict[Any, Any]:
-        return {key: self.value(entry) for key, entry in field.entries().items()}
-
-    def _tensor(self, field: Field, table: dict[str, Field]) -> TensorSpec:
-        if "shape" not in table and "values" not in table:
-            field.fail("a tensor needs a shape or values")
-        contents = [key for key in ("fill", "values", "low" if "low" in table else "high") if key in table]
-        if len(contents) > 1:
-            field.fail(f"a tensor can't have both {contents[0]} and {contents[1]}")
-        values, shape = (table["values"].value, _shape_of(table["values"])) if "values" in table else (None, ())
-        if "shape" in table:
-            given, shape = shape, tuple(item.count() for item in table["shape"].items())
-            if values is not None and math.prod(given) != math.prod(shape):
-                field.fail(f"{math.prod(given)} values don't fill the shape {list(shape)}")
-        if len(shape) > MAX_RANK:
-            field.fail(f"the shape is over the limit of {MAX_RANK} dimensions")
-        self._elements += math.prod(size or 1 for size in shape)
-        if self._elements > MAX_ELEMENTS:
-            field.fail(f"this case's tensors are over the limit of {MAX_ELEMENTS:,} elements")
-        low, high, fill = (table[key].number() if key in table else None for key in ("low", "high", "fill"))
-        if low is not None and high is not None and not low < high:
-            field.fail(f"low must be less than high, and {low} is not less than {high}")
-        channels_last = "channels_last" in table and table["channels_last"].flag()
-        if channels_last and len(shape) != 4:
-            field.fail("channels_last needs a shape with four dimensions")
-        dtype = _dtype(table["dtype"]) if "dtype" in table else _natural_dtype(values)
-        return TensorSpec(shape, dtype, field.line, low, high, fill, values, channels_last)
-
-
-def _dtype(field: Field) -> str:
-    name = field.text().lower().removeprefix("torch.")
-    name = _DTYPE_ALIASES.get(name, name)
-    if name not in DTYPES:
-        field.fail(unknown("dtype", field.text(), DTYPES))
+def _dtype(typed: str) -> str:
+    name = typed.lower().removeprefix("torch.")
+    if (name := _DTYPE_ALIASES.get(name, name)) not in DTYPES:
+        raise ValueError(unknown("dtype", typed, DTYPES))
     return name
 
 
@@ -85,42 +34,131 @@ def _natural_dtype(values: Any) -> str:
     return "bool" if isinstance(values, bool) else "int64" if isinstance(values, int) else "float32"
 
 
-def _shape_of(field: Field) -> tuple[int, ...]:
-    if not isinstance(field.value, list):
-        if not isinstance(field.value, bool):
-            field.number()
+def _shape_of(values: Any) -> tuple[int, ...]:
+    if not isinstance(values, list):
+        if not isinstance(values, int | float):
+            raise ValueError(f"an item of values must be a number, not {values!r:.60}")
         return ()
-    shapes = {_shape_of(item) for item in field.items()}
+    shapes = set(map(_shape_of, values))
     if len(shapes) > 1:
-        field.fail("the rows of values differ in length")
-    return (len(field.value), *next(iter(shapes), ()))
+        raise ValueError("the rows of values differ in length")
+    return (len(values), *next(iter(shapes), ()))
 
 
-def dynamic_shapes(field: Field) -> Any:
-    """As ``torch.export.export`` takes them: a list by position, or a mapping by argument name."""
-    shapes = _shapes(field)
-    one_tensor = isinstance(shapes, dict) and all(isinstance(key, int) for key in shapes)
-    return (shapes,) if one_tensor else tuple(shapes) if isinstance(shapes, list) else shapes
+def _kind_of_input(value: Any) -> str:
+    return "<list>" if isinstance(value, list) else "<mapping>" if isinstance(value, dict) else "<scalar>"
 
 
-def _shapes(field: Field) -> Any:
-    if field.value is None:
-        return None
-    if isinstance(field.value, list):
-        return [_shapes(item) for item in field.items()]
-    entries = field.entries()
-    if list(entries) == ["tuple"]:
-        return tuple(_shapes(item) for item in entries["tuple"].items())
-    if all(str(key).isdecimal() and len(str(key)) < 3 for key in entries):
-        return {int(key): _dimension(entry) for key, entry in entries.items()}
-    return {key: _shapes(entry) for key, entry in entries.items()}
+Input = TypeAliasType(  # type: ignore[misc]
+    "Input",
+    Annotated[
+        Annotated[list["Input"], Tag("<list>")]  # type: ignore[misc]
+        | Annotated["InputSpec", Tag("<mapping>")]
+        | Annotated[Any, WithJsonSchema({"type": ["number", "boolean", "string", "null"]}), Tag("<scalar>")],
+        Discriminator(_kind_of_input),
+    ],
+)
+Inputs = Annotated[list[Input], OneOrMore()]  # type: ignore[misc]
 
 
-def _dimension(field: Field) -> DimSpec:
-    if isinstance(field.value, str) and field.value.strip().lower() == "auto":
-        return DimSpec()
-    table = {"name": field} if isinstance(field.value, str) else field.table(("name", "min", "max"))
-    name = table["name"].text() if "name" in table else None
-    if name is not None and not name.isidentifier():
-        table["name"].expected("an identifier")
-    return DimSpec(name, *(table[key].count() if key in table else None for key in ("min", "max")))
+class InputSpec(Section):
+    """A tensor, or one container of inputs."""
+
+    shape: Annotated[list[Count], OneOrMore()] | None = None
+    dtype: Annotated[Word, AfterValidator(_dtype), Field(examples=list(DTYPES))] | None = None
+    low: Number | None = None
+    high: Number | None = None
+    fill: Number | None = None
+    values: Any = None
+    channels_last: bool = False
+    as_tuple: Inputs | None = Field(None, alias="tuple")
+    as_list: Inputs | None = Field(None, alias="list")
+    as_dict: dict[Any, Input] | None = Field(None, alias="dict")
+
+    @property
+    def container(self) -> Any:
+        if self.as_tuple is not None:
+            return tuple(self.as_tuple)
+        return self.as_dict if self.as_list is None else self.as_list
+
+    @property
+    def sizes(self) -> tuple[int, ...]:
+        return _shape_of(self.values) if self.shape is None else tuple(self.shape)
+
+    @property
+    def element_type(self) -> str:
+        return self.dtype or _natural_dtype(self.values)
+
+    @model_validator(mode="after")
+    def _is_consistent(self) -> Self:
+        given = self.model_fields_set
+        if self.container is not None:
+            if len(given) > 1:
+                raise ValueError(f"{type(self.container).__name__} must stand alone in its mapping")
+            return self
+        if not given & {"shape", "values"}:
+            raise ValueError("a tensor needs a shape or values")
+        contents = [key for key in ("fill", "values", "low" if "low" in given else "high") if key in given]
+        if len(contents) > 1:
+            raise ValueError(f"a tensor can't have both {contents[0]} and {contents[1]}")
+        if "values" in given and (count := math.prod(_shape_of(self.values))) != math.prod(self.sizes):
+            raise ValueError(f"{count} values don't fill the shape {list(self.sizes)}")
+        if len(self.sizes) > MAX_RANK:
+            raise ValueError(f"the shape is over the limit of {MAX_RANK} dimensions")
+        if self.low is not None and self.high is not None and not self.low < self.high:
+            raise ValueError(f"low must be less than high, and {self.low} is not less than {self.high}")
+        if self.channels_last and len(self.sizes) != 4:
+            raise ValueError("channels_last needs a shape with four dimensions")
+        return self
+
+
+def elements_in(value: Any) -> int:
+    if isinstance(value, InputSpec):
+        return math.prod(size or 1 for size in value.sizes) if value.container is None else elements_in(value.container)
+    members = value.values() if isinstance(value, dict) else value if isinstance(value, list | tuple) else ()
+    return sum(map(elements_in, members))
+
+
+class Dimension(Section):
+    """With no key, export decides."""
+
+    name: Identifier | None = None
+    min: Count | None = None
+    max: Count | None = None
+
+
+def _named(value: Any) -> Any:
+    if isinstance(value, str):
+        return {} if value.strip().lower() == "auto" else {"name": value}
+    return value
+
+
+def _kind_of_shapes(value: Any) -> str:
+    if not isinstance(value, dict):
+        return "<list>" if isinstance(value, list) else "<static>"
+    if list(value) == ["tuple"]:
+        return "<tuple>"
+    return "<tensor>" if all(str(key).isdecimal() and len(str(key)) < 3 for key in value) else "<named>"
+
+
+def _static(value: Any) -> None:
+    if value is not None:
+        raise must_be("a mapping")
+
+
+_Dimension = Annotated[Dimension, BeforeValidator(_named, json_schema_input_type=Dimension | str)]
+Shapes = TypeAliasType(  # type: ignore[misc]
+    "Shapes",
+    Annotated[
+        Annotated[list["Shapes"], Tag("<list>")]  # type: ignore[misc]
+        | Annotated[dict[int, _Dimension], Tag("<tensor>")]
+        | Annotated[
+            dict[str, Annotated[list["Shapes"], OneOrMore()]],  # type: ignore[misc]
+            AfterValidator(lambda one: tuple(one["tuple"])),
+            Tag("<tuple>"),
+        ]
+        | Annotated[dict[Any, "Shapes"], Tag("<named>")]  # type: ignore[misc]
+        | Annotated[None, BeforeValidator(_static), Tag("<static>")],
+        Discriminator(_kind_of_shapes),
+    ],
+)

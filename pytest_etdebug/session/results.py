@@ -1,24 +1,28 @@
 """Gathers what the tests did, from this process or from pytest-xdist's workers."""
 
 import os
+import tempfile
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import pytest
 
 from pytest_etdebug.session import options
+from pytest_etdebug.session.entries import ATTRIBUTE, Census, TestEntry
 
 
-class Ledger:
-    NAME = "etdebug-ledger"
+class SessionResults:
+    NAME = "etdebug-results"
 
     def __init__(self, config: pytest.Config) -> None:
         self.config = config
         self.outcomes: dict[str, str] = {}
-        self.entries: dict[str, dict[str, Any]] = {}
+        self.entries: dict[str, TestEntry] = {}
         """What each of our tests reported, by node id."""
-        self.census: dict[str, Any] | None = None
-        """What was collected, to tell whether the run was complete."""
+        self.unfinished: set[str] = set()
+        """The tests of which some part was skipped, failed or expected to fail, whatever their outcome."""
+        self.census: Census | None = None
         self.collection_failed = False
         self.terminal: int | None = None
         self._items: list[pytest.Item] = []
@@ -30,6 +34,21 @@ class Ledger:
         # Nothing is being captured at this moment, so this is the real standard error.
         self.terminal = os.dup(2)
         self.config.add_cleanup(lambda: os.close(self.terminal))  # type: ignore[arg-type]
+
+    @cached_property
+    def shared_folder(self) -> Path:
+        """One that this run's workers share, where they share a machine."""
+        folder = getattr(self.config, "workerinput", {}).get("etdebug_folder")
+        if folder and os.path.isdir(folder):
+            return Path(folder)
+        made = tempfile.TemporaryDirectory(prefix="etdebug-")
+        self.config.add_cleanup(made.cleanup)
+        return Path(made.name)
+
+    @pytest.hookimpl(optionalhook=True)
+    def pytest_configure_node(self, node: Any) -> None:
+        if options.path(self.config, "reduce"):
+            node.workerinput["etdebug_folder"] = str(self.shared_folder)
 
     def pytest_collectstart(self, collector: pytest.Collector) -> None:
         self._collectors.append(collector)
@@ -45,10 +64,13 @@ class Ledger:
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         if report.when == "setup":
             self.outcomes.pop(report.nodeid, None)  # a rerun starts afresh
+            self.unfinished.discard(report.nodeid)
+        if not report.passed or hasattr(report, "wasxfail"):
+            self.unfinished.add(report.nodeid)
         if (report.when == "call" or not report.passed) and self.outcomes.get(report.nodeid) != "failed":
             expected = hasattr(report, "wasxfail")
             self.outcomes[report.nodeid] = ("xpassed" if report.passed else "xfailed") if expected else report.outcome
-        if (entry := vars(report).get("etdebug")) is not None:
+        if (entry := vars(report).get(ATTRIBUTE)) is not None:
             self.entries[report.nodeid] = entry
 
     @pytest.hookimpl(optionalhook=True)
@@ -59,8 +81,7 @@ class Ledger:
 
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
         config = self.config
-        wanted = config.option.etdebug_prune or config.option.etdebug_json or config.option.etdebug_html
-        if not (self.entries or wanted or options.is_enabled(config)):
+        if not (self.entries or options.asks_for_a_summary(config)):
             return
         if self._collectors and self.census is None:
             self.census = self._take_census()
@@ -77,7 +98,30 @@ class Ledger:
             for line in self._summary:
                 terminalreporter.write_line(line)
 
-    def _take_census(self) -> dict[str, Any]:
+    def outcome_for_files(self, nodeid: str) -> str:
+        """A skipped subtest leaves its test passed, and may still own snapshots and baseline entries."""
+        outcome = self.outcomes.get(nodeid, "not run")
+        return "partly skipped" if outcome == "passed" and nodeid in self.unfinished else outcome
+
+    def why_incomplete(self, session: pytest.Session) -> str | None:
+        config = self.config
+        if self.collection_failed:
+            return "a file could not be collected"
+        if self.census is None or session.exitstatus not in (0, 1, 5) or session.shouldstop or session.shouldfail:
+            return "the run was cut short"
+        if (
+            any("::" in argument for argument in config.args)
+            or options.suite_ids(config)
+            or config.getoption("lf", False)
+        ):
+            return "only some tests were selected"
+        if absent := len(self.census["tests"].keys() - self.outcomes.keys()):
+            return f"{absent} collected test{'s' * (absent > 1)} did not run"
+        if self.census["root"] != str(config.rootpath):
+            return "a worker ran in another copy of the project"
+        return None
+
+    def _take_census(self) -> Census:
         from pytest_etdebug.snapshots.names import folder_of
 
         collectors = [c for c in self._collectors if c.nodeid not in self._skipped_collectors]

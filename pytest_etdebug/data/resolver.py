@@ -1,6 +1,6 @@
 """The exact resolver, written from ExecuTorch's contract and independent of the Inspector."""
 
-from pytest_etdebug.data.capture import Handles, Logged, Maps, Method, Record
+from pytest_etdebug.data.capture import DumpEvent, Handles, Maps, Method, Record
 from pytest_etdebug.data.results import DelegateId, Event
 
 
@@ -17,7 +17,7 @@ def resolve_handles(maps: Maps, instruction: int, delegate_id: DelegateId | None
     return delegate.ids.get(map_key(maps, delegate_id), ())
 
 
-def resolve(method: str, record: Record, logged: Logged) -> Event:
+def resolve(method: str, record: Record, logged: DumpEvent) -> Event:
     maps = record.maps
     if logged.instruction not in maps.handles:
         return Event(method, logged.name, logged.instruction, logged.delegate_id)
@@ -42,23 +42,3 @@ def resolve(method: str, record: Record, logged: Logged) -> Event:
 
 def expected_events(method: Method) -> list[Event]:
     return [resolve(method.name, method.record, logged) for logged in method.logged or ()]
-
-
-def substring_key(keys: list[DelegateId], logged_id: DelegateId) -> DelegateId | None:
-    """The key that an Inspector with the defect ``substring-match`` picks from a map that went through JSON."""
-    if isinstance(logged_id, str) and (exact := [key for key in keys if str(key) == logged_id]):
-        return exact[0]
-    contained = [key for key in keys if str(key) in str(logged_id)]
-    return contained[-1] if contained else None
-
-
-def colliding_ids(maps: Maps) -> list[tuple[int, DelegateId]]:
-    """The mapped ids that such an Inspector would give other handles, predicted from the map alone."""
-    found: list[tuple[int, DelegateId]] = []
-    for instruction, delegate in maps.delegates.items():
-        keys = list(delegate.ids)
-        for key in keys:
-            picked = substring_key(keys, key) if isinstance(key, int) else None
-            if picked is not None and delegate.ids[picked] != delegate.ids[key]:
-                found.append((instruction, key))
-    return found

@@ -1,0 +1,57 @@
+"""The seam between the sources and everything after them."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from pytest_etdebug.data.capture import Instruction
+from pytest_etdebug.data.case import Backend, Case, Runner, Tolerance
+from pytest_etdebug.data.trace import Trace
+
+NOT_OBSERVED = Trace(unavailable="the lowering was not observed")
+
+
+@dataclass(frozen=True)
+class DeviceFiles:
+    """What a user brought along with a record, in place of a program to run."""
+
+    record: Path | None = None
+    dumps: Mapping[str, Path] = field(default_factory=dict)
+    """By method, each with only that method's calls."""
+    debug_buffer: Path | None = None
+    plans: Mapping[str, tuple[Instruction, ...]] = field(default_factory=dict)
+    guessed_inputs: frozenset[str] = frozenset()
+    """The methods whose inputs are only the export's examples."""
+    stated_inputs: frozenset[str] = frozenset()
+    """Those whose inputs the user gave."""
+    time_unit: str = "ns"
+
+
+@dataclass(frozen=True)
+class Lowered:
+    backend: Backend
+    record: Any = None
+    """The ETRecord. ``None`` only with a refusal."""
+    manager: Any = None
+    """The emitted program. ``None`` for device files, and where only passes were applied."""
+    inputs: Mapping[str, list[Any]] = field(default_factory=dict)
+    """Flattened, for each method that has them."""
+    inputs_missing_because: str = "the record has no inputs"
+    runner: Runner = "none"
+    tolerance: Tolerance = Tolerance()  # noqa: RUF009
+    trace: Trace = NOT_OBSERVED
+    exported: Mapping[str, Any] = field(default_factory=dict)
+    """The programs that went into ``to_edge``."""
+    lower_again: Callable[[], Trace] | None = None
+    """Repeats the lowering under the trace hook, which sees more than the observer."""
+    files: DeviceFiles | None = None
+    refusal: str | None = None
+    """Why nothing was lowered."""
+    emitted_at: str | None = None
+    """The user's line, for a lowering that we only observed."""
+    runs_if_possible: bool = False
+    """Nobody promised that the runner can run it. If it can't, the lowering alone is checked."""
+    case: Case | None = None
+    """What we were handed, if we did the lowering."""
+    record_lost_in: str | None = None

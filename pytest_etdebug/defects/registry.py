@@ -1,0 +1,13 @@
+"""Finds the known defects: every subclass of ``Defect`` in a module of this package."""
+
+import importlib
+import pkgutil
+from pathlib import Path
+
+from pytest_etdebug.defects.base import Defect
+
+for _module in pkgutil.iter_modules([str(Path(__file__).parent)]):
+    if _module.name != "registry":
+        importlib.import_module(f"{__package__}.{_module.name}")
+
+DEFECTS = {kind.id: kind() for kind in sorted(Defect.__subclasses__(), key=lambda kind: kind.id)}

@@ -1,0 +1,19 @@
+from pytest_etdebug.data import facts
+from pytest_etdebug.data.capture import Method
+from pytest_etdebug.data.results import Finding
+from pytest_etdebug.defects.base import Defect
+
+
+class StateCountedAsOutput(Defect):
+    id = "state-counted-as-output"
+    summary = "A delegate's num outs counts the buffers that it updates, which the call does not return."
+    remedy = "Take that many fewer of the tensors that the call logs."
+    still_checked = "That it is too high by exactly those."
+
+    def excuses(self, method: Method, finding: Finding) -> str | None:
+        fact = finding.evidence.fact
+        if not isinstance(fact, facts.WrongNumOuts) or not fact.call.kept_results:
+            return None
+        real = len(fact.call.results)
+        predicted = fact.recorded == real + fact.call.kept_results
+        return f"instruction {fact.call.index} returns {real}, not {fact.recorded}" if predicted else None

@@ -1,0 +1,28 @@
+from pytest_etdebug._util.wording import some
+from pytest_etdebug.data import facts
+from pytest_etdebug.data.capture import Method
+from pytest_etdebug.data.results import Finding
+from pytest_etdebug.defects.base import Defect
+
+
+class WayBackCut(Defect):
+    id = "way-back-cut"
+    summary = (
+        "The Inspector can't carry handles back to the exported program if the graph has shape arithmetic, control"
+        " flow or an operator that the exported program lacks."
+    )
+    remedy = (
+        "calculate_numeric_gap then compares with the edge graph; ask for "
+        "reference_graph='edge_dialect_exported_program' if it raises."
+    )
+    still_checked = "The numeric gap, against the edge graph."
+
+    def excuses(self, method: Method, finding: Finding) -> str | None:
+        fact, graph = finding.evidence.fact, method.record.graphs["edge"]
+        if not isinstance(fact, facts.WayBackFailed):
+            return None
+        untraced = fact.way_back.untraced
+        if untraced and any(fact.way_back.due):
+            return some(map(graph.label, sorted(untraced)), 3)
+        # Parsing drops the meta of shape nodes, and of the nodes that hold a control-flow body.
+        return "" if fact.path == "file" and (method.record.has_bodies or graph.has_shape_nodes) else None

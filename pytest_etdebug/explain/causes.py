@@ -1,0 +1,62 @@
+"""Groups findings by what caused them, so that one bug is told once."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+
+from pytest_etdebug._util.wording import plural
+from pytest_etdebug.data import facts
+from pytest_etdebug.data.results import Cause, Finding
+
+_MOST_TELLING_FIRST = ("missing-handle", "foreign-handle", "wrong-node", "dangling-handle", "value")
+
+
+def causes_of(findings: Iterable[Finding]) -> tuple[Cause, ...]:
+    groups = defaultdict(list)
+    for finding in findings:
+        groups[finding.accepted, finding.origin or (finding.rule, finding.evidence.remedy)].append(finding)
+    return tuple(sorted(map(_cause, groups.values()), key=lambda cause: (cause.lead.accepted, not cause.lead.origin)))
+
+
+def _cause(findings: list[Finding]) -> Cause:
+    if findings[0].origin is None:
+        return Cause(tuple(findings), findings[0].evidence.problem, ())
+    lead = min(findings, key=lambda f: (_MOST_TELLING_FIRST.index(f.rule), not f.evidence.source, not f.detail))
+    deeds: dict[str, dict[object, str]] = defaultdict(dict)
+    seen = set()
+    for finding in sorted(findings, key=lambda f: f.rule == "value"):
+        evidence = finding.evidence
+        operator = (
+            finding.method,
+            evidence.source.ancestor if evidence.source else evidence.node or evidence.delegate_id,
+        )
+        if operator not in seen:
+            seen.add(operator)
+            deeds[_deed(finding)][operator] = _line(finding)
+    what = " and ".join(deed.format(plural(len(lines), "operator")) for deed, lines in deeds.items())
+    others = (finding for finding in findings if finding is not lead)
+    operators = tuple(line for lines in deeds.values() for line in lines.values())
+    return Cause((lead, *others), f"{lead.culprit} {what}", operators)
+
+
+def _deed(finding: Finding) -> str:
+    if finding.rule == "missing-handle":
+        return "left {} without a handle"
+    changed_value = finding.rule == "value" and finding.evidence.fact != facts.WrongValue(misattributed=True)
+    return "changed the result of {}" if changed_value else "gave {} a wrong handle"
+
+
+def _line(finding: Finding) -> str:
+    """``linear: 1 → 13`` is the handle that it ought to have, and the one that it has."""
+    evidence = finding.evidence
+    source, now = evidence.source, "none" if finding.rule == "missing-handle" else finding.handle
+    method = "" if finding.method == "forward" else f"{finding.method}: "
+    if source is None:
+        name = (
+            f"id {evidence.delegate_id!r}" if evidence.node is None else f"new node {evidence.node.rpartition('/')[2]}"
+        )
+        return f"{method}{name}: {now}"
+    change = f"{source.label}: {source.handle}" + ("" if now == source.handle or now is None else f" → {now}")
+    line = source.source_line
+    if line is None or line.is_torchs:
+        return f"{method}module {source.module}, {change}" if source.module else method + change
+    return f"{method}{change} ({f'module {source.module}, ' if source.module else ''}{line})"

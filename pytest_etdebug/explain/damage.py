@@ -1,0 +1,85 @@
+"""What each step of a lowering did to the handles."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from pytest_etdebug.data.trace import Step, Trace
+from pytest_etdebug.rules.alignment import Alignment, Fault
+
+_VERBS = {"missing-handle": "dropped", "dangling-handle": "invented", "wrong-node": "misplaced"}
+
+
+@dataclass(frozen=True)
+class Damage:
+    fault: Fault
+    step: Step
+    alignment: Alignment
+    """Of the step's two graphs."""
+    parents: tuple[Step, ...] = ()
+    """The steps that it ran in, outermost first."""
+
+    @property
+    def preprocess(self) -> Step | None:
+        return next((step for step in (*self.parents, self.step) if step.kind == "preprocess"), None)
+
+
+def damages(trace: Trace) -> list[Damage]:
+    """In order, each charged to the innermost step that shows it."""
+    return [damage for step in trace.steps for damage in _damages(step, ())]
+
+
+def losses(found: Sequence[Damage]) -> dict[str, dict[str, int]]:
+    """For each guilty step, how many handles it dropped, invented and misplaced."""
+    counts: dict[str, Counter[str]] = {}
+    for damage in found:
+        counts.setdefault(damage.step.origin, Counter())[_VERBS[damage.fault.rule]] += 1
+    return {origin: dict(count) for origin, count in counts.items()}
+
+
+def walk(steps: Sequence[Step], parents: tuple[Step, ...] = ()) -> Iterator[tuple[Step, tuple[Step, ...]]]:
+    for step in steps:
+        yield step, parents
+        yield from walk(step.children, (*parents, step))
+
+
+def _damages(step: Step, parents: tuple[Step, ...]) -> list[Damage]:
+    is_unchanged = step.before is step.after or not step.before.by_handle or step.before.outline == step.after.outline
+    alignment = None if is_unchanged else Alignment(step.before, step.after)
+    own = list(_new_faults(alignment)) if alignment else []
+    if step.kind == "pass" and not own:
+        return []  # whatever its helpers broke, it mended
+    inner = [damage for child in step.children for damage in _damages(child, (*parents, step))]
+    # A stage sees its passes' damage in sum, and in other shapes, so it takes only clearly separate faults.
+    is_explained = _related if step.kind == "stage" else same_fault
+    own = [fault for fault in own if not any(is_explained(fault, damage.fault) for damage in inner)]
+    return [*inner, *(Damage(fault, step, alignment, parents) for fault in own if alignment)]
+
+
+def _new_faults(alignment: Alignment) -> Iterator[Fault]:
+    lacking = Counter(node.family for node in alignment.after.operators if not node.handle)
+    lacking.subtract(node.family for node in alignment.before.operators if not node.handle)
+    for fault in alignment.faults():
+        if fault.node.family == "copy" and not fault.node.handle:
+            continue  # the write-back of a buffer
+        if fault.rule == "missing-handle":
+            had_one = bool(fault.stands_for.handle) if fault.stands_for else lacking[fault.node.family] > 0
+            if not had_one:
+                continue
+        yield fault
+
+
+def right_handle(fault: Fault) -> int | None:
+    return fault.stands_for.handle if fault.stands_for else None
+
+
+def same_fault(one: Fault, other: Fault) -> bool:
+    if one.rule != other.rule or (one.node.handle or None) != (other.node.handle or None):
+        return False
+    if right_handle(one) and right_handle(other):
+        return right_handle(one) == right_handle(other)
+    return one.rule != "missing-handle" or one.node.family == other.node.family
+
+
+def _related(one: Fault, other: Fault) -> bool:
+    return same_fault(one, other) or (right_handle(one) is not None and right_handle(one) == right_handle(other))

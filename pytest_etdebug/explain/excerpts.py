@@ -1,0 +1,37 @@
+"""A damaged node and its neighbours, before and after the step that damaged it."""
+
+from pathlib import Path
+
+from pytest_etdebug._util.wording import columns
+from pytest_etdebug.data.graph import Node
+from pytest_etdebug.explain.damage import Damage
+
+_LONGEST_CODE = 100
+
+
+def excerpt(damage: Damage) -> str:
+    alignment, node = damage.alignment, damage.fault.node
+    operands, users = (
+        [other for other in neighbours[node.name] if other.kind == "operator"]
+        for neighbours in (alignment.after.operands, alignment.after.users)
+    )
+    later = [*operands[:1], node, *users[:1]]
+    earlier = [(damage.fault.stands_for if n is node else alignment.counterpart(n)) for n in later]
+    kept = [(old, new) for old, new in zip(earlier, later, strict=True) if old and _look(old) == _look(new)]
+    before = [_row(old, " " if any(old is pair[0] for pair in kept) else "-") for old in dict.fromkeys(earlier) if old]
+    after = [_row(new, " " if any(new is pair[1] for pair in kept) else "+") for new in later]
+    lines = columns([*before, *after])
+    return "\n".join([f"before {damage.step.name}:", *lines[: len(before)], "after:", *lines[len(before) :]])
+
+
+def _look(node: Node) -> object:
+    return node.family, node.params, node.handle
+
+
+def _row(node: Node, mark: str) -> list[str]:
+    line = node.source_line
+    place = (
+        f"{Path(line.file).name}:{line.line}" if line and not line.is_torchs else node.module and f"in {node.module}"
+    )
+    code = node.code if len(node.code) <= _LONGEST_CODE else f"{node.code[: _LONGEST_CODE - 3]}..."
+    return [f"{mark} handle={node.handle}", f"from_node={node.source or None}", place, code]

@@ -1,0 +1,143 @@
+"""Some operators of an exported program, as the source of a small module."""
+
+import operator
+import re
+from collections.abc import Collection, Iterator, Sequence
+from typing import Any
+
+import torch
+from torch.export.graph_signature import InputKind
+
+from pytest_etdebug.explain.reduction.spelling import Imports
+from pytest_etdebug.readers.graphs import lineage
+from pytest_etdebug.readers.internals import schema_name
+from pytest_etdebug.readers.operator_libraries import LIBRARIES
+from pytest_etdebug.replay.host import Host, tensors_of
+
+_LONGEST_LITERAL = 12
+
+
+class _Recording(Host):
+    def run_node(self, node: Any) -> Any:
+        return self.compute(node)
+
+
+class Cuts:
+    def __init__(self, program: Any, inputs: Sequence[Any]) -> None:
+        recording = _Recording(program, keep=True)
+        recording.interpret(inputs)
+        self._values = recording.env
+        self._kinds = dict(
+            zip(program.graph.find_nodes(op="placeholder"), program.graph_signature.input_specs, strict=True)
+        )
+        self._constant: set[Any] = set()
+        for node in program.graph.nodes:
+            is_weight = node in self._kinds and self._kinds[node].kind != InputKind.USER_INPUT
+            if is_weight or (node.all_input_nodes and self._constant.issuperset(node.all_input_nodes)):
+                self._constant.add(node)
+        self.operators = [n for n in program.graph.nodes if schema_name(n.target) and self._gives_tensors(n)]
+        self._is_operator = set(self.operators)
+        self.is_strict = any("source_fn_stack" in node.meta for node in self.operators)
+        """Passes that look for ``nn.Linear`` find it only after a strict export."""
+
+    def named(self, names: Collection[str]) -> list[Any]:
+        return [n for n in self.operators if n.name in names or any(source.name in names for source in lineage(n)[-1:])]
+
+    def neighbours(self, node: Any) -> Iterator[Any]:
+        for other in (*node.all_input_nodes, *node.users):
+            if other.target is operator.getitem:
+                yield from self._is_operator.intersection((*other.all_input_nodes, *other.users))
+            elif other in self._is_operator:
+                yield other
+
+    def source(self, chosen: Collection[Any], imports: Imports) -> str:
+        """Defines ``model`` and ``inputs``."""
+        nodes = [node for node in self.operators if node in chosen]
+        names = {node: _identifier(node.name) for node in nodes}
+        members: list[str] = []
+        arguments: dict[str, str] = {}
+
+        def spelled(value: Any) -> str:
+            if isinstance(value, list | tuple):
+                return f"[{', '.join(map(spelled, value))}]"
+            if not isinstance(value, torch.fx.Node):
+                return imports.literal(value)
+            if value.target is operator.getitem and value.args[0] in names:
+                return f"{names[value.args[0]]}[{value.args[1]}]"
+            if not isinstance(self._values[value], torch.Tensor):
+                return spelled(self._values[value])
+            if value not in names and value in self._constant:
+                kind = "weight" if isinstance(self._values[value], torch.nn.Parameter) else "buffer"
+                names[value], made = f"self.{kind}{len(members)}", _tensor(self._values[value])
+                if kind == "weight":
+                    frozen = "" if self._values[value].is_floating_point() else ", requires_grad=False"
+                    members.append(f"{names[value]} = nn.Parameter({made}{frozen})")
+                else:
+                    members.append(f'self.register_buffer("{kind}{len(members)}", {made})')
+            elif value not in names:
+                names[value] = f"x{len(arguments)}"
+                arguments[names[value]] = _tensor(self._values[value])
+            return names[value]
+
+        lines = []
+        for node in nodes:
+            given = [*map(spelled, node.args), *(f"{key}={spelled(value)}" for key, value in node.kwargs.items())]
+            lines.append(f"{names[node]} = {self._callee(node, imports)}({', '.join(given)})")
+        results = [names[node] for node in nodes if not any(user in chosen for user in self._users(node))]
+        constructor = ["    def __init__(self):", "        super().__init__()", *(f"        {m}" for m in members), ""]
+        return "\n".join(
+            [
+                "class Model(nn.Module):",
+                *(constructor if members else ()),
+                f"    def forward({', '.join(['self', *arguments])}):",
+                *(f"        {line}" for line in (*lines, f"return {', '.join(results)}")),
+                "\n",
+                "torch.manual_seed(0)",
+                f"model, inputs = Model().eval(), ({', '.join(arguments.values())}{',' * (len(arguments) == 1)})",
+            ]
+        )
+
+    def _gives_tensors(self, node: Any) -> bool:
+        return isinstance(self._values[node], torch.Tensor | list | tuple) and bool(tensors_of(self._values[node]))
+
+    def _users(self, node: Any) -> Iterator[Any]:
+        for user in node.users:
+            yield from user.users if user.target is operator.getitem else [user]
+
+    def _callee(self, node: Any, imports: Imports) -> str:
+        """As people write it, where that is the same operator: passes recognise ``F.linear`` by its name."""
+        namespace, _, name = str(schema_name(node.target)).partition("::")
+        imports.modules.update(LIBRARIES.get(namespace, ()))
+        for prefix, owner in (("F", torch.nn.functional), ("torch", torch)) if namespace == "aten" else ():
+            function = getattr(owner, name, None)
+            if isinstance(function, type(torch.sin)) and not name.endswith("_") and self._accepts(function, node):
+                imports.lines.update(["from torch.nn import functional as F"] * (prefix == "F"))
+                return f"{prefix}.{name}"
+        return f"torch.ops.{node.target}"
+
+    def _accepts(self, function: Any, node: Any) -> bool:
+        args, kwargs = torch.fx.node.map_arg((node.args, node.kwargs), self._values.get)
+        try:
+            results = tensors_of(function(*args, **kwargs))
+        except (TypeError, RuntimeError):
+            return False
+        return [t.shape for t in results] == [t.shape for t in tensors_of(self._values[node])]
+
+
+def _identifier(name: str) -> str:
+    return re.sub(r"^(torch|nn|self|x\d+)$", r"\1_", name)
+
+
+def _tensor(value: Any) -> str:
+    """An expression for a tensor like it. Integers may be indices, so they stay within their range."""
+    shape, dtype = list(value.shape), "" if value.dtype == torch.float32 else f", dtype={value.dtype}"
+    if value.is_floating_point():
+        is_positive = bool(value.numel()) and bool((value > 0).all())
+        text = f"torch.rand({shape}{dtype}).add(0.5)" if is_positive else f"torch.randn({shape}{dtype})"
+    elif value.numel() <= _LONGEST_LITERAL:
+        text = f"torch.tensor({value.tolist()}{dtype})"
+    else:
+        text = f"torch.zeros({shape}{dtype})"
+    if not value.is_contiguous() and value.is_contiguous(memory_format=torch.channels_last):
+        return f"{text}.to(memory_format=torch.channels_last)"
+    return text

@@ -1,0 +1,106 @@
+"""An observed lowering as the source of a function, from which passes and options can be left out."""
+
+import inspect
+from collections.abc import Callable, Collection, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from executorch.exir.backend.partitioner import Partitioner
+
+from pytest_etdebug.data.trace import Call
+from pytest_etdebug.explain.reduction.spelling import EDGE_PROGRAM, Imports, Unspellable
+from pytest_etdebug.lowering.pass_forms import as_given
+
+
+@dataclass(frozen=True, eq=False)
+class Part:
+    """A pass, a partitioner or an option."""
+
+    slot: tuple[int, str]
+    """The call's position, and the argument."""
+    text: str
+    imports: Imports
+    problem: str | None = None
+    """Why ``text`` is only a reference to the live object."""
+
+
+class LoweringText:
+    def __init__(self, calls: Sequence[Call], method: str, *, strict: bool) -> None:
+        self._calls, self._method, self._strict = calls, method, strict
+        self.live: list[Any] = []
+        """What the text refers to as ``live[n]``."""
+        self.parts = [part for position, call in enumerate(calls) for part in self._parts(position, call)]
+
+    def source(self, chosen: Collection[Part], imports: Imports) -> str:
+        """Defines ``lower(model, inputs)``."""
+
+        def texts(position: int, argument: str) -> str:
+            parts = [part for part in self.parts if part in chosen and part.slot == (position, argument)]
+            for part in parts:
+                imports.update(part.imports)
+            return ", ".join(part.text for part in parts)
+
+        imports.lines.add("from executorch import exir")
+        options = ["generate_etrecord=True"]
+        if config := texts(0, "compile_config"):
+            options.append(f"compile_config=exir.EdgeCompileConfig({config})")
+        if partitioners := texts(0, "partitioner"):
+            options.append(f"partitioner=[{partitioners}]")
+        stages, emission = [], ""
+        for position, call in enumerate(self._calls):
+            if call.name == "to_executorch":
+                passes = texts(position, "passes")
+                emission = ", ".join(filter(None, [passes and f"passes=[{passes}]", texts(position, "config")]))
+            elif passes := texts(position, "passes"):
+                if partitioners and call.arguments["is_inner_call"]:
+                    options.append(f"transform_passes=[{passes}]")
+                else:
+                    stages.append(f"edge = edge.transform([{passes}])")
+            elif position and (partitioner := texts(position, "partitioner")):
+                stages.append(f"edge = edge.to_backend({partitioner})")
+        first = "to_edge_transform_and_lower" if self._calls[0].name == "to_edge_transform_and_lower" else "to_edge"
+        lines = [
+            f"exported = torch.export.export(model, inputs{', strict=True' * self._strict})",
+            f"edge = exir.{first}(exported, {', '.join(options)})",
+            *stages,
+            f"return edge.to_executorch({emission and f'exir.ExecutorchBackendConfig({emission})'})",
+        ]
+        return "\n".join(["def lower(model, inputs):", *(f"    {line}" for line in lines)])
+
+    def _parts(self, position: int, call: Call) -> Iterator[Part]:
+        given = next(iter(call.arguments.get("arguments", ())), None)
+        if position == 0:
+            yield from self._options((0, "compile_config"), call.arguments.get("compile_config"))
+            for partitioner in (call.arguments.get("partitioner") or {}).get(self._method, ()):
+                yield self._part((0, "partitioner"), partitioner)
+        elif call.name == "transform":
+            passes = given.get(self._method, ()) if isinstance(given, dict) else getattr(given, "passes", given)
+            yield from (self._pass((position, "passes"), one) for one in passes or ())
+        elif call.name == "to_backend" and not call.arguments["is_inner_call"]:
+            partitioner = given if isinstance(given, Partitioner) else (given or {}).get(self._method)
+            yield from [self._part((position, "partitioner"), partitioner)] if partitioner else ()
+        elif call.name == "to_executorch" and given is not None:
+            yield from (self._pass((position, "passes"), one) for one in given.passes)
+            yield from self._options((position, "config"), given)
+
+    def _options(self, slot: tuple[int, str], config: Any) -> Iterator[Part]:
+        for name in Imports().arguments(config) if config is not None else ():
+            if name != "passes":
+                yield self._part(slot, getattr(config, name), lambda text, name=name: f"{name}={text}")  # type: ignore[misc]
+
+    def _pass(self, slot: tuple[int, str], fitted: Any) -> Part:
+        given = as_given(fitted)
+        if not isinstance(given, type):
+            return self._part(slot, inspect.unwrap(given), live=fitted)
+        needs_program = any(
+            p.default is p.empty and "VAR_" not in p.kind.name for p in inspect.signature(given).parameters.values()
+        )
+        return self._part(slot, given, lambda text: f"{text}({EDGE_PROGRAM * needs_program})", live=fitted)
+
+    def _part(self, slot: tuple[int, str], value: Any, wrap: Callable[[str], str] = str, live: Any = None) -> Part:
+        imports = Imports()
+        try:
+            return Part(slot, wrap(imports.literal(value)), imports)
+        except Unspellable as problem:
+            self.live.append(value if live is None else live)
+            return Part(slot, f"live[{len(self.live) - 1}]", Imports(), str(problem))

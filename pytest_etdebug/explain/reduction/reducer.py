@@ -1,0 +1,172 @@
+"""Shrinks a cause's model and pipeline for as long as they give the same rule and origin."""
+
+import time
+from collections.abc import Callable, Collection
+from dataclasses import dataclass, replace
+from typing import Any
+
+from pytest_etdebug._util.errors import ETDebugError
+from pytest_etdebug._util.own_source import executed
+from pytest_etdebug._util.wording import plural
+from pytest_etdebug.data.capture import Method
+from pytest_etdebug.data.case import Backend, Case
+from pytest_etdebug.data.checked import Checked
+from pytest_etdebug.data.results import Cause
+from pytest_etdebug.explain.reduction import scripts
+from pytest_etdebug.explain.reduction.cuts import Cuts
+from pytest_etdebug.explain.reduction.lowering_text import LoweringText, Part
+from pytest_etdebug.explain.reduction.shrinker import Shrinker
+from pytest_etdebug.explain.reduction.spelling import Imports, Unspellable
+from pytest_etdebug.lowering.export import stage
+from pytest_etdebug.replay.host import HostFailure, Impure, NoHostKernel
+from pytest_etdebug.rules.handles import emitted_graph
+from pytest_etdebug.rules.registry import RULES
+
+Attempt = Callable[[Case], Checked]
+
+
+@dataclass(frozen=True)
+class Reduced:
+    text: str
+    size: str
+    no_script_because: str | None = None
+
+
+@dataclass(frozen=True)
+class _Found:
+    operators: frozenset[Any]
+    parts: frozenset[Part] | None
+    """``None`` if it takes the user's pipeline as it is."""
+    method: Method
+    cause: Cause
+
+
+def reduced(checked: Checked, cause: Cause, attempt: Attempt, seconds: float, say: Callable[[str], None]) -> Reduced:
+    lowered = checked.lowered
+    methods = (m for m in checked.capture.methods if cause.lead.method in (None, m.name) and m.name in lowered.exported)
+    method = next((method for method in methods if method.name in lowered.inputs), None)
+    if method is None or not lowered.trace.calls:
+        raise ETDebugError("that needs the exported model and its inputs, from a lowering that was observed")
+    try:
+        cuts = Cuts(lowered.exported[method.name], lowered.inputs[method.name])
+    except (HostFailure, NoHostKernel, Impure) as error:
+        raise ETDebugError(f"the exported model does not run on the host: {error}") from error
+    return _Reducer(checked, cause, method, cuts, attempt, say).reduced(seconds)
+
+
+class _Reducer:
+    def __init__(
+        self, checked: Checked, cause: Cause, method: Method, cuts: Cuts, attempt: Attempt, say: Callable[[str], None]
+    ) -> None:
+        self._lowered, self._cause, self._cuts, self._attempt, self._say = checked.lowered, cause, cuts, attempt, say
+        self._lowering = LoweringText(checked.lowered.trace.calls, method.name, strict=cuts.is_strict)
+        self._seeds = _seeds(cause, method, cuts)
+        rule = RULES.get(cause.lead.rule)
+        self._needs_a_run = not method.synthetic and (rule is None or rule.needs_a_run or rule.id == "runtime")
+        self._best: _Found | None = None
+        self._tries = 0
+
+    def reduced(self, seconds: float) -> Reduced:
+        start, has_own_pipeline = time.monotonic(), self._lowered.case is not None
+        everything = frozenset(self._lowering.parts)
+        self._grow(everything, start + seconds / (2 if has_own_pipeline else 1))
+        if self._best is None and has_own_pipeline:
+            self._grow(None, start + seconds)
+        if self._best is None:
+            late = time.monotonic() > start + seconds
+            raise ETDebugError(f"no part of the model showed it again{f' within {seconds:g} s' * late}")
+        operators = self._best.operators
+        if self._best.parts is not None:
+            Shrinker[Part](lambda parts: self._holds(operators, parts), start + seconds).shrink(self._lowering.parts)
+        parts = self._best.parts
+        in_order = [node for node in self._cuts.operators if node in operators]
+        Shrinker[Any](lambda chosen: self._holds(chosen, parts), start + seconds).shrink(in_order, at_least=1)
+        size = plural(len(self._best.operators), "operator") + ", when the time was up" * (
+            time.monotonic() > start + seconds
+        )
+        return self._written(self._best, size)
+
+    def _grow(self, parts: frozenset[Part] | None, deadline: float) -> None:
+        shrinker = Shrinker[Any](lambda chosen: self._holds(chosen, parts), deadline)
+        shrinker.grow(self._seeds, self._cuts.neighbours, self._cuts.operators)
+
+    def _holds(self, operators: frozenset[Any], parts: frozenset[Part] | None) -> bool:
+        self._tries += 1
+        self._say(f"reducing {self._cause.name}: try {self._tries}, with {plural(len(operators), 'operator')}")
+        try:
+            checked = self._attempt(self._case(operators, parts))
+        except (ETDebugError, Unspellable):  # this cut can't be exported or lowered, so it is not the one
+            return False
+        wanted = self._cause.lead
+        for cause in checked.failing_causes:
+            same = [f for f in cause.findings if (f.rule, f.culprit) == (wanted.rule, wanted.culprit)]
+            if same and checked.capture.methods:
+                findings = (same[0], *(other for other in cause.findings if other is not same[0]))
+                self._best = _Found(operators, parts, checked.capture.methods[0], replace(cause, findings=findings))
+                return True
+        return False
+
+    def _case(self, operators: Collection[Any], parts: Collection[Part] | None) -> Case:
+        imports, lowered = Imports(), self._lowered
+        blocks = [self._cuts.source(operators, imports), self._lowering.source(parts or (), imports)]
+        with stage("making the smaller model"):
+            made = executed(
+                "\n\n\n".join([replace(imports, folders=set()).text(), *blocks]), "reduced", live=self._lowering.live
+            )
+        runner = lowered.runner if self._needs_a_run else "none"
+        if parts is None and lowered.case is not None:
+            backend = replace(lowered.backend, quantizer=None)  # the cut is quantized already
+            return Case(made["model"], made["inputs"], backend=backend, passes=lowered.case.passes, runner=runner)
+        runtime = {name: getattr(lowered.backend, name) for name in ("libraries", "delegate_id", "ignore_ids")}
+        backend = Backend("reduced", lower_module=made["lower"], **runtime)
+        return Case(made["model"], made["inputs"], backend=backend, runner=runner, tolerance=lowered.tolerance)
+
+    def _written(self, found: _Found, size: str) -> Reduced:
+        imports = Imports()
+        model = self._cuts.source(found.operators, imports)
+        problems = [part.problem for part in found.parts or () if part.problem]
+        if found.parts is None or problems:
+            why = f"the pipeline can't be written as imports{f': {problems[0]}' if problems else ''}"
+            return Reduced(scripts.test(found.cause, why, imports, [model], self._own_arguments(imports)), size, why)
+        lowering, for_script = self._lowering.source(found.parts, imports), Imports()
+        for_script.update(imports)
+        check = scripts.check_text(found.method, found.cause.lead, for_script)
+        if check is None or (self._needs_a_run and found.cause.lead.evidence.node is None):
+            why = "the fault shows only when the program runs" if self._needs_a_run else "only our rules show the fault"
+        else:
+            self._say(f"reducing {self._cause.name}: running the script")
+            text = scripts.script(found.cause, for_script, model, lowering, check)
+            if not (why := scripts.why_it_fails_to_show_the_bug(text) or ""):
+                return Reduced(text, size)
+        imports.lines.add("from pytest_etdebug import Backend")
+        libraries = [str(path) for path in self._lowered.backend.libraries] if self._needs_a_run else []
+        backend = f'Backend("reduced", lower_module=lower{f", libraries={libraries}" * bool(libraries)})'
+        arguments = f"backend={backend}" + ', runner="none"' * (not self._needs_a_run)
+        return Reduced(scripts.test(found.cause, why, imports, [model, lowering], arguments), size, why)
+
+    def _own_arguments(self, imports: Imports) -> str:
+        """What can't be imported is left as a name for the user to define."""
+        case = self._lowered.case
+        if case is None:
+            return "backend=YOUR_BACKEND"
+
+        def spelled(value: Any, fallback: str) -> str:
+            try:
+                return imports.literal(value)
+            except Unspellable:
+                return fallback
+
+        passes = ", ".join(spelled(one, f"YOUR_{getattr(one, '__name__', type(one).__name__)}") for one in case.passes)
+        return f"backend={spelled(case.backend, 'YOUR_BACKEND')}" + f", passes=[{passes}]" * bool(passes)
+
+
+def _seeds(cause: Cause, method: Method, cuts: Cuts) -> list[Any]:
+    """The damaged operator or, for a node that a pass added, one next to it."""
+    graph = emitted_graph(method)
+    for finding in cause.findings:
+        source, node = finding.evidence.source, finding.evidence.node
+        around = (*graph.users[node], *graph.operands[node]) if node in graph.by_name and node else ()
+        for candidate in filter(None, (source, *around)):
+            if found := cuts.named([candidate.source]):
+                return found
+    return []

@@ -1,0 +1,121 @@
+"""The text of a reduced script, and of the test that stands in where no script can show the fault."""
+
+import os
+import subprocess
+import sys
+import textwrap
+
+from pytest_etdebug._util.versions import versions
+from pytest_etdebug.data.capture import Method
+from pytest_etdebug.data.results import Cause, Finding
+from pytest_etdebug.explain.reduction.spelling import Imports
+from pytest_etdebug.rules.handles import align
+
+_VERDICT = "The bug is there."
+_RUN_WITHOUT_US = "import sys; sys.modules['pytest_etdebug'] = None; exec(compile(sys.stdin.read(), 'script', 'exec'))"
+_SECONDS_FOR_A_SCRIPT = 600
+_NAMES = """program = lower(model, inputs)
+nodes = [node for node in program.get_etrecord().edge_dialect_program.graph.nodes if node.op == "call_function"]
+names = {node.meta["debug_handle"]: get_greatest_ancestor_node_identifier(node).rpartition(".")[0] for node in nodes}
+"""
+_OF_KERNELS = """plan = program.executorch_program.execution_plan[0]
+calls = enumerate(instruction.instr_args for instruction in plan.chains[0].instructions)
+kernels = [i for i, call in calls if hasattr(call, "op_index") and plan.operators[call.op_index].name == {name!r}]
+handles = [program.debug_handle_map["forward"].get(i) for i in kernels]
+"""
+_OF_DELEGATED_NODES = """partitions = get_lowered_backend_modules(program.exported_program().graph_module)
+delegated = [node for partition in partitions for node in partition.original_module.graph.nodes]
+handles = [node.meta.get("debug_handle") for node in delegated if getattr(node.target, "__name__", "") == {name!r}]
+"""
+_OF_AN_ID = """handles = program.delegate_map["forward"][{instruction}]["delegate_map"].get({key!r}) or [None]
+"""
+_COMPARISON = """expected, got = {expected!r}, [names.get(handle) for handle in handles]
+print(f"{subject} should lead to {{' or '.join(expected)}}; its handles {{list(handles)}} lead to {{got}}")
+raise SystemExit(0 if set(got) <= set(expected) else {verdict!r})
+"""
+_ROUND_TRIP = """try:
+    lower(model, inputs).get_etrecord().save(file := io.BytesIO())
+    parse_etrecord(file)
+except Exception as error:
+    print(f"the record should save and parse; it raised {{error!r}}, from {{error.__cause__!r}}")
+    raise SystemExit({verdict!r})
+"""
+
+
+def check_text(method: Method, finding: Finding, imports: Imports) -> str | None:
+    """Python that exits with 1 while the finding stands, if the program and its record can show that."""
+    evidence, program = finding.evidence, method.program
+    if finding.rule == "round-trip" and finding.method is None:
+        imports.lines |= {"import io", "from executorch.devtools import parse_etrecord"}
+        return _ROUND_TRIP.format(verdict=_VERDICT)
+    if program is None or finding.instruction is None or (evidence.node is None and evidence.delegate_id is None):
+        return None
+    graph, instruction = method.record.graph, program.instructions[finding.instruction]
+    reached = {handle for handles in method.record.maps.handles.values() for handle in handles}
+    # A mended pass may fuse, and keep the handle of either operator.
+    expected = {node.label for node in graph.operators if node.handle not in reached or evidence.source is None}
+    expected |= {evidence.source.label} if evidence.source else set()
+    if evidence.node is None:
+        subject = f"delegate id {evidence.delegate_id}"
+        lookup = _OF_AN_ID.format(instruction=instruction.index, key=evidence.delegate_id)
+    else:
+        alignment = align(method)
+        node = alignment.after.by_name[evidence.node]
+        alike = (alignment.counterpart(other) for other in alignment.after.operators if other.op == node.op)
+        expected |= {other.label for other in alike if other}
+        if instruction.kind == "kernel":
+            subject, lookup = instruction.op, _OF_KERNELS.format(name=instruction.op.partition(".")[0])
+        else:
+            imports.lines.add("from executorch.exir.lowered_backend_module import get_lowered_backend_modules")
+            subject, lookup = f"the delegated {node.op}", _OF_DELEGATED_NODES.format(name=node.op)
+    imports.lines.add("from executorch.exir.debug_handle_utils import get_greatest_ancestor_node_identifier")
+    subject = subject.replace('"', "'").replace("{", "(").replace("}", ")")
+    return _NAMES + lookup + _COMPARISON.format(expected=sorted(expected), subject=subject, verdict=_VERDICT)
+
+
+def script(cause: Cause, imports: Imports, *blocks: str) -> str:
+    return _file(
+        cause, "Run this script: it exits with 1 while the bug is there, and with 0 once it is mended.", imports, blocks
+    )
+
+
+def test(cause: Cause, why: str, imports: Imports, blocks: list[str], arguments: str) -> str:
+    function = f"def test_reduced(etdebug):\n    etdebug.check(model, inputs, {arguments}, snapshot=False)\n"
+    return _file(cause, f"This is a pytest test and no standalone script, since {why}.", imports, (*blocks, function))
+
+
+def why_it_fails_to_show_the_bug(text: str) -> str | None:
+    """Runs it in a new process, in which this package can't be imported."""
+    environment = os.environ | {"PYTHONIOENCODING": "utf-8"}
+    try:
+        done = subprocess.run(
+            [sys.executable, "-P", "-c", _RUN_WITHOUT_US],
+            input=text.encode(),
+            capture_output=True,
+            env=environment,
+            timeout=_SECONDS_FOR_A_SCRIPT,
+        )
+    except subprocess.TimeoutExpired:
+        return f"the script did not end within {_SECONDS_FOR_A_SCRIPT} s"
+    lines = done.stderr.decode(errors="replace").strip().splitlines()
+    if done.returncode == 1 and _VERDICT in lines:
+        return None
+    if done.returncode == 0:
+        return "the program and its record alone don't show the fault"
+    return f"the script does not run without pytest-etdebug ({(lines or ['no output'])[-1][:200]})"
+
+
+def _file(cause: Cause, how_to_run: str, imports: Imports, blocks: tuple[str, ...]) -> str:
+    lead = cause.lead
+    effect = "The profiler and the debugger then show nothing, or the wrong operator, for these events."
+    paragraphs = [
+        f"{cause.summary}." if lead.origin else f"A debug-handle fault: {lead.rule}.",
+        f"{lead.evidence.problem[0].upper()}{lead.evidence.problem[1:].splitlines()[0].removesuffix('.')}. {effect}",
+        " ".join(filter(None, [lead.origin and f"The damage is done in {lead.origin}.", how_to_run])),
+        "Versions: " + ", ".join(f"{name} {number}" for name, number in versions().items() if name != "pytest-etdebug"),
+    ]
+    docstring = "\n\n".join(
+        textwrap.fill(text, 116, break_on_hyphens=False, break_long_words=False) for text in paragraphs
+    )
+    docstring = docstring.replace("\\", "/").replace('"', "'")
+    return f'"""{docstring}\n"""\n\n{imports.text()}\n\n\n' + "\n\n\n".join(blocks)

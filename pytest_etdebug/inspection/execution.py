@@ -1,0 +1,115 @@
+"""Gets a dump for each method of a lowering: from the runner, from the user's files, or made up."""
+
+import re
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from pytest_etdebug.data.capture import DumpEvent, Method
+from pytest_etdebug.data.case import Settings
+from pytest_etdebug.data.checked import Files
+from pytest_etdebug.data.lowered import DeviceFiles, Lowered
+from pytest_etdebug.readers import dumps, internals, programs, synthetic_dumps
+from pytest_etdebug.runners.executor import Executor
+from pytest_etdebug.runners.jobs import Execution, Job, Refusal, RunFailure
+
+
+@dataclass
+class Executions:
+    by_method: dict[str, Execution] = field(default_factory=dict)
+    synthetic: set[str] = field(default_factory=set)
+    errors: dict[str, str] = field(default_factory=dict)
+    refusal: str | None = None
+    not_run_because: str | None = None
+    files: Files = field(default_factory=Files)
+
+    def make_up(self, method: Method, events: list[DumpEvent], path: Path) -> None:
+        self.by_method[method.name] = Execution(synthetic_dumps.write(events, path), None, "nothing was executed")
+        self.synthetic.add(method.name)
+
+
+def execute(lowered: Lowered, methods: list[Method], settings: Settings, folder: Path) -> Executions:
+    executions = Executions(files=_write_program(lowered, folder))
+    executor, weights = Executor(lowered.runner, lowered.backend, settings), _one_file(executions.files.weights)
+    for position, method in enumerate(methods):
+        assert method.program is not None and executions.files.program is not None
+        stem = method.name if re.fullmatch(r"[a-z][a-z0-9_]{0,60}", method.name) else f"method-{position}"
+        delegates_log = any(delegate.ids for delegate in method.record.maps.delegates.values())
+        size = programs.debug_buffer_size(lowered.manager, method.name, delegates_log=delegates_log)
+        inputs = lowered.inputs.get(method.name, ())
+        job = Job(executions.files.program, stem, method.name, method.program, inputs, weights, lowered.manager, size)
+        try:
+            if lowered.runner == "none":
+                execution = None
+            elif not lowered.runs_if_possible:
+                execution = executor.execute(job)
+            else:
+                execution = _if_possible(executor, job, lowered, executions)
+        except RunFailure as failure:
+            executions.errors[method.name] = str(failure)
+        except Refusal as refusal:
+            executions.refusal = str(refusal)
+            break
+        else:
+            if execution is None:
+                events = synthetic_dumps.events_of(method.record.maps, method.program.instructions)
+                executions.make_up(method, events, job.file("etdump"))
+            else:
+                executions.by_method[method.name] = execution
+    return executions
+
+
+def _if_possible(executor: Executor, job: Job, lowered: Lowered, executions: Executions) -> Execution | None:
+    is_local = lowered.runner == "local"
+    if job.method not in lowered.inputs:
+        reason = lowered.inputs_missing_because
+    elif not (reason := programs.misfit_of_inputs(lowered.manager.exported_program(job.method), job.inputs) or ""):
+        if not is_local:
+            executor.check_ready(job.pte.parent)  # a command that is not there is the user's mistake
+        try:
+            executor.check_ready(job.pte.parent)
+            return executor.execute(job)
+        except Refusal as refusal:
+            reason = refusal.reason
+        except RunFailure as failure:
+            if not (is_local and executor.fails_untraced(job)):
+                raise
+            reason = f"it fails on the local runtime, also without tracing: {str(failure).splitlines()[0]}"
+    executions.not_run_because = reason
+    return None
+
+
+def read_given(lowered: Lowered, files: DeviceFiles, methods: list[Method], folder: Path) -> Executions:
+    executions = Executions()
+    for position, method in enumerate(methods):
+        if method.name not in files.dumps:
+            events = synthetic_dumps.events_of_plan(method.record.maps, method.plan)
+            executions.make_up(method, events, folder / f"method-{position}.etdump")
+            continue
+        dump, skipped = dumps.read(files.dumps[method.name], files.debug_buffer, lowered.backend), None
+        if files.debug_buffer is None:
+            skipped = "no debug buffer was given"
+        elif method.name not in lowered.inputs:
+            skipped = lowered.inputs_missing_because
+        elif (case := dump.replayable_call.bundled_case) > 0 and method.name not in files.stated_inputs:
+            skipped = f"the dump is of bundled test case {case}, and a record holds only case 0's inputs; {GIVE_INPUTS}"
+        executions.by_method[method.name] = Execution(dump, values_skipped=skipped)
+    return executions
+
+
+GIVE_INPUTS = "give the real ones with --inputs or, for etdebug.load, inputs="
+
+
+def _write_program(lowered: Lowered, folder: Path) -> Files:
+    with (pte := folder / "model.pte").open("wb") as file:
+        lowered.manager.write_to_file(file)
+    lowered.manager.write_tensor_data_to_file(str(folder))  # weights that the pipeline keeps outside the program
+    return Files(program=pte, weights=tuple(sorted(folder.glob("*.ptd"))))
+
+
+def _one_file(weights: tuple[Path, ...]) -> Path | None:
+    """A runtime takes only one."""
+    if len(weights) < 2:
+        return next(iter(weights), None)
+    (merged := weights[0].parent / "merged" / "weights.ptd").parent.mkdir()
+    merged.write_bytes(internals.merged_weights([path.read_bytes() for path in weights]))
+    return merged

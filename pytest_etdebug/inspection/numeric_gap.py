@@ -1,0 +1,207 @@
+"""Calls ``calculate_numeric_gap`` on copies, and works out the rows that it ought to give."""
+
+import contextlib
+import copy
+import math
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import torch
+
+from pytest_etdebug._util.errors import headline
+from pytest_etdebug._util.quiet import silenced
+from pytest_etdebug.data.answers import DueRow, GapRow, GapTable, WayBack
+from pytest_etdebug.data.capture import EDGE_GRAPH, EXPORTED_GRAPH, DumpEvent, Method
+from pytest_etdebug.data.resolver import resolve
+from pytest_etdebug.defects.registry import DEFECTS
+from pytest_etdebug.inspection.questions import all_same
+from pytest_etdebug.inspection.way_back import handles_put_back
+from pytest_etdebug.lowering.export import cloned
+from pytest_etdebug.readers import internals
+from pytest_etdebug.readers.dumps import MethodCall, flat
+from pytest_etdebug.readers.graphs import handle_of, operators_of
+from pytest_etdebug.replay.host import HostFailure, Impure, NoHostKernel, changeable_state, tensors_of
+from pytest_etdebug.replay.node_values import NodeValues
+
+
+@dataclass(frozen=True)
+class _Pair:
+    row: DueRow
+    reference: Sequence[Any] = ()
+    logged: Sequence[Any] = ()
+
+
+@dataclass(frozen=True)
+class _Due:
+    pairs: list[_Pair]
+    names: Mapping[int, tuple[str, ...]]
+
+
+@dataclass
+class NumericGap:
+    """For one method and dump. What is due comes from the live record, and serves both paths."""
+
+    method: Method
+    call: MethodCall
+    programs: Mapping[str, Any]
+    inputs: Sequence[Any]
+    _due: dict[str, _Due] = field(default_factory=dict)
+
+    def table(self, inspector: Any, record: Any, way_back: WayBack | None) -> GapTable:
+        """``record`` has one method."""
+        graph = self.method.record.reference
+        if graph == EDGE_GRAPH and way_back and way_back.found is not None:
+            graph = EXPORTED_GRAPH
+        # Left to itself the Inspector would raise again where the way back did, and we have reported that.
+        asked = "edge_dialect_exported_program" if way_back and way_back.error else None
+        asked = asked if graph in (EDGE_GRAPH, EXPORTED_GRAPH) else graph
+        try:
+            due = self._due[graph] = self._due.get(graph) or self._work_out(graph, way_back)
+        except (NoHostKernel, Impure) as error:
+            return GapTable(skipped=str(error))
+        except HostFailure as error:
+            return GapTable(error=f"the graph {graph} does not run on the host: {error}")
+        table = GapTable(tuple(pair.row for pair in due.pairs), names=due.names)
+        try:
+            return replace(table, rows=self._rows(inspector, record, asked, due))
+        except Exception as error:
+            failed = replace(table, error=headline(error))
+
+        spoiled = {
+            row for defect in DEFECTS.values() for row in defect.spoiled_rows(table.due, self.method.record.maps)
+        }
+        if not spoiled:
+            return failed
+        try:
+            rows = self._rows(_without_events_of(inspector, spoiled), record, asked, due)
+        except Exception as error:
+            return replace(table, error=headline(error))
+        return replace(table, rows=rows, raised_on=frozenset(i for i, row in enumerate(table.due) if row in spoiled))
+
+    def _rows(self, inspector: Any, record: Any, reference_graph: str | None, due: _Due) -> tuple[GapRow, ...]:
+        def isolated(program: Any) -> Any:
+            return program and internals.with_state(program, changeable_state(program))
+
+        record = copy.copy(record)
+        record.exported_program, record.edge_dialect_program = map(
+            isolated, (record.exported_program, record.edge_dialect_program)
+        )
+        record.graph_map = {name: isolated(program) for name, program in record.graph_map.items()}
+        record.update_representative_inputs(cloned(list(self.inputs)))
+        internals.give_record(inspector, record)
+        options = {"reference_graph": reference_graph} if reference_graph else {}
+        with silenced(), handles_put_back(record.exported_program), _repeatable():
+            cells = inspector.calculate_numeric_gap("MSE", **options).to_dict("records")
+        by_handle = defaultdict(list)
+        for position, pair in enumerate(due.pairs):
+            by_handle[pair.row.handle].append((position, pair))
+        return tuple(_row(row, by_handle) for row in cells)
+
+    def _work_out(self, graph: str, way_back: WayBack | None) -> _Due:
+        program, values = self.programs[graph], dict[str, list[Any]]()
+        with _repeatable():
+            NodeValues(program, values).interpret(self.inputs)
+        nodes = operators_of(program)
+        handles = way_back.due if graph == EXPORTED_GRAPH and way_back else map(handle_of, nodes)
+        results, names = {}, defaultdict(list)
+        for node, handle in zip(nodes, handles, strict=True):
+            if handle:
+                tensors = values[node.name]
+                several = isinstance(node.meta.get("val"), list | tuple)
+                results[handle] = tensors, max(len(tensors), 2) if several else len(tensors)
+                names[handle].append(node.name)
+        pairs = [pair for event, handles in self._events() for pair in self._pairs(event, handles, results)]
+        return _Due(pairs, {handle: tuple(own) for handle, own in names.items()})
+
+    def _events(self) -> list[tuple[DumpEvent, tuple[int, ...]]]:
+        """Of an operator's kernels only the last, and in place of a delegate call its ids, if they log values."""
+        method, maps = self.method, self.method.record.maps
+        resolved = [(event, resolve(method.name, method.record, event)) for event in method.logged or ()]
+        named = [(event, found.handles) for event, found in resolved if found.ops and event.name != "OPERATOR_CALL"]
+        inside = {h for e, handles in named if e.delegate_id is not None and self._entries(e) for h in handles}
+        kept: dict[object, tuple[DumpEvent, tuple[int, ...]]] = {}
+        for event, handles in sorted(named, key=lambda pair: pair[0].instruction):
+            if event.instruction not in maps.delegates:
+                kept[handles] = event, handles
+            elif event.delegate_id is not None or inside.isdisjoint(handles):
+                kept[event.instruction, event.delegate_id] = event, handles
+        return list(kept.values())
+
+    def _entries(self, event: DumpEvent) -> list[Any]:
+        return self.call.values.get((event.instruction, event.delegate_id), [])
+
+    def _pairs(
+        self, event: DumpEvent, handles: tuple[int, ...], results: Mapping[int, tuple[list[Any], int]]
+    ) -> Iterator[_Pair]:
+        entries, program = self._entries(event), self.method.program
+        row = DueRow(event.instruction, event.delegate_id, handles, handles[-1], logged=bool(entries))
+        if event.delegate_id is None and event.instruction in self.method.record.maps.delegates and program:
+            outputs = program.instructions[event.instruction].results
+            for place, name in enumerate(reversed(outputs), 1):
+                handle = program.graph.by_name[name].handle
+                yield _pair(replace(row, handle=handle, place=place), entries[-place:][:1], results)
+            return
+        logged_here = (v for v in self.method.values.logged if (v.instruction, v.delegate_id) == event.key[::2])
+        matches = [v.match for v in logged_here if v.match] if event.delegate_id is not None else []
+        if matches:
+            row = replace(row, handle=self.method.record.graph.by_name[matches[-1]].handle)
+        yield _pair(row, entries, results)
+
+
+def _pair(row: DueRow, entries: Sequence[Any], results: Mapping[int, tuple[list[Any], int]]) -> _Pair:
+    reference, count = results.get(row.handle or 0, ([], 0))
+    logged = flat(entries)
+    row = replace(row, results=count, contiguous=all(tensor.is_contiguous() for tensor in logged))
+    if count != 1 or not logged:
+        return _Pair(row, reference, logged)
+    [wanted] = reference
+    shaped = [tensor for tensor in logged if tensor.shape == wanted.shape]
+    alike = [tensor for tensor in shaped if tensor.dtype == wanted.dtype]
+    chosen = (alike or shaped or logged)[0]
+    gap = None
+    if shaped and wanted.numel() and bool(wanted.isfinite().all() and chosen.isfinite().all()):
+        gap = float((wanted.double() - chosen.double()).square().mean())
+    has_double = len(shaped) > 1 and len(alike) != 1 and chosen is not logged[-1]
+    return _Pair(replace(row, same_shape=bool(alike), has_double=has_double, gap=gap), reference, [chosen])
+
+
+def _row(cells: Mapping[str, Any], by_handle: Mapping[int | None, list[tuple[int, _Pair]]]) -> GapRow:
+    handles = tuple(cells["runtime_debug_handle"])
+    reference, logged = (tensors_of(cells[f"{side}_intermediate_output"]) for side in ("aot", "runtime"))
+    pairs = frozenset(
+        position
+        for handle in set(handles)
+        for position, pair in by_handle.get(handle, ())
+        if logged and all_same(pair.logged[: len(logged)], logged) and _about_same(pair.reference, reference)
+    )
+    return GapRow(handles, pairs, float(next(iter(cells["gap"]), math.nan)), tuple(cells["aot_ops"]))
+
+
+def _about_same(ours: Sequence[Any], theirs: Sequence[Any]) -> bool:
+    """Both come from the same operators on this host, where only the number of threads could tell them apart."""
+    return bool(theirs) and all(
+        all_same([one], [other])
+        or (one.shape == other.shape and torch.allclose(one.double(), other.double(), 1e-4, 1e-6, equal_nan=True))
+        for one, other in zip(ours, theirs, strict=False)
+    )
+
+
+def _without_events_of(inspector: Any, rows: set[DueRow]) -> Any:
+    handles = {handle for row in rows for handle in row.handles}
+
+    def is_kept(event: Any) -> bool:
+        own = event.debug_handles
+        return handles.isdisjoint([own] if isinstance(own, int) else own or ())
+
+    duplicate = copy.copy(inspector)
+    duplicate.event_blocks = [replace(b, events=list(filter(is_kept, b.events))) for b in inspector.event_blocks]
+    return duplicate
+
+
+@contextlib.contextmanager
+def _repeatable() -> Iterator[None]:
+    with torch.random.fork_rng(devices=[]), torch.no_grad():
+        torch.default_generator.manual_seed(0)
+        yield

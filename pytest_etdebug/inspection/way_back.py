@@ -1,0 +1,64 @@
+"""Has the Inspector carry handles back to the exported program, and works out where they ought to land."""
+
+import contextlib
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+
+from pytest_etdebug._util.errors import ETDebugError, headline
+from pytest_etdebug._util.quiet import silenced
+from pytest_etdebug.data.answers import WayBack
+from pytest_etdebug.readers import internals
+from pytest_etdebug.readers.graphs import handle_of, lineage, operators_of
+
+
+def due_handles(record: Any, edge: Any) -> WayBack:
+    """From the graphs' own provenance. The record's ``export_graph_id`` counts only if the graph was copied."""
+    exported = record.exported_program
+    handles: dict[tuple[str, int], int] = {}
+    for node in _nodes(edge):
+        for source in lineage(node) if (handle := handle_of(node)) else ():
+            handles.setdefault((source.name, source.graph_id), handle or 0)
+    known_ids = {graph_id for _, graph_id in handles}
+    graph_id = id(exported.graph) if id(exported.graph) in known_ids else record.export_graph_id
+
+    def due(node: Any) -> int:
+        names = [(node.name, graph_id), *((source.name, source.graph_id) for source in lineage(node))]
+        return next((handles[name] for name in names if name in handles), 0)
+
+    traced = {due(node) for node in _nodes(exported) if node.op == "call_function"}
+    untraced = frozenset(handle for node in _nodes(edge) if (handle := handle_of(node)) and handle not in traced)
+    return WayBack(tuple(map(due, operators_of(exported))), None, untraced)
+
+
+def carried_back(record: Any, due: WayBack) -> WayBack:
+    """``record`` has one method."""
+    with handles_put_back(record.exported_program):
+        try:
+            with silenced():
+                succeeded = internals.carry_handles_back(record)
+        except ETDebugError:
+            raise
+        except Exception as error:
+            return WayBack(due.due, None, due.untraced, headline(error))
+        found = tuple(handle_of(node) or 0 for node in operators_of(record.exported_program))
+    return WayBack(due.due, found if succeeded else None, due.untraced)
+
+
+@contextlib.contextmanager
+def handles_put_back(program: Any) -> Iterator[None]:
+    """The Inspector writes into the program, which may be the user's. It gets copies of the nodes' meta."""
+    own = {node: node.meta for node in (_nodes(program) if program else ())}
+    for node, meta in own.items():
+        node.meta = {key: value for key, value in meta.items() if key != "debug_handle"}
+    try:
+        yield
+    finally:
+        for node, meta in own.items():
+            node.meta = meta
+
+
+def _nodes(program: Any) -> list[Any]:
+    modules = (module for module in program.graph_module.modules() if isinstance(module, torch.fx.GraphModule))
+    return [node for module in modules for node in module.graph.nodes]

@@ -1,0 +1,85 @@
+"""Which ``to_edge`` call each manager stems from, and the steps that it has been through since."""
+
+import itertools
+import weakref
+from collections import deque
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from pytest_etdebug.data.graph import Graph
+from pytest_etdebug.data.trace import Call, Preprocess, Step
+from pytest_etdebug.readers.graphs import lineage
+
+_KEPT_WITHOUT_A_MANAGER = 4
+_numbers = itertools.count()
+
+
+@dataclass(eq=False)
+class Lowering:
+    """All that stems from one ``to_edge`` call. A pipeline may branch, so this is more than one manager's past."""
+
+    exported: Mapping[str, Any]
+    edge_graphs: Mapping[str, Graph]
+    graph_ids: frozenset[int]
+    record_was_asked_for: bool
+    record: Any = None
+    """The user's own or, if none was asked for, one that we made on the side."""
+    steps: list[Step] = field(default_factory=list)
+    histories: list["History"] = field(default_factory=list)
+    preprocesses: list[Preprocess] = field(default_factory=list)
+    number: int = field(default_factory=lambda: next(_numbers))
+
+
+@dataclass(frozen=True)
+class History:
+    """One manager's past."""
+
+    stage: str
+    graphs: Mapping[str, Graph]
+    calls: tuple[Call, ...]
+    steps: tuple[Step, ...] = ()
+    steps_seen: int = 0
+    """How many steps its lowering had by then."""
+    record_lost_in: str | None = None
+
+
+def graph_ids(modules: Mapping[str, Any]) -> frozenset[int]:
+    nodes = (node for module in modules.values() for node in module.graph.nodes)
+    return frozenset(source.graph_id for node in nodes for source in lineage(node))
+
+
+class Histories:
+    """Nothing is stored on the user's objects, and a lowering is forgotten soon after its last manager."""
+
+    def __init__(self) -> None:
+        self._by_manager: weakref.WeakKeyDictionary[Any, tuple[Lowering, History]] = weakref.WeakKeyDictionary()
+        self._alive: weakref.WeakSet[Lowering] = weakref.WeakSet()
+        self.recent: deque[Lowering] = deque(maxlen=_KEPT_WITHOUT_A_MANAGER)
+
+    def remember(self, manager: Any, lowering: Lowering, history: History) -> None:
+        self._by_manager[manager] = lowering, history
+        lowering.histories.append(history)
+        if lowering not in self._alive:
+            self._alive.add(lowering)
+            self.recent.append(lowering)
+
+    def of_manager(
+        self, manager: Any, modules: Mapping[str, Any], graphs: Mapping[str, Graph]
+    ) -> tuple[Lowering, History] | None:
+        """A copy of a manager, or one made by hand from its programs, is recognised by its nodes' provenance."""
+        if manager in self._by_manager:
+            return self._by_manager[manager]
+        if (lowering := self.of_graphs(modules, graphs)) is None:
+            return None
+        outlines = [graph.outline for graph in graphs.values()]
+        past = [history for history in lowering.histories if history.stage != "to_executorch"]
+        same = [history for history in past if [graph.outline for graph in history.graphs.values()] == outlines]
+        return lowering, (same or past)[-1]
+
+    def of_graphs(self, modules: Mapping[str, Any], graphs: Mapping[str, Graph]) -> Lowering | None:
+        origins = frozenset().union(*(graph.origins for graph in graphs.values()))
+        related = [known for known in self._alive if any(origins & g.origins for g in known.edge_graphs.values())]
+        # One exported program may be lowered several times, each time through graphs of its own.
+        ids = graph_ids(modules) if len(related) > 1 else frozenset()
+        return max(related, key=lambda known: (len(ids & known.graph_ids), known.number), default=None)

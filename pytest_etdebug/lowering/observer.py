@@ -1,0 +1,226 @@
+"""Observes every lowering in the process, by wrapping the three methods that all of them go through.
+
+The wrappers change no argument and no result, and are removed when the last ``observing`` block ends.
+"""
+
+import contextlib
+import copy
+import sys
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any
+
+from executorch import exir
+from executorch.devtools import ETRecord
+
+from pytest_etdebug._util.errors import describe
+from pytest_etdebug._util.quiet import OWN_FOLDER
+from pytest_etdebug.data.trace import Call, Trace
+from pytest_etdebug.lowering.histories import Histories, History, Lowering, graph_ids
+from pytest_etdebug.lowering.pass_observer import OpenStep, PassObserver
+from pytest_etdebug.lowering.patches import RAISED, Leave, Patches
+from pytest_etdebug.lowering.steps import (
+    between,
+    caller_of,
+    inside_decorators,
+    modules_in,
+    place_of,
+    steps_of,
+    users_line,
+)
+from pytest_etdebug.readers import internals
+
+_STAGES = ("transform", "to_backend", "to_executorch")
+
+
+@dataclass(frozen=True)
+class Emission:
+    """A program that ``to_executorch`` returned, and how it came about."""
+
+    manager: Any
+    trace: Trace
+    exported: Mapping[str, Any] = field(default_factory=dict)
+    record: Any = None
+    """The manager's own if it has one, and otherwise made on the side. ``None`` if its ``to_edge`` was not seen."""
+    emitted_at: str = ""
+    record_lost_in: str | None = None
+
+
+@dataclass(eq=False)
+class _Listener:
+    on_emission: Callable[[Emission], None]
+    wants_records: bool
+
+
+class _Observer:
+    def __init__(self) -> None:
+        self.listeners: list[_Listener] = []
+        self.histories = Histories()
+        self.patches = Patches(self._fail)
+        self._passes = PassObserver(self.patches, self._note_loose_steps)
+        self._failure: str | None = None
+
+    def install(self) -> None:
+        wrap, manager, stages = self.patches.wrap, exir.EdgeProgramManager, internals.lowering_module()
+        wrap(manager, "__init__", self._enter_constructor)
+        for name in _STAGES:
+            wrap(manager, name, partial(self._enter_stage, name))
+        wrap(stages, "_create_empty_etrecord", lambda: self._note_users_record)
+        wrap(stages, "emit_program", self._enter_emitter)
+        self._passes.install()
+
+    def _fail(self, error: Exception) -> None:
+        self._failure = self._failure or f"observing the lowering failed: {describe(error)}"
+
+    def _enter_constructor(self, manager: Any, /, *args: Any, **kwargs: Any) -> Leave | None:
+        caller = _outside_this_package()
+        given = internals.to_edge_arguments(caller)
+        if given is None and caller.f_globals is vars(internals.lowering_module()):
+            return None  # a stage makes its result
+        self._passes.find_backends()
+        return lambda result: None if result is RAISED else self._note_new_manager(manager, given)
+
+    def _note_new_manager(self, manager: Any, given: dict[str, Any] | None) -> None:
+        modules, graphs = modules_in(manager), self._passes.graphs_of(manager)
+        if given is None and (known := self.histories.of_manager(manager, modules, graphs)):
+            lost = f"the EdgeProgramManager made at {caller_of(sys._getframe())}"
+            self.histories.remember(manager, known[0], replace(known[1], record_lost_in=lost))
+            return
+        given = dict(given or {"name": "EdgeProgramManager", "programs": {}, "generate_etrecord": False})
+        name, exported, asked = given.pop("name"), dict(given.pop("programs")), given.pop("generate_etrecord")
+        lowering = Lowering(exported, graphs, graph_ids(modules), bool(asked))
+        self.histories.remember(manager, lowering, History(name, graphs, (Call(name, given),)))
+        if not asked and self.listeners[-1].wants_records:
+            record = ETRecord()
+            record.add_exported_program(exported)
+            record.add_edge_dialect_program(copy.deepcopy(manager))
+            lowering.record = record
+
+    def _note_users_record(self, record: Any) -> None:
+        if record is not RAISED and self.histories.recent:
+            self.histories.recent[-1].record = record
+
+    def _note_loose_steps(self, program: Any, seen: OpenStep) -> None:
+        graphs = {str(position): step.before for position, step in enumerate(seen.children)}
+        if lowering := self.histories.of_graphs(modules_in(program), graphs):
+            lowering.steps += seen.children
+            lowering.preprocesses += seen.preprocesses
+
+    def _enter_emitter(self, programs: Any, /, *args: Any, **kwargs: Any) -> None:
+        if self._passes.open_steps:
+            self._passes.open_steps[-1].before_emission = self._passes.graphs_of(programs)
+
+    def _enter_stage(self, name: str, manager: Any, /, *args: Any, **kwargs: Any) -> Leave:
+        self._passes.find_backends()
+        before, opened = self._passes.graphs_of(manager), OpenStep()
+        known = self.histories.of_manager(manager, modules_in(manager), before)
+        is_inner_call = _outside_this_package().f_globals is vars(internals.lowering_module())
+        call = Call(name, {"arguments": (*args, *kwargs.values()), "is_inner_call": is_inner_call})
+        called_from = caller_of(sys._getframe())
+        self._passes.open_steps.append(opened)
+
+        def leave(result: Any) -> None:
+            self._passes.open_steps.pop()
+            if result is RAISED:
+                return
+            emission = Emission(result, Trace(unavailable="its to_edge call was not observed"))
+            if known:
+                lowering, history = known[0], self._caught_up(*known, manager, before, name, called_from)
+                after = opened.before_emission or self._passes.graphs_of(result)
+                place = replace(place_of(inside_decorators(getattr(exir.EdgeProgramManager, name))), name=name)
+                steps = steps_of(place, "stage", before, after, opened.children, called_from)
+                lowering.steps += steps
+                lowering.preprocesses += opened.preprocesses
+                lost = history.record_lost_in
+                if internals.record_of(manager) is not None and internals.record_of(result) is None:
+                    lost = str(place)
+                later = History(
+                    name, after, (*history.calls, call), (*history.steps, *steps), len(lowering.steps), lost
+                )
+                if name == "to_executorch":  # it leaves instruction numbers in the manager's own graphs
+                    self.histories.remember(manager, lowering, replace(history, stage=name, graphs=before))
+                    emission = self._emission(result, lowering, later)
+                else:
+                    self.histories.remember(result, lowering, later)
+            if name == "to_executorch":
+                self._announce(emission)
+
+        return leave
+
+    def _caught_up(
+        self, lowering: Lowering, history: History, manager: Any, graphs: Any, stage: str, called_from: str
+    ) -> History:
+        """With what happened to the manager since its last stage."""
+        place = between(history.stage, stage, called_from or "the pipeline")
+        if internals.record_of(manager) is None and history.record_lost_in is None:
+            history = replace(history, record_lost_in=str(place))
+        if [g.outline for g in graphs.values()] == [g.outline for g in history.graphs.values()]:
+            return history
+        inner = [] if history.stage == "to_executorch" else lowering.steps[history.steps_seen :]
+        steps = steps_of(place, "stage", history.graphs, graphs, inner)
+        loose = Call("passes", {"names": tuple(step.name for step in inner)})
+        return replace(history, steps=(*history.steps, *steps), calls=(*history.calls, loose))
+
+    def _emission(self, manager: Any, lowering: Lowering, history: History) -> Emission:
+        trace = Trace(history.steps, lowering.edge_graphs, tuple(lowering.preprocesses), history.graphs, history.calls)
+        if lowering.record is None or internals.record_of(manager) is not None:
+            return Emission(manager, trace, lowering.exported)
+        record = copy.copy(lowering.record)
+        record.add_executorch_program(manager)
+        lost = history.record_lost_in if lowering.record_was_asked_for else None
+        return Emission(manager, trace, lowering.exported, record, record_lost_in=lost)
+
+    def _announce(self, emission: Emission) -> None:
+        if (own := internals.record_of(emission.manager)) is not None:
+            emission = replace(emission, record=own)
+        if self._failure:
+            emission, self._failure = replace(emission, trace=Trace(unavailable=self._failure)), None
+        self.listeners[-1].on_emission(replace(emission, emitted_at=users_line(sys._getframe())))
+
+    def take_failure(self) -> str | None:
+        failure, self._failure = self._failure, None
+        return failure
+
+
+def _outside_this_package() -> Any:
+    frame: Any = sys._getframe()
+    while frame.f_code.co_filename.startswith(OWN_FOLDER) and frame.f_globals["__name__"] != f"{__package__}.lower":
+        frame = frame.f_back
+    return frame
+
+
+_running: list[_Observer] = []
+
+
+@contextlib.contextmanager
+def observing(on_emission: Callable[[Emission], None], *, wants_records: bool = True) -> Iterator[None]:
+    """Blocks may nest. Only the innermost hears of a program, so that none is checked twice."""
+    with contextlib.ExitStack() as stack:
+        if not _running:
+            _running.append(_Observer())
+            stack.callback(_running.clear)
+            stack.callback(_running[0].patches.undo)
+            try:
+                _running[0].install()
+            except (AttributeError, KeyError) as error:
+                raise internals.Incompatible(f"hook for observing a lowering ({error})") from error
+        listener = _Listener(on_emission, wants_records)
+        _running[0].listeners.append(listener)
+        stack.callback(_running[0].listeners.remove, listener)
+        yield
+
+
+def forget_finished_lowerings() -> None:
+    """Those that no manager needs any more, which are otherwise kept a while in case one was copied."""
+    for observer in _running:
+        observer.histories.recent.clear()
+
+
+def trace_of(edge: Any) -> tuple[Trace, Mapping[str, Any]]:
+    """For an edge manager that was made within ``observing``: its past, and the programs that it was made of."""
+    known, failure = _running[0].histories.of_manager(edge, {}, {}), _running[0].take_failure()
+    if known is None or failure:
+        return Trace(unavailable=failure or "its to_edge call was not observed"), {}
+    lowering, history = known
+    return Trace(history.steps, lowering.edge_graphs, calls=history.calls), lowering.exported

@@ -1,0 +1,77 @@
+"""Takes passes in the forms in which people write them, and makes each fit a pass manager."""
+
+import inspect
+from typing import Any
+
+import torch
+from executorch.exir.pass_base import ExportedProgramPassBase, ExportedProgramPassResult
+from executorch.exir.pass_manager import ExportedProgramPassManager
+from torch.export import ExportedProgram
+from torch.fx.passes.infra.pass_base import PassBase, PassResult
+
+from pytest_etdebug._util.errors import ETDebugError
+
+_PASS_OBJECTS = (PassBase, ExportedProgramPassBase)
+
+
+def fitted(given: Any) -> Any:
+    if not callable(given):
+        raise ETDebugError(f"a pass must be a pass object, its class or a function, not {given!r}")
+    return given if isinstance(given, _PASS_OBJECTS) else _Fitted(given)
+
+
+def as_given(one: Any) -> Any:
+    return one.__wrapped__ if isinstance(one, _Fitted) else one
+
+
+class _Fitted(ExportedProgramPassBase):
+    """A class or a factory, which may need the edge program; or a function of that program or of its module."""
+
+    def __init__(self, given: Any) -> None:
+        self.__wrapped__ = given  # so that the blame names it, and not this class
+
+    def call(self, program: Any) -> Any:
+        __tracebackhide__ = True
+        result = self._call(program)
+        if isinstance(result, ExportedProgramPassBase):
+            result = result(program)
+        elif callable(result) and not isinstance(result, torch.nn.Module | ExportedProgram):
+            result = result(program.graph_module)
+        if isinstance(result, ExportedProgramPassResult):
+            return result
+        if isinstance(result, ExportedProgram):
+            return ExportedProgramPassResult(result, True)
+        if isinstance(result, PassResult) and isinstance(result.graph_module, ExportedProgram):
+            return ExportedProgramPassResult(result.graph_module, True)
+        # A manager knows how to put a changed module back into its program.
+        return ExportedProgramPassManager([lambda module: result])(program)
+
+    def _call(self, program: Any) -> Any:
+        __tracebackhide__ = True
+        given, module = self.__wrapped__, program.graph_module
+        try:
+            parameters = list(inspect.signature(given).parameters.values())
+        except ValueError:  # a built-in
+            return given(module)
+        named = [p for p in parameters if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
+        required = [p for p in named if p.default is p.empty]
+        if isinstance(given, type):
+            wanted = next((p for p in named if _names_a_program(p)), next(iter(required), None))
+            return given(**{wanted.name: program}) if wanted else given()
+        if not parameters or (not required and isinstance(getattr(given, "func", None), type)):
+            return given()
+        if named and _names_a_program(named[0]):
+            return given(program)
+        try:
+            result = given(module)
+        except AttributeError as error:
+            if hasattr(module, error.name or "") or not hasattr(program, error.name or ""):
+                raise
+            return given(program)
+        return given(program) if isinstance(result, _PASS_OBJECTS) else result
+
+
+def _names_a_program(parameter: inspect.Parameter) -> bool:
+    if parameter.annotation is not parameter.empty:
+        return "ExportedProgram" in str(parameter.annotation)
+    return parameter.name == "ep" or parameter.name.endswith(("_program", "_ep"))

@@ -1,0 +1,121 @@
+"""What the observer and the trace hook share: naming a pass, and finding the graphs that it works on."""
+
+import contextlib
+import functools
+import inspect
+import os
+import traceback
+from collections.abc import Mapping
+from types import CodeType, FrameType
+from typing import Any
+
+import torch
+from executorch import exir
+from torch.export import ExportedProgram
+
+from pytest_etdebug._util.files import shown
+from pytest_etdebug._util.quiet import OWN_FOLDER, is_installed_file, is_library_file
+from pytest_etdebug.data.graph import Graph
+from pytest_etdebug.data.trace import Place, Step
+
+EXECUTORCH_FOLDER = os.path.dirname(os.path.dirname(exir.__file__)) + os.sep
+TORCH_FOLDER = os.path.dirname(torch.__file__) + os.sep
+_MACHINERY = (OWN_FOLDER, TORCH_FOLDER, EXECUTORCH_FOLDER + "exir" + os.sep)
+
+
+def modules_in(value: Any) -> dict[str, Any]:
+    """By method, for a graph module, a program, a manager, a dict of programs or a pass's result."""
+    if isinstance(value, tuple) and value:  # a PassResult
+        value = value[0]
+    elif isinstance(value, exir.backend.partitioner.PartitionResult):
+        value = value.tagged_exported_program
+    elif isinstance(value, exir.pass_base.ExportedProgramPassResult):
+        value = value.exported_program
+    if isinstance(value, exir.EdgeProgramManager):
+        value = {method: value.exported_program(method) for method in sorted(value.methods)}
+    programs = value if type(value) is dict else {"": value}
+    if not all(isinstance(program, ExportedProgram | torch.fx.GraphModule) for program in programs.values()):
+        return {}
+    return {name: p.graph_module if isinstance(p, ExportedProgram) else p for name, p in programs.items()}
+
+
+def steps_of(
+    place: Place,
+    kind: Any,
+    before: Mapping[str, Graph],
+    after: Mapping[str, Graph],
+    inner: list[Step],
+    called_from: str = "",
+) -> list[Step]:
+    """One for each method. Each inner step goes with its own."""
+    if len(before) == len(after) == 1:
+        pairs = list(zip(before.values(), after.values(), strict=True))
+    else:
+        pairs = [(graph, after[method]) for method, graph in before.items() if method in after]
+    if not pairs:
+        return inner
+    children: list[list[Step]] = [[] for _ in pairs]
+    for child in inner:
+        children[next((i for i, (graph, _) in enumerate(pairs) if graph.origins & child.before.origins), 0)].append(
+            child
+        )
+    return [Step(place, kind, *pair, tuple(own), called_from) for pair, own in zip(pairs, children, strict=True)]
+
+
+def place_of(subject: Any) -> Place:
+    """Of a function, a class or an instance, looking through decorators and partials."""
+    while hasattr(subject, "__wrapped__") or isinstance(subject, functools.partial):
+        subject = subject.func if isinstance(subject, functools.partial) else subject.__wrapped__
+    if inspect.isroutine(subject):
+        code = getattr(subject, "__code__", None)
+        return place_of_code(subject.__name__, code) if code else Place(subject.__name__, "no source")
+    return _place_of_class(subject if isinstance(subject, type) else type(subject))
+
+
+def place_of_code(name: str, code: CodeType) -> Place:
+    return _place(name, code.co_filename, code.co_firstlineno)
+
+
+@functools.lru_cache(maxsize=512)
+def _place_of_class(owner: type) -> Place:
+    with contextlib.suppress(OSError, TypeError):  # a class without source
+        return _place(owner.__name__, inspect.getfile(owner), inspect.getsourcelines(owner)[1])
+    code = next((member.__code__ for member in vars(owner).values() if inspect.isfunction(member)), None)
+    return place_of_code(owner.__name__, code) if code else Place(owner.__name__, "no source")
+
+
+def _place(name: str, file: str, line: int) -> Place:
+    return Place(name, f"{shown(file)}:{line}", file.startswith(EXECUTORCH_FOLDER) and is_installed_file(file))
+
+
+def caller_of(frame: FrameType | None) -> str:
+    """The innermost line outside the machinery of lowering. Empty if we called it ourselves."""
+    while frame and frame.f_code.co_filename.startswith(_MACHINERY):
+        if frame.f_globals.get("__name__") == f"{__package__}.lower":
+            return ""
+        frame = frame.f_back
+    return f"{shown(frame.f_code.co_filename)}:{frame.f_lineno}" if frame else ""
+
+
+def users_line(frame: FrameType) -> str:
+    """The innermost line that is a test's or the user's own, and otherwise the first outside the machinery."""
+    for outer, line in traceback.walk_stack(frame):
+        file = outer.f_code.co_filename
+        if outer.f_globals.get("__name__", "").startswith(("_pytest", "runpy")):
+            break
+        if not is_library_file(file) or os.path.basename(file).startswith("test_"):
+            return f"{shown(file)}:{line}"
+    return caller_of(frame) or "an unknown line"
+
+
+def between(earlier: str, later: str, location: str) -> Place:
+    if earlier == "to_executorch":
+        return Place("an earlier to_executorch on the same manager", location)
+    return Place(f"the code between {earlier} and {later}", location)
+
+
+def inside_decorators(function: Any) -> Any:
+    """ExecuTorch's leave the function only in their closure."""
+    function = inspect.unwrap(function)
+    enclosed = [value for value in inspect.getclosurevars(function).nonlocals.values() if inspect.isfunction(value)]
+    return inside_decorators(enclosed[0]) if enclosed else function

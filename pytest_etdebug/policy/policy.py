@@ -1,0 +1,37 @@
+"""What one check may let pass."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+
+from pytest_etdebug.data.results import Finding
+from pytest_etdebug.policy.baseline import Allowance
+
+ACCEPTED = "accepted by the baseline: "
+_ORDER = {"error": 0, "known": 1, "note": 2}
+
+
+@dataclass(frozen=True)
+class Policy:
+    allow: frozenset[str] = frozenset()
+    strict: bool = False
+    baseline: Allowance | None = None
+
+    def applied_to(self, findings: Iterable[Finding]) -> list[Finding]:
+        """Most serious first. A finding that means that nothing was checked stays an error."""
+        return sorted(map(self._applied_to, findings), key=lambda finding: _ORDER[finding.severity])
+
+    def fails(self, finding: Finding) -> bool:
+        return finding.severity == "error" or (self.strict and finding.severity == "known")
+
+    def needs_origin(self, finding: Finding) -> bool:
+        """Whether its origin is worth a second lowering."""
+        return self.fails(finding) or (finding.accepted and self.baseline is not None and self.baseline.updating)
+
+    def _applied_to(self, finding: Finding) -> Finding:
+        if finding.evidence.nothing_checked:
+            return finding
+        if finding.rule in self.allow:
+            return replace(finding, severity="note")
+        if self.fails(finding) and self.baseline and self.baseline.accepts(finding):
+            return replace(finding, severity="note", accepted=True, message=ACCEPTED + finding.message)
+        return finding

@@ -1,0 +1,66 @@
+"""From a failing check to a small script for each of its causes. This runs the pipeline on each candidate."""
+
+import tempfile
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from pytest_etdebug import pipeline
+from pytest_etdebug._util.errors import ETDebugError
+from pytest_etdebug._util.files import shown, write_atomically
+from pytest_etdebug._util.quiet import silenced
+from pytest_etdebug.data.case import Case, Settings
+from pytest_etdebug.data.checked import Checked
+from pytest_etdebug.data.results import Cause
+from pytest_etdebug.policy.policy import Policy
+from pytest_etdebug.snapshots.names import readable
+
+
+@dataclass(frozen=True)
+class Reducing:
+    folder: Path
+    shared: Path
+    """A folder that all processes of this run see, and no other run."""
+    settings: Settings
+    seconds: float = 120.0
+    strict: bool = False
+
+    def scripts_for(self, checked: Checked) -> Iterator[str]:
+        """A line for each failing cause. Whichever test meets a cause first reduces it for all."""
+        for cause in checked.failing_causes:
+            stem = readable(cause.name).replace("-", "_").replace(".", "_").strip("_").lower()
+            claim = self.shared / f"etdebug-reduced-{stem}"
+            try:
+                claim.touch(exist_ok=False)
+            except FileExistsError:
+                yield (
+                    claim.read_text(encoding="utf-8")
+                    or f"another test is reducing it to {shown(self.folder / stem)}.py"
+                )
+                continue
+            try:
+                line = self._reduce(checked, cause, stem)
+            except ETDebugError as error:
+                claim.unlink()  # another test's model may reduce
+                yield f"not reduced: {error}"
+            else:
+                claim.write_text(line, encoding="utf-8")
+                yield line
+
+    def _reduce(self, checked: Checked, cause: Cause, stem: str) -> str:
+        with pipeline.working(Settings()):
+            from pytest_etdebug.explain.reduction.reducer import reduced
+
+            result = reduced(checked, cause, self._attempt, self.seconds, self.settings.on_stage)
+        path = self.folder / f"{'test_' * bool(result.no_script_because)}{stem}.py"
+        write_atomically(path, result.text)
+        if result.no_script_because:
+            return (
+                f"no standalone script, since {result.no_script_because}; reduced test ({result.size}): {shown(path)}"
+            )
+        return f"reduced script ({result.size}): {shown(path)}"
+
+    def _attempt(self, case: Case) -> Checked:
+        quiet = replace(self.settings, on_stage=lambda stage: None, list_passes=False)
+        with tempfile.TemporaryDirectory(prefix="etdebug-") as folder, silenced():
+            return pipeline.check_case(case, quiet, Policy(strict=self.strict), Path(folder))

@@ -1,0 +1,71 @@
+"""What every run ends with, under pytest and under ``etdebug audit``."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from pytest_etdebug._util.errors import ETDebugError
+from pytest_etdebug._util.files import shown, write_atomically
+from pytest_etdebug.policy import floors
+from pytest_etdebug.policy.baseline import Outcome
+from pytest_etdebug.reports import html, summary
+from pytest_etdebug.reports.data import CaseData, json_report
+from pytest_etdebug.reports.text import printable
+
+
+@dataclass
+class Closing:
+    """Gathers the blocks of the summary, and whether any of them fails the run."""
+
+    cases: Sequence[CaseData]
+    verbose: bool
+    blocks: list[list[str]] = field(default_factory=list)
+    has_failed: bool = False
+
+    def add(self, lines: Sequence[str], *, fails: bool = False) -> None:
+        self.blocks.append(list(lines))
+        self.has_failed |= fails
+
+    def add_defects_and_notes(self, *, strict: bool) -> None:
+        self.add(summary.defect_lines(self.cases, strict=strict))
+        self.add(summary.note_lines(self.cases, everything=self.verbose))
+        self.add(summary.loss_lines(self.cases) if self.verbose else [])
+
+    def add_audit(self) -> None:
+        audited = [case for case in self.cases if case["audited"]]
+        self.add(summary.audit_lines(audited), fails=not audited)
+
+    def add_floors(self, wanted: Mapping[str, float]) -> None:
+        lines = list(floors.shortfalls(wanted, [case["coverage"] for case in self.cases]))
+        self.add(lines, fails=bool(lines))
+
+    def add_baseline(self, path: Path, outcome: Outcome, *, updating: bool) -> None:
+        from pytest_etdebug.policy import baseline_file
+
+        try:
+            self.add(list(baseline_file.settle(path, outcome, updating=updating, everything=self.verbose)))
+        except ETDebugError as error:
+            self.add([f"FAILED: {error}"], fails=True)
+
+    def write_reports(self, html_path: Path | None, json_path: Path | None, status: int) -> None:
+        self.add(list(self._written({"HTML": html_path, "JSON": json_path}, status)))
+
+    def lines(self) -> list[str]:
+        blocks = (*self.blocks, summary.cause_lines(self.cases))
+        return printable("\n\n".join("\n".join(block) for block in blocks if block)).splitlines()
+
+    def _written(self, paths: Mapping[str, Path | None], status: int) -> Iterator[str]:
+        for kind, path in paths.items():
+            if path is None:
+                continue
+            try:
+                text = (
+                    html.render(self.cases)
+                    if kind == "HTML"
+                    else json_report(self.cases, status or int(self.has_failed))
+                )
+                write_atomically(path, text)
+                yield f"{kind} report: {shown(path)}"
+            except ETDebugError as error:
+                self.has_failed = True
+                yield f"FAILED: {error}"

@@ -1,0 +1,47 @@
+function route() {
+  const wanted = place.get("case");
+  const left = current;
+  current = casesById.get(wanted) || null;
+  byId("overview").hidden = Boolean(current);
+  byId("case").hidden = byId("method").hidden = !current;
+  byId("filter").value = place.get(current ? "find" : "filter") || "";
+  byId("home").href = place.outside({});
+  byId("lost").hidden = Boolean(current) || wanted === null;
+  byId("lost").textContent = `This report has no case ${wanted}.`;
+  if (current) {
+    showCase();
+    byId("title").focus({ preventScroll: true });
+    return;
+  }
+  if (left) place.set({ from: left.id });
+  showOverview();
+  const row = [...byId("cases").querySelectorAll("a")].find((opening) => opening.dataset.id === place.get("from"));
+  (row || byId("causes").querySelector("[aria-current]"))?.focus();
+}
+
+byId("filter").addEventListener("input", (event) => {
+  place.set({ [current ? "find" : "filter"]: event.target.value });
+  if (!current) showOverview();
+  else if (current.page.length) filterRows();
+});
+byId("method").addEventListener("change", (event) => {
+  place.set({ method: event.target.value, row: null });
+  showMethod();
+});
+byId("skip").addEventListener("click", () => panes[0].view.focus());
+byId("theme").addEventListener("click", () => {
+  const style = document.documentElement.style;
+  const dark = style.colorScheme ? style.colorScheme === "dark" : matchMedia("(prefers-color-scheme: dark)").matches;
+  style.colorScheme = dark ? "light" : "dark";
+});
+document.addEventListener("keydown", (event) => {
+  if (event.target === byId("filter") && (event.key !== "Escape" || event.target.value)) return;
+  if (event.key === "Escape" && current) location.hash = place.outside({});
+  if (event.key === "/") {
+    event.preventDefault();
+    byId("filter").focus();
+  }
+});
+window.addEventListener("hashchange", route);
+if (report.cases.length === 1 && !location.hash) place.set({ case: report.cases[0].id });
+route();

@@ -1,0 +1,82 @@
+const ROW_HEIGHT = 22;
+
+// Only the rows in view exist in the document, which keeps large graphs responsive.
+class Pane {
+  constructor(id, onChoice) {
+    this.id = id;
+    this.onChoice = onChoice;
+    this.view = byId(id);
+    this.content = element("div", "rows");
+    this.view.append(this.content);
+    this.all = this.rows = [];
+    this.cursor = -1;
+    this.isMarked = () => false;
+    this.view.addEventListener("scroll", () => this.draw());
+    this.view.addEventListener("click", (event) => {
+      const row = event.target.closest(".row");
+      if (row) this.choose(Number(row.dataset.position));
+    });
+    this.view.addEventListener("keydown", (event) => this.onKey(event));
+    new ResizeObserver(() => this.draw()).observe(this.view);
+  }
+
+  show(rows) {
+    this.all = rows;
+    const longest = (length) => rows.reduce((most, row) => Math.max(most, length(row)), 0);
+    const gutter = longest((row) => String(row.gutter).length);
+    this.content.style.setProperty("--gutter", `${gutter}ch`);
+    this.content.style.width = `${gutter + longest((row) => row.text.length + row.remark.length) + 5}ch`;
+  }
+
+  keep(test) {
+    this.rows = this.all.filter(test);
+    this.cursor = -1;
+    this.content.style.height = `${this.rows.length * ROW_HEIGHT}px`;
+    this.view.scrollTo(0, 0);
+  }
+
+  mark(test, chosen) {
+    this.isMarked = test;
+    this.cursor = this.rows.includes(chosen) ? this.rows.indexOf(chosen) : this.rows.findIndex(test);
+    const top = this.cursor * ROW_HEIGHT;
+    const { scrollTop, clientHeight } = this.view;
+    if (this.cursor >= 0 && (top < scrollTop || top + ROW_HEIGHT > scrollTop + clientHeight)) {
+      this.view.scrollTop = top - clientHeight / 3;
+    }
+    this.draw();
+  }
+
+  onKey(event) {
+    const page = Math.floor(this.view.clientHeight / ROW_HEIGHT);
+    const steps = { ArrowDown: 1, ArrowUp: -1, PageDown: page, PageUp: -page, End: Infinity, Home: -Infinity };
+    if (!(event.key in steps) || !this.rows.length) return;
+    event.preventDefault();
+    this.choose(Math.min(Math.max(this.cursor + steps[event.key], 0), this.rows.length - 1));
+  }
+
+  choose(position) {
+    this.onChoice(`${this.id}-${this.all.indexOf(this.rows[position])}`);
+  }
+
+  draw() {
+    const first = Math.max(Math.floor(this.view.scrollTop / ROW_HEIGHT) - 5, 0);
+    const visible = this.rows.slice(first, first + Math.ceil(this.view.clientHeight / ROW_HEIGHT) + 10);
+    this.view.removeAttribute("aria-activedescendant");
+    this.content.replaceChildren(...visible.map((row, offset) => this.drawRow(row, first + offset)));
+    if (!this.rows.length) this.content.append(element("span", "nothing", this.all.length ? "Nothing matches." : "None."));
+  }
+
+  drawRow(row, position) {
+    const gutter = element("span", "gutter", String(row.gutter));
+    const node = element("div", `row ${row.look}`, gutter, row.text, element("span", "remark", row.remark));
+    node.id = `${this.id}-${position}`;
+    node.dataset.position = position;
+    node.style.top = `${position * ROW_HEIGHT}px`;
+    node.classList.toggle("linked", this.isMarked(row));
+    node.classList.toggle("cursor", position === this.cursor);
+    node.setAttribute("role", "option");
+    node.setAttribute("aria-selected", this.isMarked(row));
+    if (position === this.cursor) this.view.setAttribute("aria-activedescendant", node.id);
+    return node;
+  }
+}

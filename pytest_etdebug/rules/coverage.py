@@ -1,0 +1,70 @@
+"""How much of a model the checks reached."""
+
+from collections import defaultdict
+from collections.abc import Collection, Sequence
+
+from pytest_etdebug.data.capture import Method
+from pytest_etdebug.data.graph import Graph
+from pytest_etdebug.data.results import Coverage, DelegateId
+from pytest_etdebug.rules.alignment import Alignment
+from pytest_etdebug.rules.values import ValueCheck
+
+_Counts = tuple[int, int]
+
+
+def coverage_of(methods: Sequence[tuple[Method, Alignment]]) -> Coverage:
+    counts = [(_resolved(m), _reachable(m, a), _values(m, a), _inside(m)) for m, a in methods]
+    totals = [[sum(side) for side in zip(*measure, strict=True)] for measure in zip(*counts, strict=True)]
+    return Coverage(*(part / whole if whole else None for part, whole in totals))
+
+
+def unreached_inside(method: Method, index: int) -> list[int]:
+    """The handles of a delegate's operators that none of its ids leads to."""
+    maps, graph = method.record.maps, method.record.graph
+    reached = {handle for handles in maps.delegates[index].ids.values() for handle in handles}
+    return sorted({handle for handle in maps.handles.get(index, ()) if graph.named(handle)} - reached)
+
+
+def _resolved(method: Method) -> _Counts:
+    if method.passes_only or (method.synthetic and method.program is None and method.plan is None):
+        return 0, 0  # the events were made up from the map, so they can't tell what it lacks
+    events, maps = method.logged or (), method.record.maps
+    if method.program is not None:
+        instructions = {event.instruction for event in events} & {i.index for i in method.program.operators}
+    else:
+        instructions = {
+            e.instruction for e in events if e.instruction in maps.handles or e.kernel not in (None, "copy")
+        }
+    executed: set[tuple[int, DelegateId | None]] = {(index, None) for index in instructions}
+    with_maps = {index for index, delegate in maps.delegates.items() if delegate.ids}
+    ids = {(event.instruction, event.delegate_id) for event in events if event.instruction in with_maps}
+    inspection = method.from_file or method.from_object
+    resolved = {
+        (event.instruction, event.delegate_id) for event in (inspection.events if inspection else ()) if event.ops
+    }
+    return len((executed | ids) & resolved), len(executed | ids)
+
+
+def _reachable(method: Method, alignment: Alignment) -> _Counts:
+    mapped = {handle for entry in method.record.maps.handles.values() for handle in entry}
+    return _operators_under(method.record.graph, alignment.carried if method.passes_only else mapped)
+
+
+def _values(method: Method, alignment: Alignment) -> _Counts:
+    values = method.host_values if method.passes_only else method.values
+    return _operators_under(method.record.graph, ValueCheck(method, alignment, values).proven_handles)
+
+
+def _inside(method: Method) -> _Counts:
+    maps, graph = method.record.maps, method.record.graph
+    whole = sum(len({h for h in maps.handles.get(index, ()) if graph.named(h)}) for index in maps.delegates)
+    return whole - sum(len(unreached_inside(method, index)) for index in maps.delegates), whole
+
+
+def _operators_under(graph: Graph, handles: Collection[int | None]) -> _Counts:
+    """Of the model's operators. A handle that several of them share leads to only one."""
+    by_operator = defaultdict(set)
+    for node in graph.operators:
+        by_operator[node.ancestor or node.handle or node.name].add(node.handle)
+    found = {min(covered) for own in by_operator.values() if (covered := [h for h in own if h and h in handles])}
+    return len(found), len(by_operator)

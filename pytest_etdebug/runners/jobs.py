@@ -1,0 +1,66 @@
+"""What a runner is asked to do, and how it can fail."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from pytest_etdebug.data.capture import Program
+from pytest_etdebug.data.case import FailureKind
+from pytest_etdebug.readers.dumps import Dump
+
+
+class RunFailure(Exception):
+    """The runner gave no usable dump."""
+
+    def __init__(self, kind: FailureKind, message: str) -> None:
+        super().__init__(message)
+        self.kind: FailureKind = kind
+
+
+class Refusal(Exception):
+    """The runner can't do this job."""
+
+    def __init__(self, reason: str, remedy: str = "") -> None:
+        super().__init__(f"{reason}.\n{remedy}" if remedy else reason)
+        self.reason = reason
+
+
+@dataclass(frozen=True)
+class Job:
+    pte: Path
+    stem: str
+    """Of the files that the job writes."""
+    method: str
+    program: Program | None = None
+    inputs: Sequence[Any] = ()
+    weights: Path | None = None
+    manager: Any = None
+    debug_buffer_size: int = 0
+    traced: bool = True
+
+    def file(self, suffix: str) -> Path:
+        return self.pte.with_name(f"{self.stem}.{suffix}")
+
+    @property
+    def backends(self) -> list[str]:
+        return sorted({i.backend for i in self.program.instructions if i.backend}) if self.program else []
+
+    @property
+    def kernels(self) -> list[str]:
+        return sorted({i.op for i in self.program.instructions if i.kind == "kernel"}) if self.program else []
+
+
+@dataclass(frozen=True)
+class Execution:
+    dump: Dump
+    outputs: list[Any] | None = None
+    values_skipped: str | None = None
+    defect: str | None = None
+    """The known defect behind ``values_skipped``."""
+    values_lost: str | None = None
+    """How the runner failed to give the values that it was asked for."""
+
+
+def lacks(runner: str, what: str, how_to_add: str) -> Refusal:
+    return Refusal(f"{runner} lacks {what}", f"--etdebug-runner=none checks the lowering; to run it, {how_to_add}.")

@@ -1,0 +1,78 @@
+"""Runs a program on the wheel's runtime, in a child process."""
+
+import json
+import sys
+from dataclasses import replace
+from importlib.metadata import version
+from pathlib import Path
+
+import torch
+
+from pytest_etdebug._util.wording import some
+from pytest_etdebug.data.case import Backend, FailureKind, Settings
+from pytest_etdebug.readers import internals
+from pytest_etdebug.runners import child
+from pytest_etdebug.runners.jobs import Job, Refusal, RunFailure, lacks
+from pytest_etdebug.runners.processes import Exit, fork_is_safe, run_command, run_forked
+
+_STAGES = {"start": "starting", "load": "loading the program", "execute": "executing", "dump": "writing the dump"}
+_HOW_TO_ADD = "give Backend(libraries=) or a CommandRunner"
+_traced_before: set[str] = set()
+
+
+def check_ready(backend: Backend, settings: Settings, folder: Path) -> None:
+    # A bare name is left to the loader's search.
+    if absent := [str(path) for path in map(Path, backend.libraries) if len(path.parts) > 1 and not path.exists()]:
+        raise Refusal(f"the backend's libraries {absent} do not exist")
+    if settings.start_method in _traced_before:
+        return
+    job = Job(folder / "probe.pte", "probe", "probe")
+    job.pte.write_bytes(internals.empty_program(job.method))
+    try:
+        # The limit is meant for the user's program, and may be shorter than a spawned process takes to start.
+        run(job, Backend("probe"), replace(settings, timeout=max(settings.timeout, Settings.timeout)))
+    except RunFailure as failure:
+        raise Refusal(f"the local runner does not work: {failure}") from failure
+    if not job.file("etdump").exists():
+        raise Refusal(
+            f"the local runner can't trace: the runtime of executorch {version('executorch')} writes no ETDump",
+            "Install 1.5.1 or later, or choose the runner 'none' or a CommandRunner.",
+        )
+    _traced_before.add(settings.start_method)
+
+
+def run(job: Job, backend: Backend, settings: Settings) -> Exit:
+    torch.save(list(job.inputs), job.file("inputs"))
+    description = {suffix: str(job.file(suffix)) for suffix in ("status", "inputs", "outputs", "etdump")} | {
+        "pte": str(job.pte),
+        "method": job.method,
+        "traced": job.traced,
+        "debug_buffer": str(job.file("debug.bin")),
+        "debug_buffer_size": job.debug_buffer_size,
+        "backends": job.backends,
+        "kernels": job.kernels,
+        "data": {"data_path": str(job.weights)} if job.weights else {},
+        "libraries": [str(Path(p).resolve()) if Path(p).exists() else str(p) for p in backend.libraries],
+    }
+    path, timeout, start = job.file("job"), settings.timeout, settings.start_method
+    path.write_text(json.dumps(description))
+    job.file("status").write_text("")
+    if start == "fork" or (start == "auto" and fork_is_safe()):
+        ended = run_forked(lambda: child.execute(path), job.file("log"), timeout)
+    else:
+        ended = run_command([sys.executable, "-m", child.__name__, str(path)], job.file("log"), timeout)
+
+    status = json.loads(job.file("status").read_text() or '{"stage": "start"}')
+    if "missing_backends" in status:
+        what = f"the backend {some(status['missing_backends'])}; it has {some(status['available']) or 'none'}"
+        raise lacks("the local runner", what, _HOW_TO_ADD)
+    if status.get("missing_kernels"):
+        what = f"the kernels {some(status['missing_kernels'])}, and so failed while loading the program"
+        raise lacks("the local runner", what, _HOW_TO_ADD)
+    failure = ended.failure(timeout)
+    if failure or status["stage"] != "done":
+        cause = f": {status['error']}" if "error" in status else ""
+        stage = _STAGES.get(status["stage"], "exiting")
+        kind: FailureKind = "timed out" if ended.code is None else "crashed" if failure else "failed"
+        raise RunFailure(kind, f"the runtime {failure or 'failed'} while {stage}{cause}{ended.last_words}")
+    return ended

@@ -1,0 +1,44 @@
+"""What travels from a test, or from a pytest-xdist worker, to the process that writes the summary."""
+
+from typing import TYPE_CHECKING, TypedDict
+
+if TYPE_CHECKING:
+    from pytest_etdebug.reports.data import CaseData
+
+ATTRIBUTE = "etdebug"
+"""Of a test's report. pytest-xdist passes such attributes on, if they are made of the plainest types."""
+
+
+class TestEntry(TypedDict):
+    suite: str | None
+    cases: list["CaseData"]
+    used_snapshots: list[str]
+    written_snapshots: list[tuple[str, str, str]]
+    """What was done, to which file, and what changed."""
+    pending_snapshots: int
+    snapshot_statuses: list[str]
+    accepted: dict[str, list[tuple[str, str, str, int]]]
+    """For each of the test's names in the baseline: origin, rule, operator and count."""
+
+
+class Census(TypedDict):
+    """What was collected, to tell whether the run was complete."""
+
+    root: str
+    tests: dict[str, str]
+    """Each test's snapshot folder."""
+    folders: list[str]
+    partial: list[str]
+    directories: list[str]
+
+
+def empty_entry(suite: str | None) -> TestEntry:
+    return TestEntry(
+        suite=suite,
+        cases=[],
+        used_snapshots=[],
+        written_snapshots=[],
+        pending_snapshots=0,
+        snapshot_statuses=[],
+        accepted={},
+    )

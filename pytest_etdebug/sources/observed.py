@@ -1,0 +1,44 @@
+"""A lowering that someone else's code performed while we observed it."""
+
+import copy
+from typing import Any
+
+from pytest_etdebug._util.errors import ETDebugError
+from pytest_etdebug.data.case import Settings
+from pytest_etdebug.data.lowered import Lowered
+from pytest_etdebug.lowering.export import example_inputs
+from pytest_etdebug.lowering.observer import Emission
+from pytest_etdebug.lowering.presets import backend_for
+from pytest_etdebug.readers import programs, records
+from pytest_etdebug.runners.executor import chosen_runner
+
+
+def from_emission(emission: Emission, settings: Settings) -> Lowered:
+    manager = emission.manager
+    if emission.record is None:
+        raise ETDebugError(f"the program can't be checked: {emission.trace.unavailable or 'it has no edge graph'}")
+    inputs: dict[str, list[Any]] = {}
+    missing_because = "the exported program has no example inputs"
+    for name, edge in records.edge_programs(emission.record).items():
+        if (found := example_inputs(edge)) is None:
+            continue
+        if misfit := programs.misfit_of_inputs(edge, found):
+            missing_because = f"the example inputs don't fit: {misfit}"
+        else:
+            inputs[name] = found
+    record = copy.copy(emission.record)
+    records.add_inputs(record, inputs)
+    backend = backend_for(programs.backend_ids(manager))
+    return Lowered(
+        backend,
+        record,
+        manager,
+        inputs,
+        missing_because,
+        chosen_runner(None, backend, settings),
+        trace=emission.trace,
+        exported=emission.exported,
+        emitted_at=emission.emitted_at,
+        runs_if_possible=True,
+        record_lost_in=emission.record_lost_in,
+    )
