@@ -13,9 +13,9 @@ from support.verdicts import errors, rules, said
 
 from pytest_etdebug import Backend, ETDebugError
 from pytest_etdebug.session.collectors import BUILT_IN_CASES
-from pytest_etdebug.sources.case_files import reader as case_file
+from pytest_etdebug.sources.case_files import reader
 
-MODELS = len(case_file.read(BUILT_IN_CASES))
+MODELS = len(reader.read(BUILT_IN_CASES))
 FLOWS = "executorch.backends.test.suite.flows.xnnpack"
 
 
@@ -29,7 +29,7 @@ def ops_of(run):
         ("xnnpack-int8-static", True),
         ("XNNPACK_int8_dynamic", True),
         pytest.param(f"{FLOWS}:XNNPACK_TEST_FLOW", False, marks=pytest.mark.slow),
-        (f"{FLOWS}:XNNPACK_STATIC_INT8_PER_CHANNEL_TEST_FLOW", True),
+        pytest.param(f"{FLOWS}:XNNPACK_STATIC_INT8_PER_CHANNEL_TEST_FLOW", True, marks=pytest.mark.slow),
     ],
 )
 def test_presets_and_flows(etdebug, can_trace, backend, quantized):
@@ -50,6 +50,7 @@ def test_core_ml_lowers_with_string_ids_and_keeps_its_state(etdebug):
     assert "returns 1, not 2" in said(run, "state-counted-as-output")
 
 
+@pytest.mark.slow
 def test_vulkans_overwritten_handles_are_blamed_on_its_preprocess(etdebug):
     run = etdebug.run(**case(Fn(lambda x: x.sin().cumsum(1).cos().exp()), ramp(1, 4)), backend="vulkan")
 
@@ -98,7 +99,7 @@ def test_a_backends_passes_are_applied(etdebug):
 @pytest.mark.parametrize(
     "backend",
     [
-        pytest.param("toy:backend", marks=pytest.mark.needs_tracing),
+        pytest.param("toy:backend", marks=[pytest.mark.needs_tracing, pytest.mark.slow]),
         pytest.param("portable", marks=pytest.mark.slow),
         pytest.param("xnnpack", marks=pytest.mark.slow),
     ],

@@ -4,7 +4,6 @@ import json
 import resource
 import subprocess
 import sys
-from dataclasses import fields, is_dataclass
 from pathlib import Path
 
 import jsonschema
@@ -15,8 +14,7 @@ from hypothesis import strategies as st
 
 from pytest_etdebug import ETDebugError
 from pytest_etdebug.session.collectors import BUILT_IN_CASES
-from pytest_etdebug.sources.case_files import inputs
-from pytest_etdebug.sources.case_files import reader as case_file
+from pytest_etdebug.sources.case_files import inputs, model, reader
 
 SCHEMA = json.loads(BUILT_IN_CASES.with_name("case-file.schema.json").read_text())
 CLEAN = """\
@@ -32,19 +30,13 @@ cases:
 """
 
 
-def meaning(value):
-    if is_dataclass(value):
-        return {f.name: meaning(getattr(value, f.name)) for f in fields(value) if f.name not in ("line", "path")}
-    return [meaning(item) for item in value] if isinstance(value, list | tuple) else value
-
-
 @pytest.fixture(scope="module")
 def read(tmp_path_factory):
     path = tmp_path_factory.mktemp("cases") / "it.etdebug.yaml"
 
     def read(content):
         path.write_bytes(content.encode() if isinstance(content, str) else content)
-        return meaning(case_file.read(path))
+        return [case.keys for case in reader.read(path)]
 
     return read
 
@@ -63,6 +55,7 @@ SPELLINGS = {
     "backend in capitals": CLEAN.replace("xnnpack", "XNNPACK"),
     "singular key": CLEAN.replace("backends", "backend"),
     "one value for a list": CLEAN.replace("[", "").replace("]", "").replace("- {", "{"),
+    "quoted number": CLEAN.replace("0.001", '"0.001"'),
     "exponent": CLEAN.replace("0.001", "1e-3"),
     "decomposed umlaut": CLEAN.replace("ö", "o\u0308"),
     "empty key": CLEAN + "    passes:\n",
@@ -142,7 +135,9 @@ def test_limits_hold_under_a_cap_on_memory_and_time(tmp_path, content, limit):
     assert limit in done.stderr.splitlines()[-1]
 
 
-KEYS = st.sampled_from([*case_file.CASE_KEYS, *inputs.TENSOR_KEYS, *inputs.CONTAINERS, "command", "min", 0, 1.5, None])
+CASE_KEYS = list(model.CaseKeys.model_fields)
+INPUT_KEYS = [field.alias or name for name, field in inputs.InputSpec.model_fields.items()]
+KEYS = st.sampled_from([*CASE_KEYS, *INPUT_KEYS, "command", "min", 0, 1.5, None])
 VALUES = st.recursive(
     st.none() | st.booleans() | st.integers() | st.floats() | st.sampled_from(["a:b", "auto", "", "xnnpack", "²"]),
     lambda inner: st.lists(inner, max_size=3) | st.dictionaries(KEYS, inner, max_size=3),
@@ -157,7 +152,7 @@ def reads_or_explains(read, content):
         return "it.etdebug.yaml:" in str(error)
 
 
-@given(st.dictionaries(st.sampled_from(case_file.CASE_KEYS), VALUES, max_size=2))
+@given(st.dictionaries(st.sampled_from(CASE_KEYS), VALUES, max_size=2))
 def test_any_values_give_a_result_or_our_error(read, settings):
     assert reads_or_explains(
         read, yaml.safe_dump({"cases": [{"name": "a", "model": "a:b"} | settings]}, sort_keys=False)
@@ -173,13 +168,25 @@ def test_any_damage_gives_a_result_or_our_error(read, start, length, inserted):
     assert reads_or_explains(read, CLEAN.encode()[:start] + inserted + CLEAN.encode()[start + length :])
 
 
-def test_the_schema_has_the_readers_keys():
-    assert set(SCHEMA["definitions"]["settings"]["properties"]) == set(case_file.CASE_KEYS)
-    assert set(SCHEMA["definitions"]["tensor"]["properties"]) == {*inputs.TENSOR_KEYS, *inputs.CONTAINERS}
+def test_the_schema_is_the_models():
+    """`make schema` writes it afresh."""
+    assert json.loads(model.schema_text())["$defs"].keys() == SCHEMA["$defs"].keys()
+    assert list(SCHEMA["$defs"]["CaseKeys"]["properties"]) == CASE_KEYS
+    assert list(SCHEMA["$defs"]["InputSpec"]["properties"]) == INPUT_KEYS
+
+
+def test_a_default_reason_is_for_the_cases_that_have_its_backend(tmp_path):
+    (path := tmp_path / "it.etdebug.yaml").write_text(
+        "defaults: {model: 'a:b', xfail: {xnnpack: slow}}\n"
+        "cases: [{name: one, backend: portable}, {name: two, backends: [portable, XNNPACK]}]"
+    )
+
+    reasons = [case.reason_to("xfail", backend) for case in reader.read(path) for backend in case.backends]
+    assert reasons == [None, None, "slow"]
 
 
 def test_the_schema_takes_our_files_and_flags_a_typo():
-    validator = jsonschema.Draft7Validator(SCHEMA)
+    validator = jsonschema.Draft202012Validator(SCHEMA)
     files = [BUILT_IN_CASES, *Path(__file__).parents[1].glob("examples/**/*.etdebug.yaml")]
 
     assert len(files) > 1

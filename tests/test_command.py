@@ -11,7 +11,8 @@ from support.project import Project
 
 import pytest_etdebug
 from pytest_etdebug.data.case import Case, Settings
-from pytest_etdebug.pipeline import run_case
+from pytest_etdebug.pipeline import check_case
+from pytest_etdebug.policy.policy import Policy
 from pytest_etdebug.snapshots import text
 from pytest_etdebug.snapshots.model import snapshot_of
 
@@ -30,15 +31,17 @@ def files(tmp_path_factory, can_trace):
     }
     for name, arguments in cases.items():
         (project.root / name).mkdir()
-        run = run_case(Case(**arguments), Settings(runner="local" if can_trace else "none"), project.root / name)
-        project.write(f"{name}.yaml", text.render(snapshot_of(run._capture.methods)))
+        checked = check_case(
+            Case(**arguments), Settings(runner="local" if can_trace else "none"), Policy(), project.root / name
+        )
+        project.write(f"{name}.yaml", text.render(snapshot_of(checked.capture.methods)))
     return project
 
 
 def test_help_imports_nothing_heavy(project):
     result = project.cold("etdebug", "--help", PYTHONPROFILEIMPORTTIME="1")
 
-    assert all(command in result.text for command in ("show", "check", "diff", "review", "accept", "watch"))
+    assert all(command in result.text for command in ("show", "check", "diff", "review", "accept", "watch", "audit"))
     assert not {"torch", "rich", "yaml", "pytest"} & {
         line.rpartition("|")[2].strip() for line in result.text.splitlines()
     }

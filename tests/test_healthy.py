@@ -9,20 +9,21 @@ import torch
 from executorch.exir import ExecutorchBackendConfig
 from executorch.exir.passes.init_mutable_pass import InitializedMutableBufferPass
 from support import passes
-from support.models import HEALTHY, Fn, case, chain, conv_norm_relu, ramp
+from support.correct_passes import CORRECT_PASSES
+from support.models import HEALTHY, Fn, chain, conv_norm_relu, ramp
 from support.pipelines import edge_of, edited, lowering
 from support.verdicts import errors, rules, said
 
 SLOW = {"transformer_layer", "lstm", "multi_head_attention", "large_activations"}
-QUICK_ON_XNNPACK = {"cnn", "two_methods", "branches", "dynamic_batch", "half", "channels_last", "quantized"}
+QUICK_ON_XNNPACK = {"cnn", "two_methods", "branches", "dynamic_batch", "half"}
 DEFECTS = {
     "two_methods": {"forward-only"},
     "forward_and_another": {"forward-only"},
     "lone_method": {"forward-only"},
     "branches": {"control-flow-unmapped"},
     "nested_branches": {"control-flow-unmapped"},
-    "mapped": {"control-flow-unmapped"},
-    "scanned": {"control-flow-unmapped", "object-tuple-argument"},
+    "mapped": {"control-flow-unmapped", "repeated-events"},
+    "scanned": {"control-flow-unmapped", "object-tuple-argument", "repeated-events"},
     "half": {"unloggable-dtype"},
     "bfloat16": {"unloggable-dtype"},
     "number_output": {"constant-output"},
@@ -30,7 +31,7 @@ DEFECTS = {
     "channels_last": {"strides-ignored"},
     "channels_last_convolution": {"strides-ignored"},
 }
-NEED_A_RUN = {"unloggable-dtype", "unloggable-output", "strides-ignored"}
+NEED_A_RUN = {"unloggable-dtype", "unloggable-output", "strides-ignored", "repeated-events"}
 NO_VALUES = {"half", "bfloat16", "none_output", "identity", "only_a_view", "nested_branches", "scanned"}
 
 
@@ -40,45 +41,38 @@ def healthy_cases():
         yield pytest.param(name, "xnnpack", marks=[pytest.mark.slow] * (name not in QUICK_ON_XNNPACK))
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("name", HEALTHY)
+def test_healthy_model_without_a_runtime(etdebug, name):
+    assert errors(etdebug.run(**HEALTHY[name](), runner="none")) == []
+
+
 @pytest.mark.parametrize(("name", "backend"), list(healthy_cases()))
 def test_healthy_model(etdebug, can_trace, name, backend):
     torch.manual_seed(0)
     run = etdebug.run(**HEALTHY[name](), backend=backend)
 
     assert errors(run) == []
-    assert rules(run, "known") - {"object-keys"} == DEFECTS.get(name, set()) - (set() if can_trace else NEED_A_RUN)
+    met = {defect for defect in rules(run, "known") - {"object-keys", "way-back-cut"} if not defect.startswith("gap-")}
+    assert met == DEFECTS.get(name, set()) - (set() if can_trace else NEED_A_RUN)
     assert run.from_file == run.expected
     if can_trace and name not in NO_VALUES:
         assert run.coverage.values > 0
         assert name == "random_numbers" or "not checked" not in said(run, "value")
 
 
-def clamps():
-    return case(Fn(lambda x: torch.nn.functional.hardtanh((x * x.sin()).relu()).cos()), ramp(2, 3))
+QUICK_PASSES = {"decomposition", "fusion of three under the middle", "layout change", "weights folded in place"}
 
 
-CORRECT_PASSES = {
-    "retrace": lambda: chain(passes=[passes.Retrace(), passes.remove_dead_code]),
-    "rewrite": lambda: chain(passes=[passes.Rewrite()]),
-    "rewrite keeping only the handle": lambda: chain(passes=[passes.RewriteKeepingOnlyTheHandle()]),
-    "decomposition": lambda: chain(passes=[passes.Decompose()]),
-    "decomposition into itself": lambda: chain(passes=[passes.Rewrite(), passes.DecomposeIntoItself()]),
-    "inserted copy": lambda: chain(passes=[passes.InsertCopy()]),
-    "fusion under the first handle": lambda: clamps() | {"passes": [passes.FuseClamps(0)]},
-    "fusion under the last handle": lambda: clamps() | {"passes": [passes.FuseClamps(1)]},
-    "fusion, then decomposition": lambda: clamps() | {"passes": [passes.FuseClamps(0), passes.DecomposeIntoItself()]},
-    "removal": lambda: case(Fn(lambda x: x.relu().relu().cos()), ramp(3), passes=[passes.DropSecondRelu()]),
-    "reordering": lambda: case(Fn(lambda x: x.t().relu().cos()), ramp(2, 3), passes=[passes.SinkPermute()]),
-    "weights folded in place": lambda: conv_norm_relu(passes=[passes.FoldBatchNorm()]),
-}
-
-
-@pytest.mark.parametrize("name", CORRECT_PASSES)
+@pytest.mark.parametrize(
+    "name", [pytest.param(n, marks=[pytest.mark.slow] * (n not in QUICK_PASSES)) for n in CORRECT_PASSES]
+)
 def test_correct_pass_stays_quiet(etdebug, name):
     arguments = CORRECT_PASSES[name]()
     run = etdebug.run(**arguments)
 
     assert errors(run) == []
+    assert errors(etdebug.run(run.program, runner="none")) == []
     assert errors(etdebug.load(run.etrecord_path, run.etdump_path, run.debug_buffer_path)) == []
     assert errors(etdebug.check_passes(**arguments)) == []
 

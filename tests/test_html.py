@@ -9,9 +9,8 @@ from support.project import Project
 from support.records import healthy_method
 
 from pytest_etdebug.data.capture import Capture
-from pytest_etdebug.data.results import Coverage
 from pytest_etdebug.reports import html
-from pytest_etdebug.reports.data import case_data
+from pytest_etdebug.reports.data import unchecked_case
 
 MARKUP = "</script><img src=x onerror=alert(1)>"
 TESTS = f"""
@@ -119,7 +118,7 @@ def test_light_and_dark(page):
 
 def test_only_the_visible_rows_of_5000_nodes_are_drawn(page, tmp_path):
     capture = Capture((healthy_method([["sin"]] * 5000),))
-    case = case_data(capture, (), Coverage()) | {"test": "big", "outcome": "passed", "_page": html.page_data(capture)}
+    case = unchecked_case() | {"test": "big", "outcome": "passed", "page": html.page_data(capture)}
     (tmp_path / "big.html").write_text(html.render([case]))
 
     page.goto((tmp_path / "big.html").as_uri())

@@ -1,5 +1,6 @@
 """``etdebug.load``, and the screening of files from elsewhere."""
 
+import base64
 import io
 import json
 import resource
@@ -9,6 +10,7 @@ import zipfile
 import pytest
 import torch
 from executorch.devtools.etdump import serialize
+from executorch.exir.serde import export_serialize
 from support import passes
 from support.models import HEALTHY, Chain, Fn, chain, ramp
 from support.pipelines import edge_of, edited_xnnpack, num_outs
@@ -22,7 +24,17 @@ GRAPH = "edge_dialect_exported_program/forward"
 
 
 @pytest.mark.parametrize(
-    "name", ["forked", "branches", "mapped", "dynamic_batch", "cache", "quantized", "two_methods", "keywords"]
+    "name",
+    [
+        "forked",
+        "branches",
+        "mapped",
+        "dynamic_batch",
+        "cache",
+        pytest.param("quantized", marks=pytest.mark.slow),
+        "two_methods",
+        "keywords",
+    ],
 )
 def test_a_healthy_run_loads_without_errors(etdebug, can_trace, name):
     run = etdebug.run(**HEALTHY[name](), backend="xnnpack" if name in ("forked", "branches") else "portable")
@@ -59,8 +71,8 @@ def test_a_record_without_maps_is_an_error(etdebug):
 @needs_tracing
 def test_a_dump_of_other_inputs(etdebug):
     inputs = (ramp(2, 3) / 3 + 1,)
-    run = etdebug.run(torch.export.export(Chain(), (ramp(2, 3),)), inputs)
-    files = run.etrecord_path, run.etdump_path, run.debug_buffer_path
+    run = etdebug.run(Chain(), inputs)
+    files = etdebug.run(**chain()).etrecord_path, run.etdump_path, run.debug_buffer_path
 
     guessed = etdebug.load(*files)
     assert errors(guessed) == []
@@ -178,3 +190,36 @@ def test_a_record_that_unpacks_too_large_is_refused_under_a_cap(members, tmp_pat
 
     assert done.returncode == 2
     assert "unpacked size is over the limit of 200 times its size" in done.stderr
+
+
+SHAPE_WITH_CODE = "open('ran', 'w').write('') + 2"
+
+
+@pytest.mark.parametrize("depth", [1, 2])
+def test_a_program_inside_a_lowered_module_is_screened_too(etdebug, members, tmp_path, monkeypatch, depth):
+    monkeypatch.chdir(tmp_path)
+    document = with_first("expr_str", SHAPE_WITH_CODE, members[GRAPH]).decode()
+    for _ in range(depth):
+        document = json.dumps({"arg": {"as_string": json.dumps({"original_module": json.loads(document)})}})
+
+    with pytest.raises(ETDebugError, match="is not plain arithmetic"):
+        etdebug.load(write_record("record", members | {"extra/forward": document}))
+
+
+@pytest.mark.parametrize("nested", [False, True])
+def test_the_shape_of_a_pickled_fake_tensor_is_screened(etdebug, members, tmp_path, monkeypatch, nested):
+    class Fake:
+        def __reduce__(self):
+            meta = {"sizes": [{"as_expr": {"expr_str": SHAPE_WITH_CODE}}]}
+            return export_serialize._reconstruct_fake_tensor, (json.dumps(meta).encode(), False)
+
+    monkeypatch.chdir(tmp_path)
+    torch.save({"plain": torch.nn.Parameter(torch.ones(2)), "fake": Fake()}, pickled := io.BytesIO())
+    lowered = json.dumps({"original_state_dict": base64.b64encode(pickled.getvalue()).decode()})
+    change = (
+        {"extra/forward": json.dumps({"as_string": lowered})} if nested else {f"{GRAPH}_state_dict": pickled.getvalue()}
+    )
+
+    with pytest.raises(ETDebugError, match="is not plain arithmetic"):
+        etdebug.load(write_record("record", members | change))
+    assert not (tmp_path / "ran").exists()

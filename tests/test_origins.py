@@ -1,22 +1,24 @@
 """Naming the guilty pass. tests/test_faults.py does so for each planted pass."""
 
-import logging
 import sys
 
 import pytest
 import torch
 import toy
+from executorch.exir import EdgeProgramManager, ExecutorchBackendConfig
 from executorch.exir.backend.backend_details import BackendDetails
 from executorch.exir.backend.partitioner import DelegationSpec
 from executorch.exir.pass_manager import ExportedProgramPassManager
+from executorch.exir.program import _program
 from support import passes
 from support.models import HEALTHY, Chain, Fn, chain, ramp
 from support.pipelines import edge_of, lowering
 from support.verdicts import said
+from torch.fx.passes.infra.pass_base import PassBase
 
 from pytest_etdebug import ETDebugError
-from pytest_etdebug.lowering.loss_alarm import PASS_LOGGERS, LossAlarm
-from pytest_etdebug.lowering.tracer import Watcher, hooks
+from pytest_etdebug.lowering.observer import observing
+from pytest_etdebug.lowering.tracer import Tracer, hooks
 
 
 def blamed(run):
@@ -37,46 +39,56 @@ def exported():
     return torch.export.export(Chain(), (ramp(2, 3),))
 
 
-def test_executorch_still_has_every_hook_that_we_rely_on():
-    program, watcher = exported(), Watcher()
+@pytest.mark.parametrize("means", ["observer", "trace hook"])
+def test_executorch_still_has_every_hook_that_we_rely_on(means):
+    program, tracer, emissions = exported(), Tracer(), []
     chosen = [passes.Retrace(), passes.remove_dead_code, passes.ProgramPassDropsHandle()]
-    with watcher.watching():
+    with observing(emissions.append) if means == "observer" else tracer.tracing():
         edge_of(program, toy.ToyPartitioner(), transform_passes=chosen).to_executorch()
 
-    assert watcher.failure is None
-    assert len(hooks()) == 10
-    assert {step.name for step in walk(watcher.steps)} >= {
-        *("transform", "to_backend", "to_executorch", "Retrace", "remove_dead_code", "ProgramPassDropsHandle"),
-        *("ToyPartitioner", "ToyBackend.preprocess", "SpecPropPass", "ToOutVarPass"),
-    }
+    names = {step.name for step in walk(emissions[0].trace.steps if emissions else tracer.steps)}
+    assert (tracer.failure, len(hooks())) == (None, 10)
+    assert names >= {"transform", "to_backend", "to_executorch", "ProgramPassDropsHandle", "ToyBackend.preprocess"}
+    assert names >= ({"ToOutVarPass"} if emissions else {"Retrace", "remove_dead_code", "ToyPartitioner"})
 
 
-@pytest.mark.parametrize(("chosen", "raised"), [(passes.Rewrite(), False), (passes.KeepsOnlyVal(), True)])
-def test_the_pass_managers_log_still_carries_the_graph(chosen, raised):
-    program, alarm = exported(), LossAlarm()
-    with alarm.watching():
-        edge_of(program, transform_passes=[chosen])
-
-    assert alarm.raised == raised
-
-
-@pytest.mark.parametrize("watcher", [Watcher, LossAlarm])
-def test_watching_changes_nothing(caplog, watcher):
+@pytest.mark.parametrize("means", [lambda: observing(lambda emission: None), lambda: Tracer().tracing()])
+def test_observing_changes_nothing(means):
     def state():
-        loggers = map(logging.getLogger, ("", *PASS_LOGGERS))
-        return sys.gettrace(), [(log.level, log.handlers[:], log.filters[:], log.propagate) for log in loggers]
+        owners = (EdgeProgramManager, PassBase, ExportedProgramPassManager, toy.ToyBackend, _program)
+        return sys.gettrace(), [dict(vars(owner)) for owner in owners]
 
     def emit():
-        return (
-            edge_of(exported(), toy.ToyPartitioner(), transform_passes=[passes.KeepsOnlyVal()]).to_executorch().buffer
-        )
+        edge = edge_of(exported(), toy.ToyPartitioner(), transform_passes=[passes.KeepsOnlyVal()])
+        return edge.to_executorch().buffer
 
     plain, before = emit(), state()
-    with watcher().watching():
-        watched = emit()
+    with means():
+        observed = emit()
 
-    assert (watched, state()) == (plain, before)
-    assert "Graph after pass" not in caplog.text
+    assert (observed, state()) == (plain, before)
+
+
+@pytest.mark.parametrize("allow", [(), "missing-handle"])
+def test_a_guilty_pass_is_named_without_a_second_lowering(etdebug, allow):
+    calls = []
+
+    run = etdebug.run(**chain(passes=[calls.append, passes.KeepsOnlyVal()]), allow=allow)
+
+    assert len(calls) == 1
+    assert blamed(run) == ([] if allow else [("missing-handle", "KeepsOnlyVal")])
+
+
+def test_an_allowed_finding_is_not_worth_a_second_lowering(etdebug):
+    calls = []
+
+    def lower(program):
+        calls.append(edge := edge_of(program))
+        passes.DeletesHandle().edit(edge.exported_program().graph_module)
+        return edge.to_executorch()
+
+    assert etdebug.run(**chain(backend=lowering(lower)), allow="missing-handle").errors == []
+    assert len(calls) == 1
 
 
 def test_a_green_run_lowers_once_to_the_same_bytes_as_by_hand(etdebug):
@@ -161,13 +173,44 @@ def test_a_pass_inside_preprocess_can_be_the_culprit(etdebug):
     assert set(blamed(run)) == {("foreign-handle", "ShiftsHandles"), ("dangling-handle", "ShiftsHandles")}
 
 
-def test_damage_that_does_not_repeat_has_no_origin(etdebug):
+def test_damage_that_does_not_repeat_is_still_blamed(etdebug):
     remaining = [passes.DeletesHandle()]
 
     run = etdebug.run(**chain(passes=[lambda module: remaining.pop()(module) if remaining else None]))
 
-    assert blamed(run) == [("missing-handle", "unknown")]
-    assert "could not be repeated" in said(run, "missing-handle")
+    assert blamed(run) == [("missing-handle", "DeletesHandle")]
+
+
+@pytest.mark.parametrize("guilty", [passes.SwapsHandles(), passes.SwapsAllMeta(), passes.BorrowsFromAfar()])
+def test_a_preprocess_is_not_blamed_for_what_it_inherited(etdebug, guilty):
+    run = etdebug.run(Fn(lambda x: x.sin().tanh().relu().cos().exp()), ramp(3), backend=toy.backend(), passes=[guilty])
+
+    assert {finding.culprit for finding in run.errors} - {None} == {type(guilty).__name__}
+
+
+def test_executorchs_own_code_comes_with_the_option_that_brought_it_in(etdebug):
+    backend = lowering(lambda p: edge_of(p).to_executorch(ExecutorchBackendConfig(run_reinplace_pass=True)))
+
+    [error] = etdebug.run(**HEALTHY["cache"](), backend=backend).errors
+
+    assert "brought in by ExecutorchBackendConfig(run_reinplace_pass=True)" in error.message
+    assert "new.meta" not in error.message
+
+
+def test_a_record_that_a_stage_loses_names_that_stage(etdebug):
+    def lower(program):
+        return EdgeProgramManager(edge_of(program).exported_program()).to_executorch()
+
+    with pytest.raises(ETDebugError, match=r"lost in the EdgeProgramManager made at tests/test_origins.py:\d+"):
+        etdebug.run(**chain(backend=lowering(lower)))
+
+
+def test_a_key_survives_renumbering(etdebug):
+    models = (lambda x: x.sin().relu(), lambda x: x.cos().exp().sin().relu())
+    first, second = (etdebug.run(Fn(model), ramp(3), passes=[passes.KeepsOnlyVal()]).errors[0] for model in models)
+
+    assert first.handle != second.handle
+    assert first.key == second.key == ("missing-handle", "forward", "relu")
 
 
 def test_check_passes_needs_a_pass_and_says_when_none_applied(etdebug):

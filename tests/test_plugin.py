@@ -1,10 +1,16 @@
 """The plugin among pytest's options and other plugins."""
 
 import json
+import re
 import shlex
+import tomllib
+from pathlib import Path
 from xml.etree import ElementTree
 
 import pytest
+from packaging.requirements import Requirement
+
+from pytest_etdebug._util import versions
 
 CASES = """
 defaults: {model: "tiny:Model", inputs: {shape: [4]}, snapshot: false}
@@ -53,6 +59,7 @@ def test_collection_imports_no_torch(cases):
     assert heavy_imports(result) == {"pytest_etdebug.data"}
 
 
+@pytest.mark.slow
 def test_a_green_run_is_quiet_even_with_warnings_as_errors(cases):
     result = cases.cold(
         "pytest", "--etdebug", "-qs", "-W", "error", "-k", "plain", "-p", "no:cacheprovider", "-p", "no:xdist"
@@ -64,10 +71,11 @@ def test_a_green_run_is_quiet_even_with_warnings_as_errors(cases):
     assert "plain[xnnpack] xnnpack" in " ".join(summary.split())
 
 
-def test_the_users_import_of_executorch_adds_no_warnings(project):
+@pytest.mark.slow
+def test_the_warnings_of_the_users_own_imports_stay_in_the_summary(project):
     project.write_test("import executorch.exir\n" + TESTS)
 
-    assert project.cold("pytest", "-k", "one").outcomes == {"passed": 1, "deselected": 1}
+    assert "DeprecationWarning" in project.cold("pytest", "-k", "one").text.partition("warnings summary")[2]
 
 
 def test_cases_are_ordinary_tests(cases):
@@ -193,6 +201,11 @@ def test_a_rerun_counts_once_and_keeps_its_snapshot_name(project):
     [
         ("--etdebug-backend=vulcan", "Did you mean 'vulkan'? Choose from: portable, xnnpack"),
         ("--etdebug-runner=locl", "Did you mean 'local'?"),
+        ("--etdebug-fail-under=valeus=5", "Did you mean 'values'?"),
+        ("--etdebug-fail-under=values=150", "a percentage from 0 to 100"),
+        ("--etdebug-baseline=absent.yaml", "absent.yaml does not exist; --etdebug-baseline-update creates it"),
+        ("--etdebug-baseline-update", "needs --etdebug-baseline=PATH"),
+        ("--etdebug-random=5", "needs --etdebug-backend=NAME"),
         ("--etdebug-timeout=soon", "positive number of seconds"),
     ],
 )
@@ -231,6 +244,7 @@ def test_errors_of_a_run_that_asserts_nothing_show_in_the_table(cases):
     assert "not asserted: missing-handle" in cases.pytest("--etdebug", "test_it.py").text
 
 
+@pytest.mark.slow
 def test_reports_are_complete_under_xdist(cases):
     cases.write_test("import os\ndef test_crash(etdebug):\n    os._exit(1)")
     reports = ["--etdebug-json=out/r.json", "--etdebug-html=out/r.html", "--junitxml=out/r.xml"]
@@ -296,3 +310,75 @@ def test_names_cannot_command_the_terminal(project):
 
     assert "\x1b" not in result.text
     assert "\\x1b[2J[red]" in result.text
+
+
+def test_a_suite_tests_node_id_runs_by_itself(project):
+    project.write_test("def test_other(): assert False")
+
+    assert project.pytest("etdebug-suite::linear[portable]").outcomes == {"passed": 1}
+    assert "Did you mean 'linear'?" in project.pytest("etdebug-suite::linar[portable]").text
+
+
+def test_a_crash_in_the_users_pass_keeps_its_frames_for_the_debugger(project):
+    project.write(
+        "conftest.py",
+        """
+        def pytest_exception_interact(call):
+            frame = call.excinfo.traceback[-1]
+            print("STOPS IN", frame.name, frame.locals.get("clue"))
+        """,
+    )
+    project.write_test("""
+        def crashing(module):
+            clue = 42
+            raise KeyError("oops")
+
+        def test_pass(etdebug):
+            etdebug.check(Model(), X, passes=[crashing])
+    """)
+
+    result = project.pytest()
+
+    assert "STOPS IN crashing 42" in result.text
+    assert '>       raise KeyError("oops")' in result.text
+
+
+def test_the_header_names_an_untested_pair(project):
+    assert ("untested" in project.pytest().text) == bool(versions.untested_pair())
+    project.write("conftest.py", "import pytest_etdebug._util.versions as v\nv.installed = lambda name: '9.0.0.dev1'")
+
+    assert "etdebug: executorch 9.0.0.dev1 with torch 9.0.0.dev1 is an untested pair" in project.pytest().text
+
+
+@pytest.mark.parametrize("version", ["1.9.0a0+git1234567", "2.20.0.dev20270101+cpu"])
+def test_installing_leaves_a_users_own_build_alone(version):
+    declared = tomllib.loads((Path(__file__).parents[1] / "pyproject.toml").read_text())["project"]["dependencies"]
+    by_name = {requirement.name: requirement for requirement in map(Requirement, declared)}
+
+    assert version in by_name["executorch" if version < "2" else "torch"].specifier
+
+
+def test_a_check_leaves_the_process_as_it_was(project):
+    project.write("elsewhere/mine.py", "import pytest_etdebug\nbackend = pytest_etdebug.Backend('mine')")
+    project.write_test("""
+        import gc, sys
+        def test_state(etdebug, monkeypatch):
+            monkeypatch.chdir("elsewhere")
+            gc.unfreeze()
+            before = sys.path[:], gc.get_threshold(), gc.get_freeze_count(), gc.isenabled()
+            etdebug.run(Model(), X, backend="mine:backend")
+            assert (sys.path, gc.get_threshold(), gc.get_freeze_count(), gc.isenabled()) == before
+    """)
+
+    assert project.pytest().outcomes == {"passed": 1}
+
+
+def test_a_floor_fails_a_run_whose_checking_has_shrunk(project):
+    project.write_test(TESTS)
+
+    result = project.pytest(
+        "-k", "one", "--etdebug-runner=none", "--etdebug-fail-under=values=50", "--etdebug-fail-under=resolved=100"
+    )
+
+    assert (result.status, result.outcomes["passed"]) == (1, 1)
+    assert re.findall("FAILED: (.*)", result.text) == ["the mean of values is 0%, under its floor of 50%"]

@@ -7,11 +7,13 @@ from hypothesis import assume, given
 from hypothesis import strategies as st
 from support.records import chain_graph, findings_of, healthy_method, rules_in
 
-from pytest_etdebug.data.capture import Delegate, Inspection, Logged, Maps
+from pytest_etdebug.data.answers import Inspection
+from pytest_etdebug.data.capture import Delegate, DumpEvent, Maps
 from pytest_etdebug.data.graph import Graph
+from pytest_etdebug.data.resolver import expected_events, resolve_handles
 from pytest_etdebug.data.results import Event
+from pytest_etdebug.defects.substring_match import colliding_ids, substring_key
 from pytest_etdebug.rules.alignment import Alignment
-from pytest_etdebug.rules.resolver import colliding_ids, expected_events, resolve_handles, substring_key
 
 FAMILIES = st.sampled_from(["sin", "cos", "relu"])
 GROUPS = st.lists(st.lists(FAMILIES, min_size=1, max_size=3), min_size=1, max_size=5)
@@ -142,6 +144,10 @@ def changed(method, **fields):
     return Inspection((replace(first, **fields), *rest))
 
 
+def rekeyed(inspection):
+    return replace(inspection, workarounds=frozenset(["object-keys"]), unaided=blank(METHOD).events)
+
+
 METHOD = healthy_method([["sin", "cos"], ["relu"]])
 RIGHT = changed(METHOD)
 
@@ -149,14 +155,14 @@ RIGHT = changed(METHOD)
 @pytest.mark.parametrize(
     ("inspections", "errors", "known"),
     [
-        ({"from_object": blank(METHOD), "rekeyed": RIGHT}, set(), {"object-keys"}),
+        ({"from_object": rekeyed(RIGHT)}, set(), {"object-keys"}),
         (
-            {"from_object": blank(METHOD), "rekeyed": changed(METHOD, num_outs=3)},
+            {"from_object": rekeyed(changed(METHOD, num_outs=3))},
             {"parity", "resolution"},
             {"object-keys"},
         ),
-        ({"from_object": blank(METHOD), "rekeyed": blank(METHOD)}, {"parity", "resolution"}, set()),
-        ({"from_object": changed(METHOD, handles=()), "rekeyed": RIGHT}, {"parity", "resolution"}, set()),
+        ({"from_object": blank(METHOD)}, {"parity", "resolution"}, set()),
+        ({"from_object": changed(METHOD, handles=())}, {"parity", "resolution"}, set()),
         ({"from_object": blank(METHOD), "from_file": blank(METHOD)}, {"resolution"}, set()),
         ({"from_object": Inspection(), "from_file": Inspection()}, {"resolution"}, set()),
         ({"from_object": Inspection(error="TypeError")}, {"parity"}, set()),
@@ -185,7 +191,7 @@ def test_an_empty_dump_is_an_error():
 
 
 def test_a_dump_that_stops_early_is_of_another_program():
-    assert rules_in(findings_of(replace(METHOD, logged=(Logged("OPERATOR_CALL", 1),)))) == {"wrong-node"}
+    assert rules_in(findings_of(replace(METHOD, logged=(DumpEvent("OPERATOR_CALL", 1),)))) == {"wrong-node"}
 
 
 def test_one_silent_id_is_a_note():

@@ -8,14 +8,16 @@ import pytest
 import torch
 import toy
 import toy_build
+from executorch.devtools.bundled_program.serialize import deserialize_from_flatbuffer_to_bundled_program
 from executorch.runtime import Program, Runtime
 from support.models import Chain, Fn, case, chain, ramp
+from support.pipelines import rewritten_dump
 from support.project import BIN, clean_environment
 from support.verdicts import errors, rules, said
 from support.waiting import is_running, wait_until
 
 from pytest_etdebug import Backend, CommandRunner, ETDebugError
-from pytest_etdebug.runners import executor as runners
+from pytest_etdebug.runners import local
 
 needs_tracing = pytest.mark.needs_tracing
 
@@ -57,9 +59,11 @@ def test_a_runtime_error_is_quoted(etdebug):
 @needs_tracing
 def test_an_abort_fails_one_test_with_the_runtimes_last_words(project):
     project.write_test("""
+        from pytest_etdebug.defects.registry import DEFECTS
+
         def test_aborts(etdebug, monkeypatch):
             # The runtime aborts on a None output, and this keeps the plugin from working around it.
-            monkeypatch.setattr("pytest_etdebug.readers.programs.unloggable", lambda *arguments: None)
+            monkeypatch.delitem(DEFECTS, "unloggable-output")
             model = Model()
             model.forward = lambda x: (x.sin(), None)
             etdebug.check(model, X)
@@ -80,11 +84,12 @@ def test_an_abort_fails_one_test_with_the_runtimes_last_words(project):
 def test_a_program_that_does_not_load_names_the_stage(etdebug):
     run = etdebug.run(Fn(lambda x: x.sort().values), (ramp(3),))
 
-    assert "while loading the program" in said(run, "runtime")
-    assert "aten::sort" in said(run, "runtime")
+    assert "lacks the kernels aten::sort.values, and so failed while loading the program" in said(run, "runtime")
+    assert "\n--etdebug-runner=none checks the lowering" in said(run, "runtime")
 
 
 @needs_tracing
+@pytest.mark.slow
 def test_spawned_runner(project):
     project.configure("etdebug_start_method = spawn")
     project.write("conftest.py", "import os\ndel os.fork")
@@ -97,7 +102,7 @@ def test_spawned_runner(project):
 
 def test_a_runtime_that_cannot_trace_is_refused_before_lowering(etdebug, monkeypatch, can_trace):
     if can_trace:
-        monkeypatch.setattr(runners, "_traced_before", set())
+        monkeypatch.setattr(local, "_traced_before", set())
         monkeypatch.setattr(Program, "write_etdump_result_to_file", lambda *arguments: None)
 
     run = etdebug.run(**chain(runner="local"))
@@ -255,9 +260,8 @@ def test_a_hung_runtime_fails_and_is_ended(project, test):
 
 
 @pytest.mark.parametrize("test", [pytest.param("test_local", marks=needs_tracing), "test_command"])
-@pytest.mark.parametrize(
-    "sent", [pytest.param(signal.SIGINT, marks=pytest.mark.slow), signal.SIGKILL], ids=["Ctrl-C", "killed"]
-)
+@pytest.mark.slow
+@pytest.mark.parametrize("sent", [signal.SIGINT, signal.SIGKILL], ids=["Ctrl-C", "killed"])
 def test_no_process_outlives_pytest(project, test, sent):
     project.write_test(HANGS)
     command = [BIN / "pytest", "-k", test, "--snapshot-update"]
@@ -271,3 +275,42 @@ def test_no_process_outlives_pytest(project, test, sent):
 
     assert (process.returncode != 0, project.files("*")) == (True, {})
     wait_until(lambda: not is_running(hung))
+
+
+@needs_tracing
+def test_a_runner_that_logs_nothing_into_its_debug_buffer_is_an_error(etdebug, tmp_path):
+    def drop_values(blocks):
+        for block in blocks:
+            block.events = [event for event in block.events if event.profile_event]
+
+    plain = etdebug.run(**chain())
+    dump = rewritten_dump(plain.etdump_path, tmp_path / "dump", drop_values)
+    runner = CommandRunner(["sh", "-c", f'cp {dump} "$0" && touch "$1"', "{etdump}", "{debug_buffer}"])
+
+    [error] = etdebug.run(plain.program, runner=runner, allow="value").errors
+
+    assert "was given a debug buffer, and logged no operator's value" in error.message
+
+
+@needs_tracing
+def test_a_crash_is_not_taken_for_an_unloggable_dtype(etdebug):
+    plain = etdebug.run(Fn(torch.sin), (ramp(3).half(),))
+    crashes_with_a_buffer = f'[ "$1" = 0 ] && cp {plain.etdump_path} "$0" || kill -SEGV $$'
+    runner = CommandRunner(["sh", "-c", crashes_with_a_buffer, "{etdump}", "{debug_buffer_size}", "{debug_buffer}"])
+
+    assert (rules(plain), "unloggable-dtype" in rules(plain, "known")) == (set(), True)
+    assert rules(etdebug.run(plain.program, runner=runner)) == {"runtime"}
+
+
+def test_the_placeholders_of_other_runners(etdebug, tmp_path):
+    """Arm's runner takes one -i for each input, and example_runner a bundled program."""
+    code = f"import sys, shutil; print(*sys.argv[2:]); shutil.copy(sys.argv[-1], {str(tmp_path / 'kept')!r})"
+    runner = CommandRunner([sys.executable, "-c", code, "{etdump}", "-i", "{input}", "--in={input}", "{bpte}"])
+
+    run = etdebug.run(Fn(torch.add), (ramp(3), -ramp(3)), runner=runner)
+
+    words = [word.rpartition("/")[2] for word in said(run, "runtime").partition("|")[2].split()]
+    files = ["forward.input0.bin", "forward.input1.bin"]
+    assert words == ["-i", files[0], "-i", files[1], *files, "forward.bpte"]
+    [suite] = deserialize_from_flatbuffer_to_bundled_program((tmp_path / "kept").read_bytes()).method_test_suites
+    assert (suite.method_name, len(suite.test_cases[0].inputs)) == ("forward", 2)

@@ -8,6 +8,8 @@ import subprocess
 import pytest
 from support.project import BIN, Project, clean_environment
 
+from pytest_etdebug.snapshots import names
+
 SNAPSHOT = "__etdebug__/test_it/test_model.yaml"
 
 
@@ -69,7 +71,7 @@ def test_syrupys_idiom(project):
 @pytest.mark.slow
 def test_one_insertion_in_200_operators_gives_a_short_diff(project):
     project.write_test(model_test("sin cos " * 100))
-    project.pytest("--snapshot-update")
+    assert project.pytest("--snapshot-update").status == 0
     project.write_test(model_test("tanh " + "sin cos " * 100))
 
     report = project.pytest("--show-capture=no").text.partition("test_model _")[2].partition("\n===")[0]
@@ -80,7 +82,7 @@ def test_one_insertion_in_200_operators_gives_a_short_diff(project):
 
 def test_accept_and_refuse_without_torch(recorded):
     recorded.write_test(model_test("exp"))
-    recorded.pytest()
+    assert recorded.pytest().status == 1
     original = recorded.files()[SNAPSHOT]
     (recorded.root / SNAPSHOT).write_bytes(original.replace(b"cos", b"tan"))
 
@@ -103,7 +105,7 @@ def test_review_in_a_terminal(project):
         def test_op(etdebug, op):
             etdebug.check(Model(op), X)
     """)
-    project.pytest()
+    assert project.pytest().outcomes == {"failed": 3}
     ours, theirs = pty.openpty()
     os.write(ours, b"what\na\nr\ns\n")
     environment = clean_environment(PYTHONPROFILEIMPORTTIME="1")
@@ -132,11 +134,11 @@ WITH_ERROR = f"{BROKEN_PASS}def test_model(etdebug):\n    etdebug.check(Model('e
 )
 def test_pending_file_goes_away(recorded, next_test):
     recorded.write_test(model_test("exp"))
-    recorded.pytest()
+    assert recorded.pytest().status == 1
     assert recorded.files("*.pending")
 
     recorded.write_test(next_test)
-    recorded.pytest()
+    assert recorded.pytest().status == (next_test != model_test())
 
     assert list(recorded.files("*")) == [SNAPSHOT]
 
@@ -171,29 +173,36 @@ DANGERS = {
 }
 
 
+STATUSES = {
+    **dict.fromkeys(("failure before the assertion", "fixture error", "worker crash", "-x", "run with an error"), 1),
+    **dict.fromkeys(("Ctrl-C", "Ctrl-C after the assertion", "collection error"), pytest.ExitCode.INTERRUPTED),
+}
+
+
 @pytest.fixture(scope="module")
 def stored(tmp_path_factory):
     project = Project(tmp_path_factory.mktemp("stored") / "project", runner="none")
     project.write_test(model_test())
-    project.pytest("--snapshot-update")
+    assert project.pytest("--snapshot-update").status == 0
     return project.files()[SNAPSHOT]
 
 
-@pytest.mark.parametrize("danger", DANGERS)
+@pytest.mark.parametrize("danger", [pytest.param(d, marks=[pytest.mark.slow] * (d == "worker crash")) for d in DANGERS])
 def test_nothing_is_lost(project, stored, danger):
     test, arguments = DANGERS[danger]
     project.write(SNAPSHOT, stored.decode())
     project.write_test(test)
     project.write("test_other.py", "def test_green(): pass")
 
-    project.pytest("--snapshot-update", "--etdebug-prune", *arguments)
+    result = project.pytest("--snapshot-update", "--etdebug-prune", *arguments)
 
+    assert result.status == STATUSES.get(danger, pytest.ExitCode.OK)
     assert project.files("*") == {SNAPSHOT: stored}
 
 
 def test_snapshots_of_an_uncollected_case_file_are_kept(recorded):
     recorded.write("it.etdebug.yaml", "cases: [{name: a, model: 'tiny:Model', inputs: {shape: 4}}]")
-    recorded.pytest("--etdebug", "--snapshot-update")
+    assert recorded.pytest("--etdebug", "--snapshot-update").status == 0
     before = recorded.files()
 
     result = recorded.pytest("--snapshot-update", "--etdebug-prune")
@@ -202,7 +211,7 @@ def test_snapshots_of_an_uncollected_case_file_are_kept(recorded):
     assert "it.etdebug.yaml was not collected" in result.text
 
 
-@pytest.mark.parametrize("workers", ["-n0", "-n2"])
+@pytest.mark.parametrize("workers", ["-n0", pytest.param("-n2", marks=pytest.mark.slow)])
 def test_orphans_are_listed_and_pruned_only_on_request(project, stored, workers):
     orphans = ["__etdebug__/test_it/test_renamed.yaml", "__etdebug__/test_deleted/test_a.yaml"]
     for path in (SNAPSHOT, *orphans):
@@ -233,7 +242,7 @@ def test_syrupys_own_snapshots_are_left_to_it(project):
 
     def story(name, extra, *options):
         project.write_test(plain + extra, name)
-        project.pytest(name, "--snapshot-update", *options)
+        assert project.pytest(name, "--snapshot-update", *options).status == 0
         project.write_test(plain.partition("def test_gone")[0] + extra, name)
         unused, cleaned = (project.pytest(name, *options, *more) for more in ([], ["--snapshot-update"]))
         content = (project.root / "__snapshots__" / name).with_suffix(".ambr").read_text()
@@ -328,6 +337,7 @@ def test_a_failed_write_fails_the_test_and_leaves_the_old_file(recorded, call, c
     assert recorded.files("*") == before
 
 
+@pytest.mark.slow
 def test_snapshots_are_the_same_across_folders_hash_seeds_and_workers(tmp_path, can_trace):
     found = []
     for folder, seed, workers in (("here", "1", "-n0"), ("some/where else", "2", "-n2")):
@@ -346,3 +356,97 @@ def test_snapshots_are_the_same_across_folders_hash_seeds_and_workers(tmp_path, 
 
     assert len(found[0]) == 4
     assert found[0] == found[1]
+
+
+CHECK = "etdebug.check(CHANGED, name='a')"
+UNITTEST = """
+import unittest
+class TestIt(unittest.TestCase):
+    @pytest.fixture(autouse=True)
+    def _fixture(self, etdebug):
+        self.etdebug = etdebug
+"""
+ENDINGS = {
+    "skip_after": f"def test_skip_after(etdebug):\n    {CHECK}\n    pytest.skip()",
+    "skip_in_teardown": "@pytest.fixture\ndef late():\n    yield\n    pytest.skip()\n"
+    f"def test_skip_in_teardown(late, etdebug):\n    {CHECK}",
+    "raise_skip": f"def test_raise_skip(etdebug):\n    {CHECK}\n    raise unittest.SkipTest",
+    "marked_late": f"def test_marked_late(etdebug, request):\n    {CHECK}\n    request.applymarker(pytest.mark.xfail)",
+}
+IN_SUBTESTS = {
+    "skipped_before": f"    with subtests.test():\n        pytest.skip()\n        {CHECK}",
+    "skipped_after": f"    with subtests.test():\n        {CHECK}\n        pytest.skip()",
+    "xfailed": f"    with subtests.test():\n        {CHECK}\n        pytest.xfail()",
+}
+METHODS = {
+    "expected": f"    @unittest.expectedFailure\n    def test_expected(self):\n        self.{CHECK}\n        1 / 0",
+    "skip": f"    def test_skip(self):\n        self.{CHECK}\n        self.skipTest('no')",
+    "sub": "    def test_sub(self):\n        with self.subTest():\n            self.skipTest('no')\n"
+    f"            self.{CHECK}",
+}
+CHANGED = "from support.pipelines import emitted\nCHANGED = emitted(Model('exp'), *X)\n"
+has_subtests = pytest.mark.skipif(pytest.version_tuple < (9,), reason="pytest has subtests from version 9")
+
+
+def test_no_way_to_skip_or_to_expect_a_failure_changes_a_snapshot(project, stored):
+    tests = ENDINGS | {
+        name: f"def test_{name}(etdebug, subtests):\n{body}"
+        for name, body in IN_SUBTESTS.items()
+        if pytest.version_tuple >= (9,)
+    }
+    project.write_test("\n".join([CHANGED, UNITTEST, *METHODS.values(), *tests.values()]))
+    for test in (*(f"test_{name}" for name in tests), *(f"TestIt::test_{name}" for name in METHODS)):
+        project.write(f"__etdebug__/test_it/{names.file_name(test, 'a')}", stored.decode())
+    before = project.files("*")
+
+    result = project.pytest("--snapshot-update", "--etdebug-prune")
+
+    assert (result.status, project.files("*")) == (0, before)
+    assert "there are no orphans" in result.text
+
+
+@has_subtests
+def test_a_skipped_subtest_does_not_hand_its_snapshot_to_the_next(project):
+    test = """
+        def test_each(etdebug, subtests):
+            for op in ("sin", "exp"):
+                with subtests.test(op):
+                    if op == {skipped!r}:
+                        pytest.skip()
+                    etdebug.check(Model(op), X)
+    """
+    project.write_test(test.format(skipped=None))
+    assert project.pytest("--snapshot-update").status == 0
+    before = project.files("*")
+    project.write_test(test.format(skipped="sin"))
+
+    assert project.pytest("--snapshot-update", "--etdebug-prune").status == 0
+    assert (len(before), project.files("*")) == (2, before)
+
+
+def test_a_missing_snapshot_is_not_the_expected_failure(project):
+    project.configure(
+        "xfail_strict = true\netdebug_suite_snapshots = golden\netdebug_suite_xfail = linear: mended since"
+    )
+    project.write("it.etdebug.YAML", "cases: {name: linear, model: 'tiny:Model', inputs: {shape: 4}, xfail: mended}")
+
+    result = project.pytest("--etdebug-backend=portable", "-k", "linear")
+
+    assert result.outcomes["failed"] == 2
+    assert result.text.count("[XPASS(strict)] mended") >= 2
+
+
+def test_snapshots_are_counted_and_details_list_every_orphan(recorded, stored):
+    for number in range(7):
+        recorded.write(f"__etdebug__/test_it/test_gone{number}.yaml", stored.decode())
+
+    short, detailed = recorded.pytest(), recorded.pytest("--snapshot-details")
+
+    assert "etdebug snapshots: 1 passed, 7 unused." in short.text
+    assert (short.text.count("orphan __etdebug__"), detailed.text.count("orphan __etdebug__")) == (5, 7)
+
+
+def test_a_snapshot_that_starts_like_a_dump_is_a_snapshot(project, stored):
+    project.write("a.yaml", "# APPROVED by the team\n" + stored.decode())
+
+    assert project.cold("etdebug", "diff", "a.yaml", "a.yaml").text == "no differences\n"

@@ -6,6 +6,7 @@ import signal
 import subprocess
 from pathlib import Path
 
+import pytest
 from support.project import BIN, clean_environment
 from support.waiting import is_running, wait_until
 
@@ -26,6 +27,7 @@ def processes_in(folder):
     return found
 
 
+@pytest.mark.slow
 def test_watch(project, tmp_path):
     # Imported when Python starts, and from outside the project, as an editable ExecuTorch checkout would be.
     preloaded = project.write("../checkout/preloaded.py", "VERSION = 1")
@@ -59,6 +61,9 @@ def test_watch(project, tmp_path):
         assert "SyntaxError" in after(lambda: ops.write_text("OPS = "))
         assert "watch: crashed" in after(lambda: ops.write_text("import os; os.kill(os.getpid(), 9)"))
         assert "watch: passed" in after(lambda: ops.write_text("OPS = 'exp'"))
+        outside = project.write("../outside/more/test_more.py", "def test_more(): print('MORE')").parent
+        assert "MORE" in after(lambda: outside.rename(project.root / "more"))
+        assert "MORE" not in after(lambda: (project.root / "more").rename(outside))
         restarted = after(lambda: preloaded.write_text("VERSION = 2"))
         assert "restarting" in restarted
         assert "SAW exp 2" in restarted

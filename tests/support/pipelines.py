@@ -1,12 +1,15 @@
 """Backends for the tests: hand-made pipelines, and records that are edited after lowering."""
 
 import dataclasses
+from unittest import mock
 
+import torch
 import toy
 from executorch.backends.xnnpack.partition.xnnpack_partitioner import XnnpackPartitioner
 from executorch.exir import to_edge_transform_and_lower
 
 from pytest_etdebug import Backend
+from pytest_etdebug.readers import dumps
 
 
 def edge_of(program, partitioner=None, **options):
@@ -42,6 +45,33 @@ def edited_toy(change, ids="int", **options):
 
     backend = edited(edit, lambda: toy.ToyPartitioner(ids))
     return dataclasses.replace(backend, libraries=toy.backend().libraries, **options)
+
+
+def toy_mapping(change, ids="int", **options):
+    """The example backend, whose preprocess returns the map as ``change`` has changed it."""
+
+    class Builder(toy.DelegateMappingBuilder):
+        def get_delegate_mapping(self):
+            return change(super().get_delegate_mapping())
+
+    def lower(program):
+        with mock.patch.object(toy, "DelegateMappingBuilder", Builder):
+            return edge_of(program, toy.ToyPartitioner(ids)).to_executorch()
+
+    return Backend("toy", lower=lower, libraries=toy.backend().libraries, **options)
+
+
+def emitted(model, *inputs, partitioner=None, **options):
+    """A program manager, which several tests can share."""
+    return edge_of(torch.export.export(model.eval(), inputs, **options), partitioner).to_executorch()
+
+
+def rewritten_dump(source, target, edit):
+    """``edit`` gets the dump's list of blocks."""
+    blocks = dumps.decode(source)
+    edit(blocks)
+    dumps.write(blocks, target)
+    return target
 
 
 def handles(record):

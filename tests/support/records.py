@@ -2,19 +2,19 @@
 
 from dataclasses import replace
 
+from pytest_etdebug.data.answers import Inspection
 from pytest_etdebug.data.capture import (
     Capture,
     Delegate,
-    Inspection,
+    DumpEvent,
     Instruction,
-    Logged,
     Maps,
     Method,
     Program,
     Record,
 )
 from pytest_etdebug.data.graph import Graph, Node
-from pytest_etdebug.rules.resolver import expected_events
+from pytest_etdebug.data.resolver import expected_events
 from pytest_etdebug.rules.verdict import judge
 
 
@@ -44,8 +44,8 @@ def healthy_method(groups):
             )
             delegates[index] = Delegate("B", {key: (node.handle,) for key, node in enumerate(own)})
     maps = Maps(handles, delegates, dict.fromkeys(delegates, 1))
-    logged = [Logged("DELEGATE_CALL" if index in delegates else "OPERATOR_CALL", index) for index in handles]
-    logged += [Logged(str(key), index, key, key) for index, delegate in delegates.items() for key in delegate.ids]
+    logged = [DumpEvent("DELEGATE_CALL" if index in delegates else "OPERATOR_CALL", index) for index in handles]
+    logged += [DumpEvent(str(key), index, key, key) for index, delegate in delegates.items() for key in delegate.ids]
     return Method(
         "forward", Record(maps, {"edge": graph}), program=Program(tuple(instructions), graph), logged=tuple(logged)
     )

@@ -1,0 +1,206 @@
+"""The baseline: its rules on plain values, and its workflow through real pytest runs."""
+
+import json
+from collections import Counter
+
+import pytest
+from support.project import Project
+
+from pytest_etdebug import ETDebugError, Finding
+from pytest_etdebug.data.graph import Node
+from pytest_etdebug.data.results import Evidence
+from pytest_etdebug.policy import baseline_file
+from pytest_etdebug.policy.baseline import Allowance, Entry, Outcome, entry_of
+from pytest_etdebug.policy.policy import Policy
+
+FILE = """\
+# Findings that are accepted for now: guilty code, rule, test, then each operator with its count.
+format: 1
+accepted:
+  KeepsOnlyVal:
+    missing-handle:
+      test_it.py::test_model:
+        relu: 1
+"""
+RELU, SIN = Entry("Pass", "missing-handle", "relu"), Entry("Pass", "missing-handle", "sin")
+
+
+def finding(rule="missing-handle", name="relu", module="", **evidence):
+    source = Node(name, source=name, modules=((module, "Module"),))
+    return Finding(rule, "error", "", "Pass (a.py:1)", method="forward", evidence=Evidence(source=source, **evidence))
+
+
+@pytest.mark.parametrize(
+    ("found", "failing"),
+    [
+        ([finding(module="layers.0.act")], 0),
+        ([finding(name="relu_4", module="layers.3.act")], 0),
+        ([finding("wrong-node", module="layers.0.act")], 1),
+        ([finding(name="sin", module="layers.0.act")], 1),
+        ([finding(module="head.act")], 1),
+        ([finding(module="layers.0.act")] * 2, 1),
+        ([finding(module="layers.0.act", nothing_checked=True)], 1),
+    ],
+    ids=["the same", "renumbered", "another rule", "another operator", "another module", "more", "nothing checked"],
+)
+def test_only_what_is_not_in_it_fails(found, failing):
+    policy = Policy(baseline=Allowance(Counter([entry_of(finding(module="layers.0.act"))]), updating=False))
+
+    assert sum(map(policy.fails, policy.applied_to(found))) == failing
+
+
+def test_an_update_never_accepts_that_nothing_was_checked():
+    policy = Policy(baseline=Allowance(Counter(), updating=True))
+
+    assert [f.accepted for f in policy.applied_to([finding(nothing_checked=True), finding()])] == [False, True]
+
+
+def test_an_update_replaces_only_what_ran_to_its_verdict():
+    value = Entry("Pass", "value", "exp")
+    stored = {name: Counter([RELU, RELU, value]) for name in ("finished", "cut short", "not run")}
+    outcome = Outcome({name: Counter([RELU, SIN]) for name in ("finished", "cut short")}, ["finished"], ["value"])
+
+    assert outcome.mended(stored) == {"finished": Counter([RELU])}
+    assert outcome.updated(stored) == {
+        "finished": Counter([RELU, SIN, value]),
+        "cut short": Counter([RELU, RELU, SIN, value]),
+        "not run": stored["not run"],
+    }
+
+
+@pytest.mark.parametrize("content", [FILE, FILE.replace("\n", "\r\n"), "\ufeff" + FILE])
+def test_format_1(tmp_path, content):
+    (tmp_path / "file").write_bytes(content.encode())
+
+    assert baseline_file.render(baseline_file.read(tmp_path / "file", updating=False)) == FILE
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        ("", ":1: the baseline is empty"),
+        (FILE + "<<<<<<< HEAD\n", ":8: the file holds merge-conflict markers"),
+        (FILE.replace("format: 1", "format: 2"), ":2: the baseline has format 2"),
+        (FILE.replace("relu: 1", "relu: some"), ":7: relu must be a whole number"),
+        (FILE.replace("missing-handle", "missing"), ":5: unknown rule 'missing'"),
+        (FILE.replace("accepted:", "acepted:"), ":3: unknown key 'acepted'"),
+    ],
+)
+def test_a_damaged_file_is_refused_even_by_an_update(tmp_path, content, cause):
+    (tmp_path / "file").write_text(content)
+
+    with pytest.raises(ETDebugError, match=cause):
+        baseline_file.read(tmp_path / "file", updating=True)
+
+
+def model_test(ops="sin relu cos", passes="KeepsOnlyVal()", before=""):
+    return f"""
+from support.passes import *
+{before}
+def test_model(etdebug):
+    etdebug.check(Model({ops!r}), X, passes=[{passes}])
+"""
+
+
+def test_from_red_to_green_to_mended(project):
+    project.configure("etdebug_baseline = known.yaml")
+    project.write_test(model_test())
+    first = project.pytest("--etdebug-baseline-update", "--snapshot-update", "--etdebug-json=report.json")
+    [case] = json.loads((project.root / "report.json").read_text())["cases"]
+    assert (first.status, (project.root / "known.yaml").read_text(), len(project.files())) == (0, FILE, 1)
+    assert [(f["rule"], f["severity"]) for f in case["findings"] if f["accepted"]] == [("missing-handle", "note")]
+
+    project.write_test(model_test("exp sin relu cos"))
+    edited = project.pytest()
+    assert "exp is new" in edited.text
+    assert "missing-handle (accepted) KeepsOnlyVal" in edited.flat
+
+    project.write_test(model_test(passes="KeepsOnlyVal(), SwapsHandles()"))
+    assert "wrong-node" in project.pytest().text
+
+    project.write_test(model_test(passes="Rewrite()"))
+    assert "mended: test_it.py::test_model: 1 × missing-handle of relu" in project.pytest("--snapshot-update").text
+    assert project.pytest("--etdebug-baseline-update").status == 0
+    assert "relu" not in (project.root / "known.yaml").read_text()
+
+
+def preceded_by(statement):
+    return f"def test_first():\n    {statement}\n" + model_test(passes="Rewrite()")
+
+
+INCOMPLETE = {
+    "failure before the check": ("def test_model(etdebug):\n    assert False", []),
+    "fixture error": ("@pytest.fixture\ndef bad(): 1 / 0\ndef test_model(bad, etdebug): pass", []),
+    "worker crash": ("import os\ndef test_model(etdebug):\n    os._exit(1)", ["-n1"]),
+    "-x": (preceded_by("assert False"), ["-x"]),
+    "Ctrl-C": (preceded_by("raise KeyboardInterrupt"), []),
+    "collection error": ("1 / 0", []),
+    "--collect-only": (preceded_by("pass"), ["--collect-only"]),
+    "--setup-only": (preceded_by("pass"), ["--setup-only"]),
+    "importorskip": (model_test(before="pytest.importorskip('absent')"), []),
+    "-k": (preceded_by("pass"), ["-k", "not etdebug"]),
+    "node id": (preceded_by("pass"), ["test_it.py::test_first"]),
+    "--ignore": (model_test(), ["--ignore=test_it.py"]),
+    "skip": (model_test(before="@pytest.mark.skip"), []),
+    "xfail": ("def test_model(etdebug):\n    pytest.xfail()", []),
+}
+
+
+@pytest.mark.parametrize("kind", INCOMPLETE)
+def test_an_incomplete_run_loses_no_entry(tmp_path, kind):
+    project, (test, arguments) = Project(tmp_path / "project"), INCOMPLETE[kind]
+    known = project.write("known.yaml", FILE)
+    project.write_test(test)
+    project.write("test_other.py", "def test_green(): pass")
+
+    result = project.pytest("--etdebug-baseline=known.yaml", "--etdebug-baseline-update", *arguments)
+
+    assert result.status in (0, 1, 2)
+    assert known.read_text() == FILE
+
+
+def test_the_entries_of_a_deleted_test_go_with_the_next_update(project):
+    known = project.write("known.yaml", FILE)
+    project.write_test("def test_renamed(): pass")
+
+    assert project.pytest("--etdebug-baseline=known.yaml", "--etdebug-baseline-update").status == 0
+    assert "relu" not in known.read_text()
+
+
+VULKAN = """
+import os
+from executorch.backends.vulkan.partitioner.vulkan_partitioner import VulkanPartitioner
+from pytest_etdebug import Backend
+
+class Changing(VulkanPartitioner):
+    def partition(self, program):
+        if os.environ.get("FAULT") == "crash":
+            raise RuntimeError("crashed")
+        if os.environ.get("FAULT") == "drop":
+            del list(program.graph.nodes)[-2].meta["debug_handle"]
+        return super().partition(program)
+
+backend = Backend("vulkan", partitioner=Changing, runner="none")
+"""
+
+
+@pytest.mark.slow
+def test_vulkan_is_green_after_one_update_and_red_again_when_it_gets_worse(project):
+    project.write("mine.py", VULKAN)
+    project.configure("etdebug_baseline = known.yaml\netdebug_suite_snapshots = golden")
+    tests = [f"etdebug-suite::{model}[mine:backend]" for model in ("mlp", "two_partitions")]
+
+    assert project.pytest(*tests, "--etdebug-baseline-update", "--snapshot-update", "-n2").outcomes["passed"] == 2
+    assert "VulkanBackend.preprocess:" in (project.root / "known.yaml").read_text()
+    assert project.pytest(tests[0]).status == 0
+    assert "missing-handle" in project.pytest(tests[0], FAULT="drop").text.partition("FAILURES")[2]
+    assert project.pytest(tests[0], FAULT="crash").status == 1
+
+
+@pytest.mark.slow
+def test_vulkans_one_bug_is_told_once(project):
+    failure = project.pytest("etdebug-suite::deep_mlp[vulkan]").text.partition("FAILURES")[2].partition("\n==")[0]
+
+    assert len(failure.splitlines()) <= 30
+    assert failure.count("origin: VulkanBackend.preprocess") == failure.count("before Vulkan") == 1
+    assert "module 0, linear: 1 → 13" in failure

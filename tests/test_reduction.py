@@ -1,0 +1,123 @@
+"""From a failure to a small script."""
+
+import re
+import time
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from pytest_etdebug.explain.reduction.shrinker import Shrinker
+
+PASSES = """
+from executorch.exir.dialects._ops import ops
+from torch.fx.passes.infra.pass_base import PassBase, PassResult
+
+class Harmless(PassBase):
+    def call(self, module):
+        return PassResult(module, False)
+
+class ReluToClamp(PassBase):
+    def __init__(self, low):
+        self.low = low
+
+    def call(self, module):
+        for relu in module.graph.find_nodes(op="call_function", target=ops.edge.aten.relu.default):
+            relu.target, relu.args = ops.edge.aten.clamp.default, (relu.args[0], self.low)
+            relu.meta = {"val": relu.meta["val"]}
+        return PassResult(module, True)
+"""
+LLAMA = {"dim": 16, "multiple_of": 8, "n_heads": 2, "n_layers": 1, "norm_eps": 1e-5, "vocab_size": 32}
+
+
+def never():
+    return time.monotonic() + 1e6
+
+
+@given(st.sets(st.integers(0, 39), min_size=1, max_size=4))
+def test_the_shrinker_keeps_only_what_is_needed(needed):
+    assert Shrinker(needed.issubset, never()).shrink(range(40)) == needed
+
+
+@given(st.integers(0, 199), st.integers(0, 199))
+def test_growing_finds_far_context_in_few_tries(seed, needed):
+    tries = []
+
+    def holds(chosen):
+        tries.append(chosen)
+        return needed in chosen
+
+    found = Shrinker(holds, never()).grow([seed], lambda n: {max(n - 1, 0), min(n + 1, 199)}, range(200))
+
+    assert needed in found
+    assert len(tries) <= 12
+
+
+def test_out_of_time_it_gives_the_best_that_it_has():
+    assert 3 in Shrinker(lambda chosen: 3 in chosen, deadline=0).shrink(range(40))
+
+
+def run_script(project, name):
+    blocked = "import runpy, sys; sys.modules['pytest_etdebug'] = None; runpy.run_path(sys.argv[1])"
+    return project.cold("python", "-P", "-c", blocked, f"reduced/{name}.py")
+
+
+@pytest.mark.slow
+def test_a_fault_in_a_transformer_becomes_a_script_that_passes_once_it_is_mended(project):
+    project.write("mine.py", PASSES)
+    project.write_test("""
+        from mine import Harmless, ReluToClamp
+        @pytest.mark.parametrize("layers", [2, 1])
+        def test_it(etdebug, layers):
+            layer = torch.nn.TransformerEncoderLayer(8, 2, 16, batch_first=True)
+            model = torch.nn.TransformerEncoder(layer, layers, enable_nested_tensor=False)
+            etdebug.check(model, torch.ones(1, 3, 8), passes=[Harmless(), ReluToClamp(0.0)])
+    """)
+
+    result = project.pytest("--etdebug-reduce=reduced")
+
+    [script] = (project.root / "reduced").iterdir()
+    assert result.text.count("reduced script (1 operator): reduced/relutoclamp.py") >= 2
+    assert not re.search("Harmless|etdebug", script.read_text().replace(str(project.root), ""))
+    assert len(script.read_text().splitlines()) <= 50
+    broken = run_script(project, "relutoclamp")
+    assert (broken.status, "should lead to relu" in broken.text) == (1, True)
+    project.write("mine.py", PASSES.replace('relu.meta = {"val": relu.meta["val"]}', "pass"))
+    assert run_script(project, "relutoclamp").status == 0
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("arguments", "name"),
+    [
+        ("**HEALTHY['mlp'](), backend='vulkan'", "vulkanbackend_preprocess"),
+        ("**HEALTHY['cache'](), backend=REINPLACE", "reinplace_pass"),
+    ],
+    ids=["vulkan", "reinplace"],
+)
+def test_scripts_for_executorchs_own_bugs(project, arguments, name):
+    project.write_test(f"""
+        from executorch.exir import ExecutorchBackendConfig
+        from support.models import HEALTHY
+        from support.pipelines import edited
+        REINPLACE = edited(lambda record: None, config=ExecutorchBackendConfig(run_reinplace_pass=True))
+        def test_it(etdebug):
+            etdebug.check({arguments})
+    """)
+
+    assert f"reduced/{name}.py" in project.pytest("--etdebug-reduce=reduced").text
+    assert "The bug is there." in run_script(project, name).text
+
+
+def test_a_pass_that_cannot_be_imported_gives_a_test_and_says_why(project):
+    project.write_test("""
+        from support.passes import KeepsOnlyVal
+        def test_it(etdebug):
+            class Local(KeepsOnlyVal): pass
+            etdebug.check(Model("sin relu cos"), X, passes=[Local()])
+    """)
+
+    result = project.pytest("--etdebug-reduce=reduced")
+
+    assert "Local can't be imported; reduced test (1 operator): reduced/test_local.py" in result.text
+    assert "torch.relu(x0)" in (project.root / "reduced/test_local.py").read_text()

@@ -1,0 +1,91 @@
+"""What counts as a wrong value, and what as unchecked."""
+
+import pytest
+import torch
+from support import passes
+from support.models import Fn, case, chain, ramp
+from support.verdicts import errors, rules, said
+from torch import nn
+
+from pytest_etdebug.data.case import Tolerance
+from pytest_etdebug.replay import closeness, host
+
+needs_tracing = pytest.mark.needs_tracing
+
+
+def noise(*shape):
+    return torch.randn(shape, generator=torch.Generator().manual_seed(0))
+
+
+ILL_CONDITIONED = {
+    "group norm of ones": lambda: case(nn.Sequential(nn.Conv2d(2, 4, 3), nn.GroupNorm(4, 4)), torch.ones(1, 2, 6, 6)),
+    "layer norm of a constant": lambda: case(
+        Fn(lambda x: nn.functional.layer_norm(x * 3.3, (10,)).sin()), torch.ones(2, 10)
+    ),
+    "layer norm with a large mean": lambda: case(nn.LayerNorm(64), noise(2, 64) + 1000),
+    "a sum that cancels": lambda: case(Fn(lambda x: (x - x.mean()).sum()), noise(64, 64)),
+    "a long sum": lambda: case(Fn(lambda x: x.sum().log()), torch.full((2_000_000,), 0.1)),
+    "a long cumulative sum": lambda: case(Fn(lambda x: x.cumsum(0)), torch.full((500_000,), 0.1)),
+    "a long dot product": lambda: case(Fn(lambda x: x @ x.t()), torch.full((1, 1_000_000), 0.1)),
+}
+
+
+@needs_tracing
+@pytest.mark.parametrize("backend", ["portable", pytest.param("xnnpack", marks=pytest.mark.slow)])
+@pytest.mark.parametrize("name", ILL_CONDITIONED)
+def test_rounding_raises_no_alarm(etdebug, name, backend):
+    torch.manual_seed(0)
+
+    assert errors(etdebug.run(**ILL_CONDITIONED[name](), backend=backend)) == []
+
+
+@needs_tracing
+def test_a_small_change_of_a_well_conditioned_value_is_still_an_error(etdebug):
+    class Offset(passes.Edit):
+        def edit(self, module):
+            passes.first(module, passes.aten.clamp.default).update_arg(1, 0.05)
+
+    assert rules(etdebug.run(Fn(lambda x: x.clamp(0.0).cos()), ramp(8), passes=[Offset()])) == {"value"}
+
+
+@needs_tracing
+def test_a_wrong_kernel_is_no_misattribution(etdebug):
+    """The portable remainder of a negative integer is fmod's."""
+    run = etdebug.run(Fn(lambda x: (x % 3, x.fmod(3))), torch.arange(-4, 4))
+
+    assert "misattribution" not in said(run, "value")
+
+
+@needs_tracing
+def test_nan_proves_nothing(etdebug):
+    run = etdebug.run(Fn(lambda x: (x - 9).log().sin().cos()), ramp(4))
+
+    assert (errors(run), run.coverage.values) == ([], 0.25)
+    assert "all NaN" in said(run, "value")
+
+
+def test_nan_matches_no_quantized_number():
+    assert not closeness.is_close(torch.full((4,), torch.nan), ramp(4), closeness.Noise(step=0.1), Tolerance())
+
+
+def test_an_exception_in_the_replay_is_an_error(etdebug, monkeypatch):
+    monkeypatch.setattr(host.Host, "call_function", lambda *arguments: [][0])
+
+    assert "does not run on the host" in etdebug.run(**chain(), allow="value").errors[0].message
+
+
+def test_an_operator_with_no_host_kernel_is_named(etdebug):
+    with torch.library._scoped_library("etdebug_test", "DEF") as library:
+        library.define("on_device(Tensor x) -> Tensor")
+        library.define("on_device.out(Tensor x, *, Tensor(a!) out) -> Tensor(a!)")
+        library.impl("on_device", torch.empty_like, "Meta")
+        run = etdebug.run(Fn(lambda x: torch.ops.etdebug_test.on_device(x.sin()).cos()), ramp(3), runner="none")
+
+    assert errors(run) == []
+    assert "on_device.out has no kernel on the host" in said(run, "value")
+
+
+def test_the_host_sees_a_changed_result_inside_a_delegate(etdebug):
+    run = etdebug.run(**chain(passes=[passes.ChangesTheResult()]), backend="xnnpack", runner="none")
+
+    assert [(error.rule, error.culprit) for error in run.errors] == [("value", "ChangesTheResult")]
