@@ -3,13 +3,16 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
-.PHONY: example test test-all test-matrix test-install lint bench
+.PHONY: example test test-slow test-all test-matrix test-install test-backends lint schema bench mutants survey
 
 example: $(VENV)/.installed
 	$(BIN)/pytest --etdebug examples
 
 test: $(VENV)/.installed
 	$(BIN)/pytest -n 2 --dist worksteal -q
+
+test-slow: $(VENV)/.installed
+	$(BIN)/pytest -n 2 --dist worksteal -q --slow -m "slow and not downloads"
 
 test-all: $(VENV)/.installed
 	$(INSTALL) --editable '.[models]'
@@ -21,14 +24,26 @@ test-matrix:
 test-install:
 	scripts/installs.sh
 
+test-backends:
+	scripts/backends.sh $(PRESETS)
+
 lint: $(VENV)/.installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+schema: $(VENV)/.installed
+	$(BIN)/python -m pytest_etdebug.sources.case_files.model >pytest_etdebug/suites/case-file.schema.json
+
 bench: $(VENV)/.installed
 	$(BIN)/python bench/run.py $(ONLY)
+
+mutants: $(VENV)/.installed
+	PYTHONPATH=tests:examples/toy_backend $(BIN)/python bench/mutants.py $(ONLY)
+
+survey: $(VENV)/.installed
+	VENV=$(VENV) scripts/survey.sh $(ONLY)
 
 $(VENV)/.installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv $(VENV)

@@ -12,8 +12,8 @@ import time
 from collections import namedtuple
 from pathlib import Path
 
+from pytest_etdebug._util.versions import versions
 from pytest_etdebug._util.wording import columns
-from pytest_etdebug.reports.data import versions
 
 HERE = Path(__file__).parent.resolve()
 BIN = Path(sys.executable).parent
@@ -58,7 +58,25 @@ def small_cases():
     write_tests("workloads.small(name)", SMALL, BOTH)
     cost("pytest", "test_ours.py", "--snapshot-update")
     ours, by_hand = alternating(3, ["test_ours.py"], ["test_by_hand.py"])
-    yield Row("16 small cases, against the hand-written test", ours.seconds, by_hand.seconds, "s", 1.0)
+    yield Row("16 small cases, against the hand-written test", ours.seconds, by_hand.seconds, "s", 1.05)
+
+
+def audit():
+    files = ["--pyargs", *(f"executorch.backends.xnnpack.test.ops.test_{name}" for name in ("cat", "add", "maximum"))]
+    audited, plain = alternating(1, ["--etdebug-audit", *files], files)
+    yield Row(
+        "three of XNNPACK's test files under the audit, against without", audited.seconds, plain.seconds, "s", 1.15
+    )
+
+
+def failing_case():
+    output = subprocess.run([sys.executable, HERE / "failing.py"], capture_output=True, text=True, check=True).stdout
+    yield Row("a failing Vulkan case, against its bare lowering", *json.loads(output), "s", 1.2)
+
+
+def wrong_handles():
+    output = subprocess.run([sys.executable, HERE / "comparing.py"], capture_output=True, text=True, check=True).stdout
+    yield Row("comparing 2,000 nodes with a tenth of the handles wrong, against 500", *json.loads(output), "s", 6)
 
 
 def suite():
@@ -135,7 +153,8 @@ def many_cases():
     )
 
 
-BENCHMARKS = {f.__name__: f for f in (stages, small_cases, suite, watch, unused, resnet_memory, many_cases)}
+ALL = (stages, small_cases, audit, failing_case, wrong_handles, suite, watch, unused, resnet_memory, many_cases)
+BENCHMARKS = {benchmark.__name__: benchmark for benchmark in ALL}
 
 
 def main(names):

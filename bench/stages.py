@@ -8,7 +8,8 @@ from collections import Counter
 from pathlib import Path
 
 from pytest_etdebug.data.case import Case, Settings
-from pytest_etdebug.pipeline import run_case
+from pytest_etdebug.pipeline import check_case
+from pytest_etdebug.policy.policy import Policy
 from pytest_etdebug.readers import dumps
 from pytest_etdebug.runners import executor as runners
 from pytest_etdebug.snapshots import model, text
@@ -46,8 +47,8 @@ def measure(make, backend):
     case = Case(*make(), backend=backend)
     with tempfile.TemporaryDirectory() as folder:
         started = time.perf_counter()
-        run = run_case(case, Settings(), Path(folder))
-        text.parse(text.render(model.snapshot_of(run._capture.methods)).encode(), Path("snapshot"))
+        run = check_case(case, Settings(), Policy(), Path(folder))
+        text.parse(text.render(model.snapshot_of(run.capture.methods)).encode(), Path("snapshot"))
         total = time.perf_counter() - started
     assert not [finding for finding in run.findings if finding.severity == "error"]
     return dict(seconds) | {"ours": total - seconds.total()}

@@ -9,7 +9,7 @@ declare -A rows=(
   [1.5.1]="$first executorch==1.5.1 torch==2.13.0"
   [1.6.0]="$second executorch==1.6.0 torch==2.15.0"
   [1.4.1]="$first executorch==1.4.1 torch==2.13.0"
-  [lowest]="$first executorch==1.5.1 torch==2.13.0 pytest==8.2.0 syrupy==4.8.0 pyyaml==6.0.1 rich==13.7.0 watchfiles==1.0.0"
+  [lowest]="$first executorch==1.5.1 torch==2.13.0 pytest==8.2.0 syrupy==4.8.0 pyyaml==6.0.1 rich==13.7.0 watchfiles==1.0.0 pydantic==2.10.0"
 )
 
 run_row() {

@@ -1,5 +1,6 @@
 """The HTML page, in headless Chromium."""
 
+import json
 import os
 import shutil
 
@@ -16,6 +17,7 @@ MARKUP = "</script><img src=x onerror=alert(1)>"
 TESTS = f"""
 from support import passes
 from support.models import Chain
+from support.pipelines import toy_mapping
 
 @pytest.mark.parametrize("name", [{MARKUP!r}])
 def test_markup(etdebug, name):
@@ -25,6 +27,19 @@ def test_markup(etdebug, name):
 
 def test_broken(etdebug):
     etdebug.check(Chain(), X, passes=[passes.KeepsOnlyVal()])
+
+def test_methods(etdebug):
+    etdebug.check({{"first": Model("tanh"), "second": Chain()}}, X, passes=[passes.KeepsOnlyVal()])
+
+def test_wrong_ids(etdebug):
+    backend = toy_mapping(lambda ids: ids | {{0: ids[1], 1: ids[0]}})
+    etdebug.check(Model("sin cos exp"), X, backend=backend, runner="none")
+
+def test_skipped(etdebug):
+    pytest.skip("not today")
+
+def test_crashed(etdebug):
+    etdebug.check(Model("no_such_operator"), X)
 """
 
 
@@ -41,7 +56,7 @@ def browser():
 def report(tmp_path_factory, can_trace):
     project = Project(tmp_path_factory.mktemp("html") / "project", runner="local" if can_trace else "none")
     project.write_test(TESTS)
-    assert project.pytest("--etdebug-html=report.html").outcomes == {"failed": 1, "passed": 1}
+    assert project.pytest("--etdebug-html=report.html").outcomes == {"failed": 4, "passed": 1, "skipped": 1}
     return project.root / "report.html"
 
 
@@ -78,31 +93,126 @@ def test_markup_in_names_stays_text(page):
     assert page.locator("img, #graph b").count() == 0
 
 
-def test_a_finding_shows_its_pass_and_its_place(page):
+def test_a_case_opens_on_its_cause_and_show_marks_all_three_panes(page):
     page.get_by_text("test_broken").click()
-    page.get_by_role("button", name="Show").first.click()
-
     expect(page.locator(".finding.error .origin")).to_contain_text("KeepsOnlyVal")
+    page.get_by_role("button", name="Show").click()
+
     expect(page.locator("#instructions .faulty.cursor")).to_contain_text("aten::clamp.out")
     expect(page.locator("#source .linked")).to_contain_text("a.relu()")
-    expect(page.locator("#instructions .excused").first).to_contain_text("object none · file 1")
+    expect(page.locator("#graph .linked")).to_contain_text("aten_relu_default =")
+    expect(page.locator("#instructions .excused")).to_have_count(0)
+    expect(page.locator("#legend")).to_be_visible()
+
+
+def test_an_instruction_without_a_handle_is_linked_to_its_node(page):
+    page.get_by_text("test_broken").click()
+    page.locator("#instructions .heading", has_text="aten::clamp.out").click()
+
+    expect(page.locator("#graph .linked")).to_contain_text("aten_relu_default =")
+
+
+def test_wrong_ids_are_red_and_lead_to_the_right_operators(page):
+    page.get_by_text("test_wrong_ids").click()
+    page.get_by_role("button", name="Show").click()
+
+    expect(page.locator("#instructions .faulty.linked")).to_contain_text(["should be 1", "should be 2"])
+    expect(page.locator("#graph .linked")).to_contain_text(["aten_sin_default =", "aten_cos_default ="])
+
+
+def test_show_goes_to_the_method_of_the_cause(page):
+    page.get_by_text("test_methods").click()
+    expect(page.locator("#method")).to_have_value("first")
+    page.get_by_role("button", name="Show").click()
+    page.reload()
+
+    expect(page.locator("#method")).to_have_value("second")
+    expect(page.locator("#instructions .faulty.cursor")).to_contain_text("aten::clamp.out")
+
+
+@pytest.mark.parametrize(("case", "text"), [("test_skipped", "was skipped"), ("test_crashed", "no_such_operator")])
+def test_a_case_without_a_program_says_why(page, case, text):
+    page.get_by_text(case).click()
+
+    expect(page.locator("#case")).to_contain_text(text)
+    expect(page.locator("#panes")).to_be_hidden()
+
+
+def test_the_overview_filters_by_cause_and_the_url_keeps_the_place(page):
+    page.locator("#causes").get_by_text("KeepsOnlyVal").click()
+    expect(page.locator("#cases a")).to_contain_text(["test_broken", "test_methods"])
+    page.locator("#filter").fill("broken")
+    page.get_by_text("test_broken").click()
+    page.locator("#graph .row", has_text="aten_cos_default =").click()
+    page.reload()
+
+    assert "case=test_it.py%3A%3Atest_broken" in page.url
+    expect(page.locator("#source .linked")).to_contain_text("b.cos()")
+    page.go_back()
+    expect(page.locator("#filter")).to_have_value("broken")
+    expect(page.locator("#cases a")).to_be_focused()
+    page.locator("#filter").fill("nothing like it")
+    expect(page.locator("#no-case")).to_be_visible()
+
+
+def test_a_link_to_a_case_that_is_gone_says_so(page, report):
+    page.goto(f"{report.as_uri()}#case=test_gone")
+
+    expect(page.locator("#lost")).to_have_text("This report has no case test_gone.")
+
+
+def test_the_verdict_is_visible_on_a_narrow_screen_and_links_are_links(page):
+    page.set_viewport_size({"width": 700, "height": 900})
+
+    expect(page.locator("#cases .failed").first).to_be_in_viewport(ratio=1)
+    expect(page.locator("#defects a").first).to_have_attribute(
+        "href", "https://github.com/pytorch/executorch/pull/23692"
+    )
 
 
 def test_keyboard_and_filter(page):
     page.keyboard.press("/")
     page.keyboard.type("markup")
     expect(page.locator("#cases a")).to_have_count(1)
-    for key in ("Tab", "Tab", "Enter"):
+    page.locator("#cases a").press("Enter")
+    expect(page.locator("#title")).to_be_focused()
+    for key in ("Tab", "Enter", "Tab", "End", "ArrowUp"):
         page.keyboard.press(key)
-    page.locator("#graph").press("End")
-    page.keyboard.press("ArrowUp")
     expect(page.locator("#source .linked")).to_contain_text("c.exp()")
 
     page.keyboard.press("/")
     page.keyboard.type("aten.sin")
     expect(page.locator("#graph .row")).to_have_count(1)
+    expect(page.locator("#source .row")).to_contain_text(["x.sin()"])
+    expect(page.locator("#instructions .heading")).to_contain_text(["aten::sin.out"])
     page.locator("#graph").press("Escape")
-    expect(page.locator("#overview")).to_be_visible()
+    expect(page.locator("#cases a")).to_be_focused()
+
+
+def test_handles_stay_in_view_beside_long_lines(page):
+    page.get_by_text("test_broken").click()
+    page.locator("#graph").evaluate("pane => pane.scrollLeft = 300")
+
+    pane, gutter = (page.locator(selector).last.bounding_box() for selector in ("#graph", "#graph .gutter"))
+    assert page.locator("#graph").evaluate("pane => pane.scrollLeft") > 0
+    assert gutter["x"] >= pane["x"]
+
+
+def test_an_audit_of_1000_lowerings(page, tmp_path):
+    cases = json.loads(page.locator("#data").text_content())["cases"]
+    audited = {"audited": True, "test": "test_many.py::test_it"}
+    many = [cases[0] | audited] * 999 + [cases[1] | audited]
+    (tmp_path / "many.html").write_text(html.render(many))
+
+    page.goto((tmp_path / "many.html").as_uri())
+    expect(page.locator("#cases a")).to_have_count(1000)
+    page.locator("#cases a").first.click()
+    expect(page.locator(".origin")).to_contain_text("KeepsOnlyVal")
+    page.keyboard.press("Escape")
+    page.locator("#cases a").last.click()
+
+    expect(page.locator("#title")).to_contain_text("#999")
+    expect(page.locator("#title")).to_be_in_viewport()
 
 
 def test_light_and_dark(page):

@@ -4,7 +4,7 @@ import pytest
 import torch
 from support.verdicts import errors
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.downloads]
 
 
 class LastState(torch.nn.Module):

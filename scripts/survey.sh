@@ -1,0 +1,35 @@
+#!/usr/bin/env bash
+# Runs the plugin over ExecuTorch itself. Each part leaves its output, and a script for each cause, in build/survey.
+# Name parts to run only those. Findings are what it is for, so they don't fail it.
+set -uo pipefail
+cd "$(dirname "$0")/.."
+bin=$PWD/${VENV:-.venv}/bin
+out=$PWD/build/survey
+mkdir -p "$out"
+
+presets() {
+  BASELINES=/nonexistent PYTEST_ADDOPTS="--etdebug-random=${RANDOM_MODELS:-20} --etdebug-reduce=$out/presets" \
+    scripts/backends.sh
+}
+
+passes() {
+  "$bin/pytest" -q -n 2 --disable-warnings --etdebug --etdebug-reduce="$out/passes" bench/shared_passes.py
+}
+
+xnnpack_tests() {
+  "$bin/pytest" -q -n 2 --disable-warnings --etdebug-audit --etdebug-reduce="$out/xnnpack" \
+    --pyargs executorch.backends.xnnpack.test.ops
+}
+
+llama() {
+  local export=(-m executorch.examples.models.llama.export_llama --params scripts/llama.json --output-dir "$out")
+  "$bin/etdebug" audit --reduce="$out/llama" "${export[@]}"
+  "$bin/etdebug" audit --reduce="$out/llama" "${export[@]}" --use_kv_cache --use_sdpa_with_kv_cache \
+    --xnnpack --xnnpack-extended-ops --quantization_mode 8da4w --group_size 32
+}
+
+(($#)) || set -- presets passes xnnpack_tests llama
+for part in "$@"; do
+  [[ $(type -t "$part") == function ]] || { echo "no such part: $part" >&2 && exit 2; }
+  "$part" 2>&1 | tee "$out/$part.txt"
+done
