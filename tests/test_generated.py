@@ -14,7 +14,7 @@ NAMES = [f"random-0-{number}" for number in range(200)]
 def test_they_are_the_same_everywhere():
     digest = hashlib.sha256("".join(map(source_of, NAMES[:20])).encode()).hexdigest()
 
-    assert digest[:12] == "DIGEST"
+    assert digest[:12] == "d070821734f3"
     assert source_of("random-1-0") != source_of("random-0-0")
 
 

@@ -180,7 +180,7 @@ def test_regression_in_to_edge(etdebug, monkeypatch, plant, rule, words):
     [
         (lambda: case(Fn(lambda x: ((h := x * x), h.sigmoid().tanh())), X, backend="xnnpack"), "gap-output-order"),
         (lambda: case(Fn(lambda x: x.topk(2).values.sin()), X), "gap-multi-output"),
-        (lambda: case(nn.Linear(4, 2), ramp(2, 3, 4)), "gap-split-operator"),
+        (lambda: case(nn.Sequential(nn.Linear(4, 2), nn.Tanh()), ramp(2, 3, 4)), "gap-split-operator"),
         (HEALTHY["infinities"], "gap-not-a-number"),
         (HEALTHY["dynamic_batch"], "way-back-cut"),
     ],
@@ -189,7 +189,7 @@ def test_a_stock_fault_of_the_gap_is_predicted_and_excuses_no_other(etdebug, mon
     run = etdebug.run(**arguments())
     assert (errors(run), rules(run, "known") - {"object-keys"}) == ([], {defect})
 
-    if defect not in ("gap-output-order", "gap-split-operator"):  # these models have no other row
+    if defect != "gap-output-order":  # that model has no other row
         REGRESSIONS["the gap is empty"][0](monkeypatch)
         assert GAP in rules(etdebug.run(run.program))
 

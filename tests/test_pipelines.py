@@ -1,24 +1,18 @@
 """Pipelines and passes as people really write them."""
 
 import functools
-import importlib
-import inspect
-import pkgutil
 import sys
 
 import pytest
 import torch
 from executorch import exir
-from executorch.backends import transforms
 from executorch.backends.transforms.addmm_mm_to_linear import AddmmToLinearTransform
 from executorch.exir.backend.backend_api import to_backend
-from executorch.exir.pass_base import ExportedProgramPassBase
 from support import passes
 from support.models import HEALTHY, Chain, Fn, chain, conv_norm_relu, ramp
 from support.pipelines import edge_of, emitted, lowering
 from support.verdicts import errors, rules, said
 from torch.export import ExportedProgram
-from torch.fx.passes.infra.pass_base import PassBase
 
 from pytest_etdebug import Backend, CommandRunner, ETDebugError
 
@@ -119,23 +113,11 @@ def test_a_pass_that_leaves_a_graph_which_does_not_run(etdebug):
         etdebug.check_passes(model, inputs, [WrongDimension()], allow="value")
 
 
-def shared_passes():
-    for module in pkgutil.iter_modules(transforms.__path__):
-        try:
-            imported = importlib.import_module(f"{transforms.__name__}.{module.name}")
-        except ImportError:
-            continue
-        for name, member in vars(imported).items():
-            is_pass = isinstance(member, type) and issubclass(member, PassBase | ExportedProgramPassBase)
-            if is_pass and member.__module__ == imported.__name__ and not inspect.isabstract(member):
-                yield name, member
-
-
 @pytest.mark.slow
 def test_every_shared_pass_of_the_wheel_gets_a_verdict(etdebug):
     model, inputs = conv_norm_relu().values()
     model = torch.nn.Sequential(model, torch.nn.Flatten(), torch.nn.Linear(27, 2))
-    program, refused, found = torch.export.export(model.eval(), inputs), {}, dict(shared_passes())
+    program, refused, found = torch.export.export(model.eval(), inputs), {}, dict(passes.shared_passes())
     for name, one in found.items():
         try:
             etdebug.check_passes(program, inputs, [one])

@@ -1,7 +1,9 @@
 """From a failure to a small script."""
 
+import json
 import re
 import time
+from pathlib import Path
 
 import pytest
 from hypothesis import given
@@ -27,7 +29,12 @@ class ReluToClamp(PassBase):
             relu.meta = {"val": relu.meta["val"]}
         return PassResult(module, True)
 """
-LLAMA = {"dim": 16, "multiple_of": 8, "n_heads": 2, "n_layers": 1, "norm_eps": 1e-5, "vocab_size": 32}
+LLAMA = (
+    "-m",
+    "executorch.examples.models.llama.export_llama",
+    "--params",
+    Path(__file__).parents[1] / "scripts/llama.json",
+)
 
 
 def never():
@@ -107,6 +114,15 @@ def test_scripts_for_executorchs_own_bugs(project, arguments, name):
 
     assert f"reduced/{name}.py" in project.pytest("--etdebug-reduce=reduced").text
     assert "The bug is there." in run_script(project, name).text
+
+
+@pytest.mark.slow
+def test_the_llama_export_names_its_pass_and_gives_a_script(project):
+    result = project.cold("etdebug", "audit", "--reduce=reduced", "--json=report.json", *LLAMA)
+
+    [case] = json.loads((project.root / "report.json").read_text())["cases"]
+    assert (result.status, {cause["name"] for cause in case["causes"]}) == (1, {"ConvertToLinearPass"})
+    assert "The bug is there." in run_script(project, "converttolinearpass").text
 
 
 def test_a_pass_that_cannot_be_imported_gives_a_test_and_says_why(project):

@@ -45,7 +45,7 @@ def test_a_small_change_of_a_well_conditioned_value_is_still_an_error(etdebug):
         def edit(self, module):
             passes.first(module, passes.aten.clamp.default).update_arg(1, 0.05)
 
-    assert rules(etdebug.run(Fn(lambda x: x.clamp(0.0).cos()), ramp(8), passes=[Offset()])) == {"value"}
+    assert rules(etdebug.run(Fn(lambda x: x.clamp(0.0).sin()), ramp(8), passes=[Offset()])) == {"value"}
 
 
 @needs_tracing

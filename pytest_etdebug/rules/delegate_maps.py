@@ -40,7 +40,7 @@ def check(method: Method, alignment: Alignment) -> Iterator[Finding]:
         yield finding(method, "unmapped-id", message, severity="note")
     for backend in dict.fromkeys(str(call.backend) for call in calls.values() if 0 in (call.blob_handles or ())):
         message = f"some nodes of {backend}'s own serialized graph have no handle; -v lists the passes that lost them"
-        yield finding(method, "missing-handle", message, severity="note")
+        yield finding(method, "unmapped-id", message, severity="note")
 
 
 def _check_map(method: Method, index: int, delegate: Delegate, call: Instruction | None) -> Iterator[Finding]:

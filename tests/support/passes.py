@@ -1,6 +1,11 @@
 """Passes for the tests: correct ones, and ones with a planted fault."""
 
+import importlib
+import inspect
+import pkgutil
+
 import torch
+from executorch.backends import transforms
 from executorch.exir.dialects._ops import ops
 from executorch.exir.pass_base import ExportedProgramPassBase, ExportedProgramPassResult, ExportPass
 from torch.fx.passes.infra.pass_base import PassBase, PassResult
@@ -241,3 +246,16 @@ class ChangesTheResult(Edit):
     def edit(self, module):
         relu = first(module, aten.relu.default)
         replace(relu, aten.tanh.default, relu.args, relu.meta)
+
+
+def shared_passes():
+    """The name and class of each pass in backends/transforms that imports."""
+    for module in pkgutil.iter_modules(transforms.__path__):
+        try:
+            imported = importlib.import_module(f"{transforms.__name__}.{module.name}")
+        except ImportError:
+            continue
+        for name, member in vars(imported).items():
+            is_pass = isinstance(member, type) and issubclass(member, PassBase | ExportedProgramPassBase)
+            if is_pass and member.__module__ == imported.__name__ and not inspect.isabstract(member):
+                yield name, member
