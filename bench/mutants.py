@@ -20,6 +20,7 @@ from pytest_etdebug import pipeline
 from pytest_etdebug._util.wording import columns
 from pytest_etdebug.data.case import Case, Settings
 from pytest_etdebug.data.graph import Node
+from pytest_etdebug.lowering.export import StageFailed
 from pytest_etdebug.policy.policy import Policy
 from pytest_etdebug.readers.graphs import family, operators_of
 from pytest_etdebug.rules.alignment import is_plumbing
@@ -199,10 +200,16 @@ MUTANTS = [*pass_mutants(), *map_mutants()]
 
 
 def verdicts(position):
-    """One lowering serves both runners. For each: whether it was caught, who was blamed, and the share inside."""
+    """One lowering serves both runners. For each: whether it was caught, who was blamed, and the share inside.
+
+    Or why ExecuTorch refused the fault, which then says nothing about us.
+    """
     settings, found = Settings(), []
     with tempfile.TemporaryDirectory() as folder, pipeline.working(settings):
-        lowered = lower_case(MUTANTS[position].case, settings, Path(folder))
+        try:
+            lowered = lower_case(MUTANTS[position].case, settings, Path(folder))
+        except StageFailed as error:
+            return str(error).splitlines()[0]
         for runner in RUNNERS:
             checked = pipeline.check(
                 replace(lowered, runner=runner), settings, Policy(), Path(tempfile.mkdtemp(dir=folder))
@@ -218,6 +225,9 @@ def main(words):
     chosen = [n for n, mutant in enumerate(MUTANTS) if all(word in f"{mutant.group} {mutant.name}" for word in words)]
     with multiprocessing.get_context("fork").Pool(2) as pool:
         results = list(zip((MUTANTS[n] for n in chosen), pool.map(verdicts, chosen, chunksize=4), strict=True))
+    for mutant, why in (result for result in results if isinstance(result[1], str)):
+        print(f"not counted: {mutant.group}: {mutant.name}: {why}")
+    results = [result for result in results if not isinstance(result[1], str)]
     groups = {
         group: [r for r in results if r[0].group == group] for group in dict.fromkeys(m.group for m, _ in results)
     }

@@ -17,7 +17,7 @@ MARKUP = "</script><img src=x onerror=alert(1)>"
 TESTS = f"""
 from support import passes
 from support.models import Chain
-from support.pipelines import toy_mapping
+from support.pipelines import edge_of, lowering, toy_mapping
 
 @pytest.mark.parametrize("name", [{MARKUP!r}])
 def test_markup(etdebug, name):
@@ -28,8 +28,11 @@ def test_markup(etdebug, name):
 def test_broken(etdebug):
     etdebug.check(Chain(), X, passes=[passes.KeepsOnlyVal()])
 
+def damage_the_second(programs):
+    return edge_of(programs, transform_passes={{"first": [], "second": [passes.KeepsOnlyVal()]}}).to_executorch()
+
 def test_methods(etdebug):
-    etdebug.check({{"first": Model("tanh"), "second": Chain()}}, X, passes=[passes.KeepsOnlyVal()])
+    etdebug.check({{"first": Model("tanh"), "second": Chain()}}, X, backend=lowering(damage_the_second))
 
 def test_wrong_ids(etdebug):
     backend = toy_mapping(lambda ids: ids | {{0: ids[1], 1: ids[0]}})

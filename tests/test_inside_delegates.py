@@ -7,7 +7,7 @@ from dataclasses import replace
 import pytest
 import torch
 import toy
-from executorch.backends.xnnpack.operators.op_sigmoid import Sigmoid
+from executorch.backends.xnnpack.operators.node_visitor import get_node_visitors
 from executorch.devtools.etdump import schema_flatcc as flatcc
 from executorch.exir.emit._emitter import _Emitter
 from support import passes
@@ -76,8 +76,9 @@ def test_the_records_map_must_be_the_one_that_preprocess_returned(etdebug, monke
 
 
 def test_the_handles_in_xnnpacks_blob_are_held_against_its_partition(etdebug, monkeypatch):
-    stock = Sigmoid.define_node
-    monkeypatch.setattr(Sigmoid, "define_node", lambda *arguments: stock(*arguments[:-1], 1))
+    visitor = type(get_node_visitors(None, {}, None)["aten.sigmoid.default"])
+    stock = visitor.define_node
+    monkeypatch.setattr(visitor, "define_node", lambda *arguments: stock(*arguments[:-1], 1))
 
     run = etdebug.run(Fn(lambda x: x.cumsum(0).sigmoid()), X, backend="xnnpack", runner="none")
 

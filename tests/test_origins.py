@@ -239,3 +239,15 @@ def test_the_suite_finds_vulkans_fuse_clamp_pass_with_no_device(project):
 
     assert "errors foreign-handle in 1" in result.flat
     assert "FuseClampPass" in result.text.partition("passes that lost handles:")[2]
+
+
+def test_a_correct_rewrite_next_to_an_invented_handle_is_not_blamed(etdebug):
+    class Invents(passes.Edit):
+        def edit(self, module):
+            relu = passes.first(module, passes.aten.relu.default)
+            passes.replace(relu, passes.aten.clamp.default, (relu.args[0], 0.0), relu.meta | {"debug_handle": 99})
+
+    model = Fn(lambda x: x.sin().relu().cos())
+    run = etdebug.run(model, ramp(3), passes=[Invents(), passes.DecomposeIntoItself()], runner="none")
+
+    assert [(error.rule, error.culprit) for error in run.errors] == [("dangling-handle", "Invents")]

@@ -125,6 +125,23 @@ def test_the_llama_export_names_its_pass_and_gives_a_script(project):
     assert "The bug is there." in run_script(project, "converttolinearpass").text
 
 
+@pytest.mark.slow
+def test_a_transform_whose_result_was_dropped_still_counts(project):
+    project.write("mine.py", PASSES)
+    project.write_test("""
+        from executorch.exir import to_edge
+        from mine import ReluToClamp
+        def test_it():
+            edge = to_edge(torch.export.export(Model("sin relu cos"), X))
+            edge.transform([ReluToClamp(0.0)])
+            edge.to_executorch()
+    """)
+
+    project.pytest("--etdebug-audit", "--etdebug-reduce=reduced")
+
+    assert "edge.transform([ReluToClamp(" in (project.root / "reduced/relutoclamp.py").read_text()
+
+
 def test_a_pass_that_cannot_be_imported_gives_a_test_and_says_why(project):
     project.write_test("""
         from support.passes import KeepsOnlyVal

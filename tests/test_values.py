@@ -40,6 +40,19 @@ def test_rounding_raises_no_alarm(etdebug, name, backend):
 
 
 @needs_tracing
+def test_how_a_kernel_spreads_nan_is_no_error(etdebug):
+    class KeepsNoNaN(passes.Edit):
+        def edit(self, module):
+            passes.first(module, passes.aten.add.Tensor).target = passes.aten.minimum.default
+
+    x, y = torch.tensor([torch.inf, 0.0]), torch.tensor([-torch.inf, 0.0])
+    run = etdebug.run(Fn(lambda x, y: x + y), (x, y), passes=[KeepsNoNaN()])
+
+    assert (errors(run), run.coverage.values) == ([], 0)
+    assert "NaN came in" in said(run, "value")
+
+
+@needs_tracing
 def test_a_small_change_of_a_well_conditioned_value_is_still_an_error(etdebug):
     class Offset(passes.Edit):
         def edit(self, module):

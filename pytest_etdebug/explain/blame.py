@@ -98,6 +98,9 @@ class _Blame:
         matches = [damage for damage in self._outside_delegates if same_fault(fault, damage.fault)]
         if certain := [d for d in matches if right_handle(fault) and right_handle(d.fault) == right_handle(fault)]:
             return _for_damage(certain[-1])
+        if not matches and fault.rule == "missing-handle":  # later passes can blur what it stands for
+            alike = (fault.rule, fault.node.family)
+            matches = [d for d in self._outside_delegates if (d.fault.rule, d.fault.node.family) == alike]
         if len({damage.step.origin for damage in matches}) > 1:
             matches = [damage for damage in matches if damage.fault.node.label == fault.node.label]
         if len({damage.step.origin for damage in matches}) == 1:

@@ -159,8 +159,14 @@ class _Observer:
             return history
         inner = [] if history.stage == "to_executorch" else lowering.steps[history.steps_seen :]
         steps = steps_of(place, "stage", history.graphs, graphs, inner)
+        # A pass can change the manager that it was given to, so a transform counts though its result was dropped.
+        dropped = [
+            later.calls[-1]
+            for later in lowering.histories
+            if inner and later.stage == "transform" and list(map(id, later.calls[:-1])) == list(map(id, history.calls))
+        ]
         loose = Call("passes", {"names": tuple(step.name for step in inner)})
-        return replace(history, steps=(*history.steps, *steps), calls=(*history.calls, loose))
+        return replace(history, steps=(*history.steps, *steps), calls=(*history.calls, *dropped, loose))
 
     def _emission(self, manager: Any, lowering: Lowering, history: History) -> Emission:
         trace = Trace(history.steps, lowering.edge_graphs, tuple(lowering.preprocesses), history.graphs, history.calls)

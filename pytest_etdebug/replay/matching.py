@@ -64,6 +64,7 @@ class Replay(Host):
         self._unknown: dict[Any, str] = {}
         self._unknown_handles: dict[int | None, str] = {}
         self._inconclusive: dict[Claim, str] = {}
+        self._after_overflow: set[Any] = set()
         self.matches: dict[Claim, Any] = {}
 
     def run_node(self, node: Any) -> Any:
@@ -74,6 +75,9 @@ class Replay(Host):
         for operand in node.all_input_nodes:
             noise = noise.join(self._noise[operand])
         self._noise[node] = self._tested_with[node] = noise = self._after_quantization(node, noise)
+
+        if self._shadows and (self._follows_overflow(node) or any(map(_overflows, tensors))):
+            self._after_overflow.add(node)
 
         adopted = None
         for claim in self._by_handle.get(handle_of(node), ()) if node.op == "call_function" else ():
@@ -86,6 +90,8 @@ class Replay(Host):
                 self.matches[claim] = node
             elif not close and (same_kernel or is_result) and self._is_within_rounding(claim, node, tensors):
                 close, self._inconclusive[claim] = True, "rounding decides them on these inputs"
+            elif not close and self._follows_overflow(node) and any(map(_has_nan, (*claim.tensors, *tensors))):
+                close, self._inconclusive[claim] = True, "NaN came in, and kernels differ in how they spread it"
             if (close and (same_kernel or is_result)) or (same_kernel and node in self._unknown):
                 adopted = claim if _same_layout(claim.tensors, tensors) else adopted
         if adopted is None or not isinstance(value, torch.Tensor | list | tuple):
@@ -123,6 +129,9 @@ class Replay(Host):
         elif self._shadows:
             self._shadows.compute(node, value, self.call_function)
         return value
+
+    def _follows_overflow(self, node: Any) -> bool:
+        return not self._after_overflow.isdisjoint(node.all_input_nodes)
 
     def _is_within_rounding(self, claim: Claim, node: Any, tensors: list[Any]) -> bool:
         pairs = list(zip(claim.tensors[: claim.decisive], tensors, strict=False))
@@ -184,6 +193,15 @@ class Replay(Host):
             rearranged=any(closeness.is_rearranged(logged, own[n][0], noise[n], self._tolerance) for n in own),
             difference=closeness.difference(logged, own[result][0]),
         )
+
+
+def _has_nan(tensor: Any) -> bool:
+    return tensor.is_floating_point() and bool(tensor.isnan().any())
+
+
+def _overflows(tensor: Any) -> bool:
+    """As weights that were never set do. The large negative numbers of a mask don't count."""
+    return tensor.is_floating_point() and not bool((tensor.double() < torch.finfo(tensor.dtype).max ** 0.5).all())
 
 
 def _stand_in(node: Any) -> Any:

@@ -133,8 +133,17 @@ class Alignment:
             return twin
         slot = self._slots.get(node.name)
         if slot and slot.kind == "operator" and (not slot.handle or slot.handle not in self.carried):
-            return slot
+            return slot if is_plumbing(node) else self._behind_vanished_views(slot)
         return next((self._by_origin[origin] for origin in sorted(node.origins) if origin in self._by_origin), None)
+
+    def _behind_vanished_views(self, slot: Node) -> Node:
+        """A new ``linear`` stands for the product that vanished, not for the views of it that vanished too."""
+        source = slot
+        while is_plumbing(source) and (operands := self.before.operands[source.name]):
+            source = operands[0]
+            if source.kind != "operator" or source.handle in self.carried:
+                return slot
+        return source
 
     def _names(self, node: Node, source: Node) -> bool:
         return bool(node.origins & source.origins)
@@ -177,6 +186,8 @@ class Alignment:
         slot = self._slots.get(node.name)
         if slot is None or not self._handle_is_intact(node.handle):
             return None
+        if any(n.kind == "operator" and n.handle not in self.before.by_handle for n in self.after.operands[node.name]):
+            return None  # that operand, with its lost or invented handle, may be the vanished work
         vanished: dict[str, Node] = {}
         pending = [slot]
         while pending:
