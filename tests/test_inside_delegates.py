@@ -185,3 +185,12 @@ def test_a_flows_own_inputs_skips_and_expected_failures(project):
     result = project.pytest(*(f"etdebug-suite::{model}[mine:flow]" for model in ("linear", "topk", "views")))
 
     assert result.outcomes.items() >= {"passed": 1, "skipped": 1, "xfailed": 1}.items()
+
+
+def test_each_of_vulkans_ids_is_held_against_its_own_operator(etdebug):
+    run = etdebug.run(
+        torch.nn.Sequential(torch.nn.Linear(3, 4), torch.nn.ReLU(), torch.nn.Linear(4, 2)), X, backend="vulkan"
+    )
+
+    wrong = [error.evidence for error in run.errors if error.rule == "foreign-handle"]
+    assert [(found.delegate_id, found.source.label) for found in wrong] == [(0, "linear"), (1, "relu"), (2, "linear_1")]

@@ -132,9 +132,13 @@ class Alignment:
         if twin := self.twins.get(node.name):
             return twin
         slot = self._slots.get(node.name)
+        named = [self._by_origin[origin] for origin in sorted(node.origins) if origin in self._by_origin]
+        # A whole run of rewritten nodes shares one slot, so provenance is the finer evidence, unless it is borrowed.
+        if rewritten := [source for source in named if not self._handle_is_intact(source.handle)]:
+            return slot if slot and self._names(node, slot) else rewritten[0]
         if slot and slot.kind == "operator" and (not slot.handle or slot.handle not in self.carried):
             return slot if is_plumbing(node) else self._behind_vanished_views(slot)
-        return next((self._by_origin[origin] for origin in sorted(node.origins) if origin in self._by_origin), None)
+        return next(iter(named), None)
 
     def _behind_vanished_views(self, slot: Node) -> Node:
         """A new ``linear`` stands for the product that vanished, not for the views of it that vanished too."""
