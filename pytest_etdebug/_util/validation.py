@@ -86,6 +86,8 @@ def validated(kind: type[_T], document: Any, path: Path) -> _T:
     wanted = error["msg"] if error["type"] == "must_be" else _WANTED_BY_ERROR_TYPE.get(error["type"].partition("_")[0])
     if wanted:
         raise YAMLError(path, line, f"{name} must be {wanted}, not {_described(error['input'])}")
+    if error["type"] == "missing" and name == error["loc"][-1]:
+        raise YAMLError(path, line, f"{name} has no value")
     if error["type"] == "missing":
         raise YAMLError(path, line, f"{name} has no {error['loc'][-1]}")
     raise YAMLError(path, line, str(context.get("error") or context.get("cause") or f"{name}: {error['msg']}"))

@@ -43,7 +43,7 @@ function rowsOf(method, findings) {
     const isKernel = instruction.num_outs === null;
     const handles = isKernel && operatorsOf(own).length ? operatorsOf(own) : [...instruction.handles, ...operatorsOf(own)];
     const remark = [isKernel ? "" : `num outs ${instruction.num_outs}`, rules(own)].filter(Boolean).join("  ");
-    const text = `${instruction.index}  ${instruction.runs}`;
+    const text = `#${instruction.index}  ${instruction.runs}`;
     return [
       { gutter: listed(instruction.handles, 3), text, remark, handles, spot, look: `heading ${lookOf(own, "")}` },
       ...instruction.events.map((event) => eventRow(event, instruction, handles)),
