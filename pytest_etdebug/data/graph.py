@@ -79,7 +79,8 @@ class Node:
         line = self.source_line
         if self.module and (line is None or line.is_torchs):
             return f"module {self.module} ({self.label}, {self.op})"
-        parts = [self.op, f"module {self.module}" if self.module else "", str(line) if line else ""]
+        is_a_file = line is not None and not line.file.startswith("<")
+        parts = [self.op, f"module {self.module}" if self.module else "", str(line) if is_a_file else ""]
         return f"{self.label} ({', '.join(part for part in parts if part)})"
 
 

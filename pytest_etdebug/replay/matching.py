@@ -25,6 +25,7 @@ from pytest_etdebug.replay.conditioning import Shadows
 from pytest_etdebug.replay.host import Host, HostFailure, NoHostKernel, tensors_of
 from pytest_etdebug.replay.lookup import ValueIndex
 
+_QUANTIZED = (torch.int8, torch.uint8, torch.int16)
 _UNSET_MEMORY = ("empty", "empty_like", "empty_strided", "empty_permuted", "new_empty", "_empty_dim_order")
 
 
@@ -187,9 +188,12 @@ class Replay(Host):
         if claim.delegate_id is not None and logged.is_floating_point() != own[result][0].is_floating_point():
             return replace(value, unchecked="the delegate logs them quantized")
         candidates = self._index.nearest(logged) if closeness.is_informative(logged) else []
+        others = tuple(node_name(n) for n in candidates if self._agrees(claim, tensors_of(self.env[n]), noise[n]))
+        if not others and logged.dtype in _QUANTIZED and own[result][0].is_floating_point():
+            return replace(value, unchecked="a pass has quantized them; the next float result is checked")
         return replace(
             value,
-            others=tuple(node_name(n) for n in candidates if self._agrees(claim, tensors_of(self.env[n]), noise[n])),
+            others=others,
             rearranged=any(closeness.is_rearranged(logged, own[n][0], noise[n], self._tolerance) for n in own),
             difference=closeness.difference(logged, own[result][0]),
         )
