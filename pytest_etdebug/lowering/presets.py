@@ -95,7 +95,17 @@ def _cortex_m() -> dict[str, Any]:
 
 def _cadence() -> dict[str, Any]:
     compiler = _load("cadence.aot.compiler")
-    return {"lower_module": compiler.export_to_executorch_gen_etrecord, "delegates": False}
+
+    def lower(model: Any, inputs: tuple[Any, ...]) -> Any:
+        # ExecuTorch's verifier extends these lists with themselves, so that each lowering would take twice as long.
+        lists = [(own, list(own)) for name, own in vars(compiler).items() if name.startswith("TO_EDGE_")]
+        try:
+            return compiler.export_to_executorch_gen_etrecord(model, inputs)
+        finally:
+            for own, before in lists:
+                own[:] = before
+
+    return {"lower_module": lower, "delegates": False}
 
 
 def _openvino() -> dict[str, Any]:
