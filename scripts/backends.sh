@@ -4,7 +4,7 @@
 set -uo pipefail
 cd "$(dirname "$0")/.."
 
-# Arm's tools pin numpy, OpenVINO's quantizer pins torch's neighbours, and Cadence needs Python 3.12.
+# Arm's tools pin numpy, OpenVINO's quantizer pins networkx, and Cadence needs Python 3.12.
 prepare() {
   local python=${PYTHON:-python3} extras=()
   case $1 in
@@ -22,9 +22,9 @@ prepare() {
 status=0
 results=()
 for preset in "$@"; do
-  baseline=${BASELINES-tests/baselines}/$preset.yaml
-  options=(-q -n 2 --disable-warnings --etdebug-backend="$preset")
-  [[ -f $baseline ]] && options+=(--etdebug-baseline="$baseline")
+  baseline=tests/baselines/$preset.yaml
+  options=(-q -n 2 --disable-warnings --etdebug-backend="$preset" -o "etdebug_suite_xfail=$(<tests/baselines/xfail.txt)")
+  [[ -f $baseline && -z ${NO_BASELINES:-} ]] && options+=(--etdebug-baseline="$baseline")
   if prepare "$preset" && "$venv/bin/pytest" "${options[@]}" etdebug-suite; then
     results+=("$preset: passed")
   else

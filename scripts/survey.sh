@@ -8,7 +8,7 @@ out=$PWD/build/survey
 mkdir -p "$out"
 
 presets() {
-  BASELINES=/nonexistent PYTEST_ADDOPTS="--etdebug-random=${RANDOM_MODELS:-20} --etdebug-reduce=$out/presets" \
+  NO_BASELINES=1 PYTEST_ADDOPTS="--etdebug-random=${RANDOM_MODELS:-20} --etdebug-reduce=$out/presets" \
     scripts/backends.sh
 }
 

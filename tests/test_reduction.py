@@ -126,6 +126,14 @@ def test_the_llama_export_names_its_pass_and_gives_a_script(project):
 
 
 @pytest.mark.slow
+def test_the_llama_export_with_custom_attention_and_8da4w_raises_no_alarm(project):
+    options = "--use_kv_cache --use_sdpa_with_kv_cache -X --xnnpack-extended-ops -qmode 8da4w --group_size 32"
+    result = project.cold("etdebug", "audit", *LLAMA, *options.split())
+
+    assert (result.status, "known defect mutating-custom-op" in result.text) == (0, True)
+
+
+@pytest.mark.slow
 def test_a_transform_whose_result_was_dropped_still_counts(project):
     project.write("mine.py", PASSES)
     project.write_test("""

@@ -304,12 +304,13 @@ def test_a_crash_is_not_taken_for_an_unloggable_dtype(etdebug):
 
 def test_the_placeholders_of_other_runners(etdebug, tmp_path):
     """Arm's runner takes one -i for each input, and example_runner a bundled program."""
-    code = f"import sys, shutil; print(*sys.argv[2:]); shutil.copy(sys.argv[-1], {str(tmp_path / 'kept')!r})"
+    code = "import sys, shutil; print(*(word.rpartition('/')[2] for word in sys.argv[2:]))"
+    code += f"; shutil.copy(sys.argv[-1], {str(tmp_path / 'kept')!r})"
     runner = CommandRunner([sys.executable, "-c", code, "{etdump}", "-i", "{input}", "--in={input}", "{bpte}"])
 
     run = etdebug.run(Fn(torch.add), (ramp(3), -ramp(3)), runner=runner)
 
-    words = [word.rpartition("/")[2] for word in said(run, "runtime").partition("|")[2].split()]
+    words = said(run, "runtime").partition("|")[2].split()
     files = ["forward.input0.bin", "forward.input1.bin"]
     assert words == ["-i", files[0], "-i", files[1], *files, "forward.bpte"]
     [suite] = deserialize_from_flatbuffer_to_bundled_program((tmp_path / "kept").read_bytes()).method_test_suites

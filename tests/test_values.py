@@ -41,12 +41,12 @@ def test_rounding_raises_no_alarm(etdebug, name, backend):
 
 @needs_tracing
 def test_how_a_kernel_spreads_nan_is_no_error(etdebug):
-    class KeepsNoNaN(passes.Edit):
+    class GivesNaN(passes.Edit):
         def edit(self, module):
-            passes.first(module, passes.aten.add.Tensor).target = passes.aten.minimum.default
+            passes.first(module, passes.aten.minimum.default).target = passes.aten.add.Tensor
 
     x, y = torch.tensor([torch.inf, 0.0]), torch.tensor([-torch.inf, 0.0])
-    run = etdebug.run(Fn(lambda x, y: x + y), (x, y), passes=[KeepsNoNaN()])
+    run = etdebug.run(Fn(torch.minimum), (x, y), passes=[GivesNaN()])
 
     assert (errors(run), run.coverage.values) == ([], 0)
     assert "NaN came in" in said(run, "value")
