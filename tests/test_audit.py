@@ -197,7 +197,6 @@ FILES = [
     "clone",
     "cos",
     "div",
-    "elu",
     "exp",
     "floor",
     "gelu",

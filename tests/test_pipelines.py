@@ -13,6 +13,7 @@ from support.models import HEALTHY, Chain, Fn, chain, conv_norm_relu, ramp
 from support.pipelines import edge_of, emitted, lowering
 from support.verdicts import errors, rules, said
 from torch.export import ExportedProgram
+from torch.fx.passes.infra.pass_base import PassResult
 
 from pytest_etdebug import Backend, CommandRunner, ETDebugError
 
@@ -111,6 +112,17 @@ def test_a_pass_that_leaves_a_graph_which_does_not_run(etdebug):
     model, inputs = Fn(lambda x, i: x.index_select(1, i).sum()), (*X, torch.tensor([2]))
     with pytest.raises(AssertionError, match=r"(?s)the transformed graph does not run.*origin: WrongDimension"):
         etdebug.check_passes(model, inputs, [WrongDimension()], allow="value")
+
+
+def test_a_function_that_replaces_the_output_and_leaves_its_value_to_a_retrace(etdebug):
+    def copy_the_output(module):
+        [last] = module.graph.output_node().args[0]
+        new = passes.insert(last, passes.aten.alias_copy.default, (last,), last.meta)
+        del new.meta["val"]
+        module.graph.output_node().args = ((new,),)
+        return PassResult(module, True)
+
+    assert etdebug.check_passes(Chain(), X, [copy_the_output]).coverage.values == 1
 
 
 @pytest.mark.slow

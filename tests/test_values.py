@@ -102,3 +102,18 @@ def test_the_host_sees_a_changed_result_inside_a_delegate(etdebug):
     run = etdebug.run(**chain(passes=[passes.ChangesTheResult()]), backend="xnnpack", runner="none")
 
     assert [(error.rule, error.culprit) for error in run.errors] == [("value", "ChangesTheResult")]
+
+
+def test_a_kernel_that_is_only_a_stub_on_the_host_is_a_note(etdebug):
+    with torch.library._scoped_library("stubs", "DEF") as library:
+        library.define("nop(Tensor x) -> Tensor")
+        library.impl("nop", lambda x: None, "CPU")
+        library.impl("nop", torch.empty_like, "Meta")
+
+        class UsesStub(passes.Edit):
+            def edit(self, module):
+                passes.first(module, passes.aten.relu.default).target = torch.ops.stubs.nop.default
+
+        run = etdebug.check_passes(Fn(lambda x: x.relu().cos()), ramp(3), [UsesStub()])
+
+    assert "nop.default has no kernel on the host" in said(run, "value")

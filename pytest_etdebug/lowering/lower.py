@@ -16,7 +16,7 @@ from pytest_etdebug.data.case import Backend, Case
 from pytest_etdebug.lowering import export
 from pytest_etdebug.lowering.backends import FlowBackend, RecipeBackend, is_whole_pipeline, partitioners
 from pytest_etdebug.lowering.export import cloned, flatten, inference_copy, stage
-from pytest_etdebug.lowering.pass_forms import fitted
+from pytest_etdebug.lowering.pass_forms import InferMissingValues, fitted
 
 Scope = Callable[[], contextlib.AbstractContextManager[object]]
 Inputs = dict[str, list[Any]]
@@ -57,7 +57,9 @@ class Lowerer:
         """The ``EdgeProgramManager`` after the case's passes, which are free to leave core ATen."""
         programs, inputs = self._exported()
         with self.scope():
-            return self._to_edge(programs, exir.EdgeCompileConfig(_check_ir_validity=False)), inputs
+            return self._to_edge(
+                programs, exir.EdgeCompileConfig(_check_ir_validity=False), InferMissingValues()
+            ), inputs
 
     def _has_buffers(self) -> bool:
         return any(next(iter(model.buffers()), None) is not None for model in export.methods_of(self.case).values())
@@ -91,8 +93,8 @@ class Lowerer:
         inputs = {name: method.flat_inputs for name, method in exported.items()}
         return programs if isinstance(self.case.model, Mapping) else programs["forward"], inputs
 
-    def _to_edge(self, programs: Any, config: Any) -> Any:
-        passes = [fitted(given) for given in (*self.backend.passes, *self.case.passes)]
+    def _to_edge(self, programs: Any, config: Any, *last_passes: Any) -> Any:
+        passes = [fitted(given) for given in (*self.backend.passes, *self.case.passes, *last_passes)]
         with stage("lowering (to_edge_transform_and_lower)"):
             return exir.to_edge_transform_and_lower(
                 programs,

@@ -17,11 +17,30 @@ _PASS_OBJECTS = (PassBase, ExportedProgramPassBase)
 def fitted(given: Any) -> Any:
     if not callable(given):
         raise ETDebugError(f"a pass must be a pass object, its class or a function, not {given!r}")
-    return given if isinstance(given, _PASS_OBJECTS) else _Fitted(given)
+    if isinstance(given, _PASS_OBJECTS):
+        return given
+    # A pass manager's errors name a pass by its class.
+    return type(getattr(given, "__name__", type(given).__name__), (_Fitted,), {})(given)
 
 
 def as_given(one: Any) -> Any:
     return one.__wrapped__ if isinstance(one, _Fitted) else one
+
+
+class InferMissingValues(ExportedProgramPassBase):
+    """Many passes leave a new node's ``val`` to the retrace that follows them in their own pipeline."""
+
+    def call(self, program: Any) -> Any:
+        lacking = [node for node in program.graph.nodes if node.op == "call_function" and "val" not in node.meta]
+        for node in lacking:
+            args, kwargs = torch.fx.node.map_arg((node.args, node.kwargs), lambda operand: operand.meta["val"])
+            node.meta["val"] = node.target(*args, **kwargs)
+        return ExportedProgramPassResult(program, bool(lacking))
+
+
+class _Unverified(ExportedProgramPassManager):
+    def check(self, program: Any) -> None:
+        """The pass has run already, so the program's signature may be stale. The outer manager verifies it."""
 
 
 class _Fitted(ExportedProgramPassBase):
@@ -44,7 +63,7 @@ class _Fitted(ExportedProgramPassBase):
         if isinstance(result, PassResult) and isinstance(result.graph_module, ExportedProgram):
             return ExportedProgramPassResult(result.graph_module, True)
         # A manager knows how to put a changed module back into its program.
-        return ExportedProgramPassManager([lambda module: result])(program)
+        return _Unverified([lambda module: result])(program)
 
     def _call(self, program: Any) -> Any:
         __tracebackhide__ = True
@@ -57,6 +76,8 @@ class _Fitted(ExportedProgramPassBase):
         required = [p for p in named if p.default is p.empty]
         if isinstance(given, type):
             wanted = next((p for p in named if _names_a_program(p)), next(iter(required), None))
+            if others := [p.name for p in required if p is not wanted]:
+                raise ETDebugError(f"{given.__name__} needs arguments ({', '.join(others)}); give an object of it")
             return given(**{wanted.name: program}) if wanted else given()
         if not parameters or (not required and isinstance(getattr(given, "func", None), type)):
             return given()

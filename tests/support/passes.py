@@ -258,4 +258,4 @@ def shared_passes():
         for name, member in vars(imported).items():
             is_pass = isinstance(member, type) and issubclass(member, PassBase | ExportedProgramPassBase)
             if is_pass and member.__module__ == imported.__name__ and not inspect.isabstract(member):
-                yield name, member
+                yield name, member(torch.int64, torch.int32) if name == "ConvertDtypePass" else member
