@@ -62,7 +62,10 @@ def small_cases():
 
 
 def audit():
-    files = ["--pyargs", *(f"executorch.backends.xnnpack.test.ops.test_{name}" for name in ("abs", "maximum", "permute"))]
+    files = [
+        "--pyargs",
+        *(f"executorch.backends.xnnpack.test.ops.test_{name}" for name in ("abs", "maximum", "permute")),
+    ]
     audited, plain = alternating(1, ["--etdebug-audit", *files], files)
     yield Row(
         "three of XNNPACK's test files under the audit, against without", audited.seconds, plain.seconds, "s", 1.15

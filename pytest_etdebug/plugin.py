@@ -29,12 +29,18 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line("markers", "etdebug: the test checks ExecuTorch's debug handles")
     config.addinivalue_line("markers", "no_etdebug_audit: --etdebug-audit leaves the test's programs alone")
-    config.pluginmanager.register(SessionResults(config), SessionResults.NAME)
+    config.pluginmanager.register(SessionResults(config, _close), SessionResults.NAME)
     options.configure(config)
     if options.is_auditing(config):
         from pytest_etdebug.session.audit import Audit
 
         config.pluginmanager.register(Audit(_checks_of))
+
+
+def _close(results: SessionResults, session: pytest.Session) -> list[str]:
+    from pytest_etdebug.session.closing import close
+
+    return close(results, session)
 
 
 def pytest_report_header() -> str | None:

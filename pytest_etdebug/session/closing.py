@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
 import pytest
 
@@ -13,13 +12,11 @@ from pytest_etdebug.reports.closing import Closing
 from pytest_etdebug.reports.data import CaseData, unchecked_case
 from pytest_etdebug.rules.registry import unapplied_ids
 from pytest_etdebug.session import baseline_names, options
+from pytest_etdebug.session.results import SessionResults
 from pytest_etdebug.session.snapshot_summary import add_snapshots
 
-if TYPE_CHECKING:
-    from pytest_etdebug.session.results import SessionResults
 
-
-def close(results: "SessionResults", session: pytest.Session) -> list[str]:
+def close(results: SessionResults, session: pytest.Session) -> list[str]:
     config, cases = results.config, list(_cases(results))
     closing, asserted = Closing(cases, config.option.verbose > 0), [case for case in cases if not case["audited"]]
     if options.is_enabled(config) and (asserted or not options.is_auditing(config)):
@@ -41,7 +38,7 @@ def close(results: "SessionResults", session: pytest.Session) -> list[str]:
     return closing.lines()
 
 
-def _cases(results: "SessionResults") -> Iterator[CaseData]:
+def _cases(results: SessionResults) -> Iterator[CaseData]:
     """In the order of collection, however the tests were shuffled or distributed."""
     order = {nodeid: position for position, nodeid in enumerate(results.census["tests"] if results.census else ())}
     for nodeid in sorted(results.entries, key=lambda nodeid: order.get(nodeid, len(order))):
@@ -62,7 +59,7 @@ def _add_generated(closing: Closing, cases: list[CaseData]) -> None:
         closing.add([f"FAILED: {line}, so they say little about it" if mostly else line], fails=mostly)
 
 
-def _outcome(results: "SessionResults", session: pytest.Session) -> Outcome:
+def _outcome(results: SessionResults, session: pytest.Session) -> Outcome:
     accepted, finished = {}, set(baseline_names.of_deleted_tests(results, session))
     for nodeid, entry in results.entries.items():
         for name, rows in entry["accepted"].items():

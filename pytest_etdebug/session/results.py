@@ -2,6 +2,7 @@
 
 import os
 import tempfile
+from collections.abc import Callable
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -15,8 +16,9 @@ from pytest_etdebug.session.entries import ATTRIBUTE, Census, TestEntry
 class SessionResults:
     NAME = "etdebug-results"
 
-    def __init__(self, config: pytest.Config) -> None:
-        self.config = config
+    def __init__(self, config: pytest.Config, close: Callable[["SessionResults", pytest.Session], list[str]]) -> None:
+        """``close`` ends a run that used the plugin, and gives the lines of its summary."""
+        self.config, self._close = config, close
         self.outcomes: dict[str, str] = {}
         self.entries: dict[str, TestEntry] = {}
         """What each of our tests reported, by node id."""
@@ -88,9 +90,7 @@ class SessionResults:
         if hasattr(config, "workeroutput"):
             config.workeroutput["etdebug"] = self.census
         elif not config.option.collectonly or config.option.etdebug_prune:
-            from pytest_etdebug.session.closing import close
-
-            self._summary = close(self, session)
+            self._summary = self._close(self, session)
 
     def pytest_terminal_summary(self, terminalreporter: Any) -> None:
         if self._summary:
