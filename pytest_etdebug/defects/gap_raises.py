@@ -9,9 +9,7 @@ from pytest_etdebug.defects.base import Defect
 
 class GapRaises(Defect):
     id = "gap-raises"
-    summary = (
-        "calculate_numeric_gap raises on keyword inputs, on control flow, and on a delegate id that logs no tensor."
-    )
+    summary = "calculate_numeric_gap can raise on keyword inputs, control flow, or a delegate id that logs no tensor."
     remedy = "Export with positional inputs and without control flow; log a tensor under each mapped id."
     still_checked = "The values, by our own replay; for ids without a tensor, all other rows."
 
