@@ -4,11 +4,14 @@ import pytest
 import torch
 from support import passes
 from support.models import Fn, case, chain, ramp
+from support.pipelines import emitted
 from support.verdicts import errors, rules, said
 from torch import nn
 
 from pytest_etdebug.data.case import Tolerance
 from pytest_etdebug.replay import closeness, host
+from pytest_etdebug.replay.host import Impure
+from pytest_etdebug.replay.node_values import NodeValues
 
 needs_tracing = pytest.mark.needs_tracing
 
@@ -104,16 +107,11 @@ def test_the_host_sees_a_changed_result_inside_a_delegate(etdebug):
     assert [(error.rule, error.culprit) for error in run.errors] == [("value", "ChangesTheResult")]
 
 
-def test_a_kernel_that_is_only_a_stub_on_the_host_is_a_note(etdebug):
-    with torch.library._scoped_library("stubs", "DEF") as library:
-        library.define("nop(Tensor x) -> Tensor")
-        library.impl("nop", lambda x: None, "CPU")
-        library.impl("nop", torch.empty_like, "Meta")
+def test_an_operator_that_reads_planned_memory_stops_the_host_replay():
+    """Cadence removes a slice, and lets its user read an allocation that lies inside the sliced tensor."""
+    program = emitted(Fn(lambda x: x.sin().cos()), ramp(3)).exported_program()
+    last = program.graph.output_node().args[0][0]
+    last.update_arg(0, last.kwargs["out"])
 
-        class UsesStub(passes.Edit):
-            def edit(self, module):
-                passes.first(module, passes.aten.relu.default).target = torch.ops.stubs.nop.default
-
-        run = etdebug.check_passes(Fn(lambda x: x.relu().cos()), ramp(3), [UsesStub()])
-
-    assert "nop.default has no kernel on the host" in said(run, "value")
+    with pytest.raises(Impure, match="only the memory plan"):
+        NodeValues(program, {}).interpret([ramp(3)])

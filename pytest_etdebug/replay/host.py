@@ -61,16 +61,13 @@ class Host(torch.fx.Interpreter):
 
     def compute(self, node: Any) -> Any:
         try:
-            value = super().run_node(node)
+            return super().run_node(node)
         except (NoHostKernel, HostFailure):
             raise
         except NotImplementedError as error:
             raise NoHostKernel(node) from error
         except Exception as error:
             raise HostFailure(self._prefix + node.name, error) from error
-        if value is None and schema_of(node.target) and isinstance(node.meta.get("val"), torch.Tensor):
-            raise NoHostKernel(node)  # a stub, as Cadence registers for the operators that only alias memory
-        return value
 
 
 def writes_in_place(program: Any) -> bool:

@@ -8,7 +8,7 @@ from executorch.exir import memory
 from executorch.exir.delegate import executorch_call_delegate
 
 from pytest_etdebug.readers.internals import schema_of
-from pytest_etdebug.replay.host import Host, tensors_of, writes_in_place
+from pytest_etdebug.replay.host import Host, Impure, tensors_of, writes_in_place
 
 
 class NodeValues(Host):
@@ -20,6 +20,10 @@ class NodeValues(Host):
 
     def run_node(self, node: Any) -> Any:
         self._node = node
+        first = next(iter(node.args), None) if schema_of(node.target) else None
+        operands = first if isinstance(first, list | tuple) else [first]
+        if any(getattr(one, "target", None) is memory.alloc and self.env[one] is None for one in operands):
+            raise Impure(f"{node.name} reads an allocation that only the memory plan fills")
         value = self.compute(node)
         if node.op == "call_function":
             tensors = tensors_of(value)

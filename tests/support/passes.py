@@ -250,6 +250,7 @@ class ChangesTheResult(Edit):
 
 def shared_passes():
     """The name and class of each pass in backends/transforms that imports."""
+    importlib.import_module("executorch.backends.vulkan")  # some are in an import circle with it
     for module in pkgutil.iter_modules(transforms.__path__):
         try:
             imported = importlib.import_module(f"{transforms.__name__}.{module.name}")
