@@ -66,7 +66,7 @@ def audit():
         "--pyargs",
         *(f"executorch.backends.xnnpack.test.ops.test_{name}" for name in ("abs", "maximum", "permute")),
     ]
-    audited, plain = alternating(1, ["--etdebug-audit", *files], files)
+    audited, plain = alternating(3, ["--etdebug-audit", *files], files)
     yield Row(
         "three of XNNPACK's test files under the audit, against without", audited.seconds, plain.seconds, "s", 1.15
     )
