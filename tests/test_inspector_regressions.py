@@ -194,6 +194,15 @@ def test_a_stock_fault_of_the_gap_is_predicted_and_excuses_no_other(etdebug, mon
         assert GAP in rules(etdebug.run(run.program))
 
 
+@pytest.mark.parametrize("name", ["keywords", "branches"])
+def test_neither_keywords_nor_control_flow_excuse_a_gap_that_raises(etdebug, monkeypatch, name):
+    run = etdebug.run(**(arguments := HEALTHY[name]()))
+    assert errors(run) == []
+
+    REGRESSIONS["the gap raises"][0](monkeypatch)
+    assert GAP in rules(etdebug.run(run.program, arguments["inputs"], kwargs=arguments.get("kwargs")))
+
+
 def test_the_gap_can_be_called_on_our_artifacts(etdebug):
     run = etdebug.run(**chain())
 

@@ -7,7 +7,7 @@ from hypothesis import assume, given
 from hypothesis import strategies as st
 from support.records import chain_graph, findings_of, healthy_method, rules_in
 
-from pytest_etdebug.data.answers import Inspection
+from pytest_etdebug.data.answers import DueRow, GapTable, Inspection, Reading
 from pytest_etdebug.data.capture import Delegate, DumpEvent, Maps
 from pytest_etdebug.data.graph import Graph
 from pytest_etdebug.data.resolver import expected_events, resolve_handles
@@ -198,3 +198,37 @@ def test_one_silent_id_is_a_note():
     findings = findings_of(replace(METHOD, logged=METHOD.logged[:-1]))
 
     assert (rules_in(findings), rules_in(findings, "note")) == (set(), {"silent-id"})
+
+
+@pytest.mark.parametrize(
+    ("logged", "errors", "known"), [(False, set(), {"gap-raises"}), (True, {"numeric-gap"}, set())]
+)
+def test_a_gap_that_raises_is_excused_only_for_an_id_that_logged_no_tensor(logged, errors, known):
+    method = healthy_method([["sin", "cos"]])
+    table = GapTable((DueRow(0, 0, (1,), 1, logged=logged),), raised_on=frozenset([0]))
+    answer = Inspection(tuple(expected_events(method)), gap=table)
+
+    findings = findings_of(method, from_object=answer, from_file=answer)
+
+    assert (rules_in(findings), rules_in(findings, "known")) == (errors, known)
+
+
+@pytest.mark.parametrize(
+    ("raw_id", "wrapped", "milliseconds", "is_excused"),
+    [(0, True, 2.0**32, True), (0, False, 2.0**32, False), (0, True, 5.0, False), (None, True, 2.0**32, False)],
+    ids=["predicted", "no wrap", "another time", "outside a delegate"],
+)
+def test_a_wrapped_timer_excuses_only_a_huge_time_inside_a_delegate(raw_id, wrapped, milliseconds, is_excused):
+    method = healthy_method([["sin", "cos"]])
+    logged = tuple(
+        replace(event, ticks=((2_000_000,),), timer_wrapped=wrapped) if event.raw_id == raw_id else event
+        for event in method.logged
+    )
+    method = replace(method, logged=logged)
+    readings = tuple(Reading(event.key, milliseconds=(milliseconds,)) for event in logged if event.ticks)
+    answer = Inspection(tuple(expected_events(method)), readings=readings)
+
+    findings = findings_of(method, from_object=answer, from_file=answer)
+
+    due = (set(), {"delegate-timer-wrap"}) if is_excused else ({"resolution"}, set())
+    assert (rules_in(findings), rules_in(findings, "known")) == due

@@ -47,7 +47,6 @@ class Record:
     """Digests of its export graph id, representative inputs and reference outputs."""
     hidden: tuple[Node, ...] = ()
     """The operators inside lowered modules of its graph, where the Inspector does not look."""
-    has_keywords: bool = False
 
     @property
     def graph(self) -> Graph:

@@ -48,11 +48,6 @@ class WrongGap:
 
 
 @dataclass(frozen=True)
-class GapRaised:
-    """On the whole model, and not on one row."""
-
-
-@dataclass(frozen=True)
 class WayBackFailed:
     way_back: WayBack
     path: str

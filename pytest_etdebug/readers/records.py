@@ -81,7 +81,6 @@ def read(record: Any, reference_graph: str | None = None) -> dict[str, Record]:
         graphs = {name: describe(program) for name, program in programs.items()}
         if hidden := tuple(node for node in graphs[reference].operators if node.delegated):
             graphs = {name: describe(program, open_delegates=False) for name, program in programs.items()}
-        inputs = programs[EDGE_GRAPH].call_spec.in_spec
         found[method] = Record(
             _read_maps(method, {name: (value or {}).get(method) for name, value in maps.items()}),
             graphs,
@@ -89,7 +88,6 @@ def read(record: Any, reference_graph: str | None = None) -> dict[str, Record]:
             reference,
             _extras(record),
             hidden,
-            has_keywords=bool(inputs and inputs.num_children == 2 and inputs.child(1).num_leaves),
         )
     return found
 

@@ -58,7 +58,7 @@ def _check_table(method: Method, table: GapTable) -> Iterator[Finding]:
         return
     if table.error:
         problem = f"calculate_numeric_gap raised {table.error}"
-        yield finding(method, "numeric-gap", problem, INSPECTORS_FAULT, fact=facts.GapRaised())
+        yield finding(method, "numeric-gap", problem, INSPECTORS_FAULT)
         return
     rows = {position: row for row in table.rows for position in row.pairs}
     strays = {handle for row in table.rows if not row.pairs for handle in row.handles}
