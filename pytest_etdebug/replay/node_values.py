@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from executorch.exir import memory
 from executorch.exir.delegate import executorch_call_delegate
+from torch.utils import _pytree as pytree
 
 from pytest_etdebug.readers.internals import schema_of
 from pytest_etdebug.replay.host import Host, Impure, tensors_of, writes_in_place
@@ -20,8 +21,7 @@ class NodeValues(Host):
 
     def run_node(self, node: Any) -> Any:
         self._node = node
-        first = next(iter(node.args), None) if schema_of(node.target) else None
-        operands = first if isinstance(first, list | tuple) else [first]
+        operands = pytree.tree_leaves(list(node.args)) if schema_of(node.target) else []
         if any(getattr(one, "target", None) is memory.alloc and self.env[one] is None for one in operands):
             raise Impure(f"{node.name} reads an allocation that only the memory plan fills")
         value = self.compute(node)
