@@ -100,6 +100,29 @@ def test_each_form_of_a_pass(etdebug, given, culprit):
         etdebug.check_passes(Chain(), X, [given])
 
 
+def test_an_unannotated_function_of_the_program_edits_it_only_once(etdebug):
+    def copy_the_output(graph):
+        [last] = graph.output_node().args[0]
+        graph.output_node().args = ((passes.insert(last, passes.aten.alias_copy.default, (last,), last.meta),),)
+
+    def in_sight(p):
+        calls.append(p)
+        copy_the_output(p.graph)
+        p.graph_module.recompile()
+        return p
+
+    def out_of_sight(p):
+        copy_the_output(p.graph)
+        return maps_programs(p)
+
+    calls = []
+    etdebug.check_passes(Chain(), X, [in_sight])
+
+    assert list(map(type, calls)) == [ExportedProgram]
+    with pytest.raises(ETDebugError, match="out_of_sight was given .* annotate its parameter as ExportedProgram"):
+        etdebug.check_passes(Chain(), X, [out_of_sight])
+
+
 def test_a_pass_may_leave_core_aten(etdebug):
     assert etdebug.check_passes(torch.nn.Linear(3, 2), X, [AddmmToLinearTransform()]).coverage.values == 1
 

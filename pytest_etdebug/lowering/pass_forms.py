@@ -1,6 +1,8 @@
 """Takes passes in the forms in which people write them, and makes each fit a pass manager."""
 
+import dis
 import inspect
+import itertools
 from typing import Any
 
 import torch
@@ -12,6 +14,7 @@ from torch.fx.passes.infra.pass_base import PassBase, PassResult
 from pytest_etdebug._util.errors import ETDebugError
 
 _PASS_OBJECTS = (PassBase, ExportedProgramPassBase)
+_ATTRIBUTE_LOADS = ("LOAD_ATTR", "LOAD_METHOD")
 
 
 def fitted(given: Any) -> Any:
@@ -81,13 +84,19 @@ class _Fitted(ExportedProgramPassBase):
             return given(**{wanted.name: program}) if wanted else given()
         if not parameters or (not required and isinstance(getattr(given, "func", None), type)):
             return given()
-        if named and _names_a_program(named[0]):
+        if named and (_names_a_program(named[0]) or _is_used_as_a_program(given, named[0].name, program)):
             return given(program)
+        before = str(module.graph)
         try:
             result = given(module)
         except AttributeError as error:
             if hasattr(module, error.name or "") or not hasattr(program, error.name or ""):
                 raise
+            if str(module.graph) != before:  # a second call would edit it twice
+                raise ETDebugError(
+                    f"{type(self).__name__} was given the graph module, changed it, and then asked for {error.name}, "
+                    "which only a program has; annotate its parameter as ExportedProgram"
+                ) from None
             return given(program)
         return given(program) if isinstance(result, _PASS_OBJECTS) else result
 
@@ -96,3 +105,10 @@ def _names_a_program(parameter: inspect.Parameter) -> bool:
     if parameter.annotation is not parameter.empty:
         return "ExportedProgram" in str(parameter.annotation)
     return parameter.name == "ep" or parameter.name.endswith(("_program", "_ep"))
+
+
+def _is_used_as_a_program(function: Any, parameter: str, program: Any) -> bool:
+    """Whether its code reads an attribute of the parameter that a graph module lacks, such as ``graph_module``."""
+    steps = itertools.pairwise(dis.get_instructions(function) if hasattr(function, "__code__") else ())
+    read = (then.argval for step, then in steps if step.argval == parameter and then.opname in _ATTRIBUTE_LOADS)
+    return any(hasattr(type(program), name) and not hasattr(program.graph_module, name) for name in read)
