@@ -79,7 +79,10 @@ def _check_not_empty(method: Method, expected: Sequence[Event]) -> Iterator[Find
         problem = "the dump holds no event of any instruction"
         remedy = "Build the runtime with the event tracer, and write the dump after executing."
     elif due and not any(event.handles for event in expected):
-        problem, remedy = "no event resolves to a handle", "Check that the record and the dump belong together."
+        problem = "no event resolves to a handle"
+        remedy = (
+            "Mend the missing handles." if method.program else "Check that the record and the dump belong together."
+        )
     else:
         if not has_operators:
             yield finding(method, "resolution", "the program has no operators to check", severity="note")
