@@ -65,6 +65,9 @@ def contained() -> Iterator[None]:
 def fewer_collections() -> Iterator[None]:
     """Lowering makes millions of short-lived objects, which the default threshold has walked again and again."""
     thresholds = gc.get_threshold()
+    if not 0 < thresholds[0] < _YOUNG_OBJECTS:  # it is off, or an outer block or another thread has raised it
+        yield
+        return
     gc.set_threshold(_YOUNG_OBJECTS, *thresholds[1:])
     try:
         yield

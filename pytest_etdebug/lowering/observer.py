@@ -15,7 +15,7 @@ from executorch import exir
 from executorch.devtools import ETRecord
 
 from pytest_etdebug._util.errors import describe
-from pytest_etdebug._util.quiet import OWN_FOLDER
+from pytest_etdebug._util.quiet import OWN_FOLDER, fewer_collections
 from pytest_etdebug.data.trace import Call, Trace
 from pytest_etdebug.lowering.histories import Histories, History, Lowering, graph_ids
 from pytest_etdebug.lowering.pass_observer import OpenStep, PassObserver
@@ -119,8 +119,11 @@ class _Observer:
         call = Call(name, {"arguments": (*args, *kwargs.values()), "is_inner_call": is_inner_call})
         called_from = caller_of(sys._getframe())
         self._passes.open_steps.append(opened)
+        # A collection writes to every object, and after the runner's fork each such page costs a fault.
+        (while_running := contextlib.ExitStack()).enter_context(fewer_collections())
 
         def leave(result: Any) -> None:
+            while_running.close()
             self._passes.open_steps.pop()
             if result is RAISED:
                 return
