@@ -2,10 +2,8 @@
 
 import contextlib
 import os
-import runpy
 import sys
 import tempfile
-import traceback
 from collections import Counter
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -13,9 +11,9 @@ from pathlib import Path
 from pytest_etdebug import pipeline
 from pytest_etdebug._util.errors import ETDebugError
 from pytest_etdebug._util.files import shown
-from pytest_etdebug._util.quiet import OWN_FOLDER
 from pytest_etdebug._util.references import is_reference
 from pytest_etdebug._util.versions import untested_pair
+from pytest_etdebug.commands.python_scripts import run_as_python_would
 from pytest_etdebug.data.case import Settings, runner_name
 from pytest_etdebug.data.checked import Checked
 from pytest_etdebug.policy import baseline_file, floors
@@ -64,30 +62,8 @@ def audit(options: Options) -> int:
     with tempfile.TemporaryDirectory(prefix="etdebug-") as folder:
         session = _Session(options, Path(name).name if Path(name).is_absolute() else name, Path(folder))
         with pipeline.auditing(session.perform, session.on_outcome), contextlib.chdir("."):
-            status = _run_as_python_would(words, is_module=options.module is not None)
+            status = run_as_python_would(words, is_module=options.module is not None)
         return session.close(status)
-
-
-def _run_as_python_would(words: list[str], *, is_module: bool) -> int:
-    sys.argv = list(words)
-    sys.path[0] = os.getcwd() if is_module else os.path.dirname(os.path.realpath(words[0]))
-    try:
-        if is_module:
-            runpy.run_module(words[0], run_name="__main__", alter_sys=True)
-        else:
-            runpy.run_path(words[0], run_name="__main__")
-    except SystemExit as ending:
-        if ending.code is None or isinstance(ending.code, int):
-            return ending.code or 0
-        print(ending.code, file=sys.stderr)
-        return 1
-    except Exception as error:
-        frames = error.__traceback__
-        while frames and frames.tb_frame.f_code.co_filename.startswith((OWN_FOLDER, "<frozen runpy")):
-            frames = frames.tb_next
-        traceback.print_exception(type(error), error, frames)
-        return 1
-    return 0
 
 
 class _Session:

@@ -6,13 +6,13 @@ from typing import Any
 
 from pytest_etdebug.data.capture import Handles, Method, Values
 from pytest_etdebug.data.case import Tolerance
+from pytest_etdebug.data.emitted import emitted_graph, hidden_instructions
 from pytest_etdebug.data.resolver import resolve_handles
 from pytest_etdebug.readers.dumps import MethodCall, flat
 from pytest_etdebug.readers.programs import misfit_of_inputs
 from pytest_etdebug.replay.host import HostFailure, Impure, NoHostKernel
 from pytest_etdebug.replay.matching import Claim, Replay
 from pytest_etdebug.replay.node_values import NodeValues
-from pytest_etdebug.rules.handles import emitted_graph, hidden_instructions
 
 _SPLITS = ("split_copy", "split_with_sizes_copy", "unbind_copy")
 

@@ -7,11 +7,12 @@ from typing import Any
 from pytest_etdebug._util.wording import some
 from pytest_etdebug.data import facts
 from pytest_etdebug.data.capture import Instruction, Method, Program
+from pytest_etdebug.data.emitted import hidden_instructions
 from pytest_etdebug.data.graph import Graph
 from pytest_etdebug.data.results import Finding
 from pytest_etdebug.rules.alignment import Alignment
 from pytest_etdebug.rules.findings import finding, with_remedy
-from pytest_etdebug.rules.handles import dangling, hidden_instructions
+from pytest_etdebug.rules.handles import dangling
 
 _ONE_LOWERING = "Take the record from this very program, and leave its maps as emitted."
 

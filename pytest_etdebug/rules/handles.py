@@ -6,7 +6,8 @@ from typing import Any
 from pytest_etdebug._util.wording import some
 from pytest_etdebug.data import facts
 from pytest_etdebug.data.capture import Instruction, Method, Program
-from pytest_etdebug.data.graph import NOT_A_HANDLE, Graph
+from pytest_etdebug.data.emitted import emitted_graph, hidden_instructions
+from pytest_etdebug.data.graph import NOT_A_HANDLE
 from pytest_etdebug.data.results import Finding
 from pytest_etdebug.rules.alignment import Alignment, Fault
 from pytest_etdebug.rules.findings import finding
@@ -21,30 +22,6 @@ _DELEGATE_CALL = "executorch_call_delegate"
 
 def align(method: Method) -> Alignment:
     return Alignment(method.record.graph, emitted_graph(method))
-
-
-def emitted_graph(method: Method) -> Graph:
-    """The last graph there is, in which each kernel has the handle of its map entry."""
-    if method.program is None:
-        return method.record.latest_graph
-    hidden, handles = hidden_instructions(method), dict[str, int | None]()
-    for instruction in method.program.instructions:
-        if instruction.index in hidden:
-            handles |= dict.fromkeys(instruction.partition)
-        elif instruction.node and not instruction.in_body:
-            handles[instruction.node] = next(iter(method.record.maps.handles.get(instruction.index, ())), None)
-    return method.program.graph.with_handles(handles)
-
-
-def hidden_instructions(method: Method) -> set[int]:
-    """The calls of delegates that were lowered before the record's graph was taken."""
-    hidden, maps = method.record.hidden, method.record.maps
-    if not hidden:
-        return set()
-    if method.program is None:
-        return {index for index in maps.delegates if set(maps.handles.get(index, ())) <= {n.handle for n in hidden}}
-    ancestors, nodes = {node.ancestor for node in hidden}, method.program.graph.by_name
-    return {i.index for i in method.program.instructions if any(nodes[n].ancestor in ancestors for n in i.partition)}
 
 
 def check(method: Method, alignment: Alignment) -> Iterator[Finding]:

@@ -11,6 +11,7 @@ from pytest_etdebug._util.wording import plural
 from pytest_etdebug.data.capture import Method
 from pytest_etdebug.data.case import Backend, Case
 from pytest_etdebug.data.checked import Checked
+from pytest_etdebug.data.emitted import emitted_graph
 from pytest_etdebug.data.results import Cause
 from pytest_etdebug.explain.reduction import scripts
 from pytest_etdebug.explain.reduction.cuts import Cuts
@@ -19,7 +20,6 @@ from pytest_etdebug.explain.reduction.shrinker import Shrinker
 from pytest_etdebug.explain.reduction.spelling import Imports, Unspellable
 from pytest_etdebug.lowering.export import stage
 from pytest_etdebug.replay.host import HostFailure, Impure, NoHostKernel
-from pytest_etdebug.rules.handles import emitted_graph
 from pytest_etdebug.rules.registry import RULES
 
 Attempt = Callable[[Case], Checked]
