@@ -119,7 +119,7 @@ def test_an_unannotated_function_of_the_program_edits_it_only_once(etdebug):
     etdebug.check_passes(Chain(), X, [in_sight])
 
     assert list(map(type, calls)) == [ExportedProgram]
-    with pytest.raises(ETDebugError, match="out_of_sight was given .* annotate its parameter as ExportedProgram"):
+    with pytest.raises(ETDebugError, match=r"out_of_sight was given .* annotate its parameter as ExportedProgram"):
         etdebug.check_passes(Chain(), X, [out_of_sight])
 
 
