@@ -21,7 +21,7 @@ from pytest_etdebug.policy.baseline import Allowance, Entry, Outcome, entries_of
 from pytest_etdebug.policy.policy import Policy
 from pytest_etdebug.reducing import Reducing
 from pytest_etdebug.reports import artifacts
-from pytest_etdebug.reports.closing import Closing
+from pytest_etdebug.reports.closing import FinalSummary
 from pytest_etdebug.reports.data import CaseData, case_data, unchecked_case
 from pytest_etdebug.reports.html import page_data
 from pytest_etdebug.reports.text import causes_text, printable
@@ -115,7 +115,7 @@ class _Session:
 
     def close(self, scripts_status: int) -> int:
         self._files.close()
-        options, closing = self._options, Closing(self._cases, self._options.verbose)
+        options, closing = self._options, FinalSummary(self._cases, self._options.verbose)
         closing.add([f"note: {warning}"] if (warning := untested_pair()) else [])
         for failure in dict.fromkeys(self._failures):
             closing.add([failure], fails=True)

@@ -157,7 +157,7 @@ class LoggedValue:
 
 
 @dataclass(frozen=True)
-class Values:
+class ValueComparison:
     logged: tuple[LoggedValue, ...] = ()
     skipped: str | None = None
     """Why no value was checked."""
@@ -191,8 +191,8 @@ class Method:
     from_file: Inspection | None = None
     probed: Inspection | None = None
     """The file path on made-up events for mapped ids that the runtime did not log."""
-    values: Values = Values()
-    host_values: Values = Values()
+    values: ValueComparison = ValueComparison()
+    host_values: ValueComparison = ValueComparison()
     """Those of the transformed graph, computed on the host."""
 
     @property

@@ -14,7 +14,7 @@ from pytest_etdebug.data.capture import (
     Maps,
     Method,
     Program,
-    Values,
+    ValueComparison,
 )
 from pytest_etdebug.data.case import Settings
 from pytest_etdebug.data.checked import Artifacts
@@ -28,8 +28,8 @@ from pytest_etdebug.readers import dumps, internals, programs, records, syntheti
 from pytest_etdebug.readers.records import RoundTripFailure
 from pytest_etdebug.replay.compare import Reference
 from pytest_etdebug.replay.other_inputs import seems_of_other_inputs
-from pytest_etdebug.runners.executor import name_of
-from pytest_etdebug.runners.jobs import Execution
+from pytest_etdebug.runners.chosen import name_of
+from pytest_etdebug.runners.jobs import RunnerOutput
 
 
 def capture(lowered: Lowered, settings: Settings, folder: Path) -> tuple[Capture, Artifacts]:
@@ -55,7 +55,7 @@ def capture(lowered: Lowered, settings: Settings, folder: Path) -> tuple[Capture
     else:
         ran = execution.execute(lowered, methods, settings, folder)
     settings.on_stage("saving and inspecting")
-    inspection = _Inspection(lowered, folder)
+    inspection = _RecordQuestions(lowered, folder)
     methods = [replace(m, synthetic=m.name in ran.synthetic, runtime_error=ran.errors.get(m.name)) for m in methods]
     methods = [inspection.of(m, ran.by_method[m.name]) if m.name in ran.by_method else m for m in methods]
     methods = inspection.with_parsed_records(methods)
@@ -104,7 +104,7 @@ def _of_passes(lowered: Lowered, method: Method) -> Method:
     )
 
 
-class _Inspection:
+class _RecordQuestions:
     def __init__(self, lowered: Lowered, folder: Path) -> None:
         self._lowered, self._record, self._folder = lowered, lowered.record, folder
         self.file: RecordFile | None = None
@@ -134,7 +134,7 @@ class _Inspection:
             self.round_trip_error = f"after saving and parsing, the methods {lost} are gone"
         return [replace(method, parsed=by_method.get(method.name)) for method in methods]
 
-    def of(self, method: Method, ran: Execution) -> Method:
+    def of(self, method: Method, ran: RunnerOutput) -> Method:
         method = replace(method, logged=ran.dump.events, calls=ran.dump.order)
         backend = self._lowered.backend
         if method.synthetic:  # its ids are the map's own
@@ -159,9 +159,9 @@ class _Inspection:
             probed=self._probed(method) if inspectors.file else None,
         )
 
-    def _with_values(self, method: Method, ran: Execution) -> Method:
+    def _with_values(self, method: Method, ran: RunnerOutput) -> Method:
         lowered, name = self._lowered, method.name
-        values = Values(skipped=ran.values_skipped, defect=ran.defect, failure=ran.values_lost)
+        values = ValueComparison(skipped=ran.values_skipped, defect=ran.defect, failure=ran.values_lost)
         if name not in lowered.inputs:
             return replace(method, values=values)
         graph = method.record.reference
@@ -180,12 +180,14 @@ class _Inspection:
             and name in lowered.files.guessed_inputs
             and seems_of_other_inputs(method.record.graph, values)
         ):
-            values = Values(skipped=f"the dump seems to be of other inputs than the record's; {execution.GIVE_INPUTS}")
+            values = ValueComparison(
+                skipped=f"the dump seems to be of other inputs than the record's; {execution.GIVE_INPUTS}"
+            )
         if lowered.manager is None or method.record.maps.missing:
             return replace(method, values=values)
         on_host = reference.against_transformed(method, lowered.manager.exported_program(name))
         if lowered.emitted_at and method.synthetic and on_host.failure and not on_host.failed_node:
-            on_host = Values(skipped=f"the example inputs don't run: {on_host.failure}")
+            on_host = ValueComparison(skipped=f"the example inputs don't run: {on_host.failure}")
         return replace(method, values=values, host_values=on_host)
 
     def _with_gap(self, method: Method, answer: Answer, record: Any, gap: NumericGap | None) -> Inspection:

@@ -9,13 +9,13 @@ from pytest_etdebug.data.case import Settings
 from pytest_etdebug.data.checked import Files
 from pytest_etdebug.data.lowered import DeviceFiles, Lowered
 from pytest_etdebug.readers import dumps, internals, programs, synthetic_dumps
-from pytest_etdebug.runners.executor import Executor
-from pytest_etdebug.runners.jobs import Execution, Job, Refusal, RunFailure
+from pytest_etdebug.runners.chosen import ChosenRunner
+from pytest_etdebug.runners.jobs import Job, Refusal, RunFailure, RunnerOutput
 
 
 @dataclass
-class Executions:
-    by_method: dict[str, Execution] = field(default_factory=dict)
+class MethodDumps:
+    by_method: dict[str, RunnerOutput] = field(default_factory=dict)
     synthetic: set[str] = field(default_factory=set)
     errors: dict[str, str] = field(default_factory=dict)
     refusal: str | None = None
@@ -23,67 +23,67 @@ class Executions:
     files: Files = field(default_factory=Files)
 
     def make_up(self, method: Method, events: list[DumpEvent], path: Path) -> None:
-        self.by_method[method.name] = Execution(synthetic_dumps.write(events, path), None, "nothing was executed")
+        self.by_method[method.name] = RunnerOutput(synthetic_dumps.write(events, path), None, "nothing was executed")
         self.synthetic.add(method.name)
 
 
-def execute(lowered: Lowered, methods: list[Method], settings: Settings, folder: Path) -> Executions:
-    executions = Executions(files=_write_program(lowered, folder))
-    executor, weights = Executor(lowered.runner, lowered.backend, settings), _one_file(executions.files.weights)
+def execute(lowered: Lowered, methods: list[Method], settings: Settings, folder: Path) -> MethodDumps:
+    obtained = MethodDumps(files=_write_program(lowered, folder))
+    runner, weights = ChosenRunner(lowered.runner, lowered.backend, settings), _one_file(obtained.files.weights)
     for position, method in enumerate(methods):
-        assert method.program is not None and executions.files.program is not None
+        assert method.program is not None and obtained.files.program is not None
         stem = method.name if re.fullmatch(r"[a-z][a-z0-9_]{0,60}", method.name) else f"method-{position}"
         delegates_log = any(delegate.ids for delegate in method.record.maps.delegates.values())
         size = programs.debug_buffer_size(lowered.manager, method.name, delegates_log=delegates_log)
         inputs = lowered.inputs.get(method.name, ())
-        job = Job(executions.files.program, stem, method.name, method.program, inputs, weights, lowered.manager, size)
+        job = Job(obtained.files.program, stem, method.name, method.program, inputs, weights, lowered.manager, size)
         try:
             if lowered.runner == "none":
-                execution = None
+                output = None
             elif not lowered.runs_if_possible:
-                execution = executor.execute(job)
+                output = runner.execute(job)
             else:
-                execution = _if_possible(executor, job, lowered, executions)
+                output = _if_possible(runner, job, lowered, obtained)
         except RunFailure as failure:
-            executions.errors[method.name] = str(failure)
+            obtained.errors[method.name] = str(failure)
         except Refusal as refusal:
-            executions.refusal = str(refusal)
+            obtained.refusal = str(refusal)
             break
         else:
-            if execution is None:
+            if output is None:
                 events = synthetic_dumps.events_of(method.record.maps, method.program.instructions)
-                executions.make_up(method, events, job.file("etdump"))
+                obtained.make_up(method, events, job.file("etdump"))
             else:
-                executions.by_method[method.name] = execution
-    return executions
+                obtained.by_method[method.name] = output
+    return obtained
 
 
-def _if_possible(executor: Executor, job: Job, lowered: Lowered, executions: Executions) -> Execution | None:
+def _if_possible(runner: ChosenRunner, job: Job, lowered: Lowered, obtained: MethodDumps) -> RunnerOutput | None:
     is_local = lowered.runner == "local"
     if job.method not in lowered.inputs:
         reason = lowered.inputs_missing_because
     elif not (reason := programs.misfit_of_inputs(lowered.manager.exported_program(job.method), job.inputs) or ""):
         if not is_local:
-            executor.check_ready(job.pte.parent)  # a command that is not there is the user's mistake
+            runner.check_ready(job.pte.parent)  # a command that is not there is the user's mistake
         try:
-            executor.check_ready(job.pte.parent)
-            return executor.execute(job)
+            runner.check_ready(job.pte.parent)
+            return runner.execute(job)
         except Refusal as refusal:
             reason = refusal.reason
         except RunFailure as failure:
-            if not (is_local and executor.fails_untraced(job)):
+            if not (is_local and runner.fails_untraced(job)):
                 raise
             reason = f"it fails on the local runtime, also without tracing: {str(failure).splitlines()[0]}"
-    executions.not_run_because = reason
+    obtained.not_run_because = reason
     return None
 
 
-def read_given(lowered: Lowered, files: DeviceFiles, methods: list[Method], folder: Path) -> Executions:
-    executions = Executions()
+def read_given(lowered: Lowered, files: DeviceFiles, methods: list[Method], folder: Path) -> MethodDumps:
+    obtained = MethodDumps()
     for position, method in enumerate(methods):
         if method.name not in files.dumps:
             events = synthetic_dumps.events_of_plan(method.record.maps, method.plan)
-            executions.make_up(method, events, folder / f"method-{position}.etdump")
+            obtained.make_up(method, events, folder / f"method-{position}.etdump")
             continue
         dump, skipped = dumps.read(files.dumps[method.name], files.debug_buffer, lowered.backend), None
         if files.debug_buffer is None:
@@ -92,8 +92,8 @@ def read_given(lowered: Lowered, files: DeviceFiles, methods: list[Method], fold
             skipped = lowered.inputs_missing_because
         elif (case := dump.replayable_call.bundled_case) > 0 and method.name not in files.stated_inputs:
             skipped = f"the dump is of bundled test case {case}, and a record holds only case 0's inputs; {GIVE_INPUTS}"
-        executions.by_method[method.name] = Execution(dump, values_skipped=skipped)
-    return executions
+        obtained.by_method[method.name] = RunnerOutput(dump, values_skipped=skipped)
+    return obtained
 
 
 GIVE_INPUTS = "give the real ones with --inputs or, for etdebug.load, inputs="

@@ -24,7 +24,7 @@ from pytest_etdebug.readers.screening import screen_dump
 
 FRAMEWORK_EVENTS = frozenset({"Method::init", "Method::execute", "Program::load_method"})
 PLAIN_IDS = Backend("")
-Values = dict[tuple[int, DelegateId | None], list[Any]]
+LoggedTensors = dict[tuple[int, DelegateId | None], list[Any]]
 """What was logged for each instruction and id: tensors, and lists of them."""
 _TIMER_RANGE = 2**32
 
@@ -42,8 +42,8 @@ class MethodCall:
     """The durations by instruction, name and id as logged."""
     wrapped: set[tuple[int, str, DelegateId | None]] = field(default_factory=set)
     unowned: set[tuple[int, str]] = field(default_factory=set)
-    values: Values = field(default_factory=dict)
-    raw_values: Values = field(default_factory=dict)
+    values: LoggedTensors = field(default_factory=dict)
+    raw_values: LoggedTensors = field(default_factory=dict)
     """The same by the ids as logged."""
     outputs: list[Any] = field(default_factory=list)
 

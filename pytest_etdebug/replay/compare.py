@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from pytest_etdebug.data.capture import Handles, Method, Values
+from pytest_etdebug.data.capture import Handles, Method, ValueComparison
 from pytest_etdebug.data.case import Tolerance
 from pytest_etdebug.data.emitted import emitted_graph, hidden_instructions
 from pytest_etdebug.data.resolver import resolve_handles
@@ -25,12 +25,14 @@ class Reference:
     inputs: Sequence[Any]
     tolerance: Tolerance
 
-    def against_dump(self, method: Method, call: MethodCall, parsed: Any, initialized: Collection[str]) -> Values:
+    def against_dump(
+        self, method: Method, call: MethodCall, parsed: Any, initialized: Collection[str]
+    ) -> ValueComparison:
         """``parsed`` is the same program after saving and parsing, or ``None``."""
         claims = list(_claims(method, call))
         if not claims:
             has_entries = bool(method.record.maps.handles)
-            return Values(skipped="the runtime logged no tensor under a handle" if has_entries else None)
+            return ValueComparison(skipped="the runtime logged no tensor under a handle" if has_entries else None)
         values, careful = self._replayed(claims, initialized)
         if parsed is None or values.skipped or values.failure:
             return values
@@ -45,22 +47,22 @@ class Reference:
                 return replace(values, parsed_difference=f"{node} computes another value")
         return values
 
-    def against_transformed(self, method: Method, transformed: Any) -> Values:
+    def against_transformed(self, method: Method, transformed: Any) -> ValueComparison:
         """The host runs the last graph there is, delegates included, and each operator's value counts as logged."""
         if misfit := misfit_of_inputs(self.program, self.inputs) or misfit_of_inputs(transformed, self.inputs):
-            return Values(skipped=misfit)
+            return ValueComparison(skipped=misfit)
         computed: dict[str, list[Any]] = {}
-        stopped = Values()
+        stopped = ValueComparison()
         try:
             NodeValues(transformed, computed).interpret(self.inputs)
         except (NoHostKernel, Impure) as error:
-            stopped = Values(skipped=str(error))
+            stopped = ValueComparison(skipped=str(error))
         except HostFailure as error:
-            stopped = Values(failure=f"the transformed graph does not run: {error}", failed_node=error.node)
+            stopped = ValueComparison(failure=f"the transformed graph does not run: {error}", failed_node=error.node)
         values, _ = self._replayed(list(_host_claims(method, computed)), None)
         return values if values.failure or values.skipped else replace(stopped, logged=values.logged)
 
-    def _replayed(self, claims: Sequence[Claim], initialized: Collection[str] | None) -> tuple[Values, bool]:
+    def _replayed(self, claims: Sequence[Claim], initialized: Collection[str] | None) -> tuple[ValueComparison, bool]:
         """Also whether it took the careful replay."""
         careful = False
         try:
@@ -70,10 +72,10 @@ class Reference:
                 replay = Replay(self.program, claims, self.tolerance, keep=True, careful=True)
                 replay.interpret(self.inputs, initialized)
         except (NoHostKernel, Impure) as error:
-            return Values(skipped=str(error)), careful
+            return ValueComparison(skipped=str(error)), careful
         except HostFailure as error:
-            return Values(failure=f"the record's graph does not run on the host: {error}"), careful
-        return Values(replay.logged_values()), careful
+            return ValueComparison(failure=f"the record's graph does not run on the host: {error}"), careful
+        return ValueComparison(replay.logged_values()), careful
 
 
 def _host_claims(method: Method, computed: dict[str, list[Any]]) -> Iterator[Claim]:

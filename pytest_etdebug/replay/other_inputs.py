@@ -1,10 +1,10 @@
 """Tells a dump of other inputs from a dump with a wrong value."""
 
-from pytest_etdebug.data.capture import Values
+from pytest_etdebug.data.capture import ValueComparison
 from pytest_etdebug.data.graph import Graph
 
 
-def seems_of_other_inputs(graph: Graph, values: Values) -> bool:
+def seems_of_other_inputs(graph: Graph, values: ValueComparison) -> bool:
     """Whether a value is wrong that depends on an input which no right value confirms."""
     fed_by: dict[str, frozenset[str]] = {}
     for node in graph.nodes:

@@ -14,7 +14,7 @@ from pytest_etdebug.reports.text import printable
 
 
 @dataclass
-class Closing:
+class FinalSummary:
     """Gathers the blocks of the summary, and whether any of them fails the run."""
 
     cases: Sequence[CaseData]

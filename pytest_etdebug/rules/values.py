@@ -7,7 +7,7 @@ from functools import cached_property
 
 from pytest_etdebug._util.wording import some
 from pytest_etdebug.data import facts
-from pytest_etdebug.data.capture import EDGE_GRAPH, TRANSFORMED_GRAPH, Delegate, LoggedValue, Method, Values
+from pytest_etdebug.data.capture import EDGE_GRAPH, TRANSFORMED_GRAPH, Delegate, LoggedValue, Method, ValueComparison
 from pytest_etdebug.data.graph import Node
 from pytest_etdebug.data.results import DelegateId, Finding
 from pytest_etdebug.defects.registry import DEFECTS
@@ -20,7 +20,7 @@ def check(method: Method, alignment: Alignment) -> Iterator[Finding]:
         yield known(method, DEFECTS[method.values.defect])
     logged = list(ValueCheck(method, alignment, method.values).findings("values"))
     yield from logged
-    if method.host_values == Values():
+    if method.host_values == ValueComparison():
         return
     # What the host shows of a node is news only if neither the graph nor the runtime has shown it.
     said = {found.evidence.node for found in logged} | {fault.node.name for fault in alignment.faults()}
@@ -39,7 +39,7 @@ def check(method: Method, alignment: Alignment) -> Iterator[Finding]:
 class ValueCheck:
     """A correct pass can leave values that no node under the handle has, so a mismatch alone is no error."""
 
-    def __init__(self, method: Method, alignment: Alignment, values: Values) -> None:
+    def __init__(self, method: Method, alignment: Alignment, values: ValueComparison) -> None:
         self._method, self._alignment, self._graph, self._values = method, alignment, method.record.graph, values
         self._logged = values.logged
         self._accounted: dict[int | None, set[int | None]] = {}

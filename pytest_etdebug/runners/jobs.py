@@ -52,7 +52,7 @@ class Job:
 
 
 @dataclass(frozen=True)
-class Execution:
+class RunnerOutput:
     dump: Dump
     outputs: list[Any] | None = None
     values_skipped: str | None = None

@@ -8,7 +8,7 @@ import pytest
 from pytest_etdebug._util.wording import plural
 from pytest_etdebug.policy.baseline import Entry, Outcome
 from pytest_etdebug.reports import summary
-from pytest_etdebug.reports.closing import Closing
+from pytest_etdebug.reports.closing import FinalSummary
 from pytest_etdebug.reports.data import CaseData, unchecked_case
 from pytest_etdebug.rules.registry import unapplied_ids
 from pytest_etdebug.session import baseline_names, options
@@ -18,7 +18,7 @@ from pytest_etdebug.session.snapshot_summary import add_snapshots
 
 def close(results: SessionResults, session: pytest.Session) -> list[str]:
     config, cases = results.config, list(_cases(results))
-    closing, asserted = Closing(cases, config.option.verbose > 0), [case for case in cases if not case["audited"]]
+    closing, asserted = FinalSummary(cases, config.option.verbose > 0), [case for case in cases if not case["audited"]]
     if options.is_enabled(config) and (asserted or not options.is_auditing(config)):
         closing.add(summary.case_table(asserted) if asserted else ["no case was checked"])
     closing.add_defects_and_notes(strict=options.is_strict(config))
@@ -50,7 +50,7 @@ def _cases(results: SessionResults) -> Iterator[CaseData]:
             yield case
 
 
-def _add_generated(closing: Closing, cases: list[CaseData]) -> None:
+def _add_generated(closing: FinalSummary, cases: list[CaseData]) -> None:
     generated = [case for case in cases if options.is_generated(case["test"])]
     skipped = sum(case["outcome"] == "skipped" or bool(case["not_run_because"]) for case in generated)
     if generated:

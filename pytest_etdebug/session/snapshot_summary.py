@@ -8,7 +8,7 @@ import pytest
 
 from pytest_etdebug._util.files import shown
 from pytest_etdebug._util.wording import plural
-from pytest_etdebug.reports.closing import Closing
+from pytest_etdebug.reports.closing import FinalSummary
 from pytest_etdebug.session.entries import Census
 from pytest_etdebug.session.results import SessionResults
 from pytest_etdebug.snapshots import orphans
@@ -17,7 +17,7 @@ _ORPHANS_SHOWN = 5
 _FAILED = ("missing", "differs", "damaged", "refused")
 
 
-def add_snapshots(closing: Closing, results: SessionResults, session: pytest.Session) -> None:
+def add_snapshots(closing: FinalSummary, results: SessionResults, session: pytest.Session) -> None:
     entries, config = results.entries.values(), results.config
     lines = sorted(f"{verb} {shown(path)}: {how}" for e in entries for verb, path, how in e["written_snapshots"])
     statuses = Counter(status for entry in entries for status in entry["snapshot_statuses"])
@@ -60,7 +60,7 @@ def _listed(unused: list[orphans.Unused], *, details: bool) -> Iterator[str]:
         yield f"no test uses {plural(len(certain), 'snapshot file')}; --etdebug-prune removes orphans"
 
 
-def _prune(unused: list[orphans.Unused], closing: Closing, *, green: bool) -> Iterator[str]:
+def _prune(unused: list[orphans.Unused], closing: FinalSummary, *, green: bool) -> Iterator[str]:
     certain = [entry.path for entry in unused if entry.kept_because is None]
     for path in certain:
         try:

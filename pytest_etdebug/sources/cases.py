@@ -19,7 +19,7 @@ from pytest_etdebug.lowering.observer import Emission, observing
 from pytest_etdebug.lowering.presets import backend_for
 from pytest_etdebug.lowering.tracer import Tracer
 from pytest_etdebug.readers import internals, programs, records
-from pytest_etdebug.runners.executor import Executor, chosen_runner
+from pytest_etdebug.runners.chosen import ChosenRunner, chosen_runner
 from pytest_etdebug.runners.jobs import Refusal
 
 _NO_RECORD = "the program carries no ETRecord; lower it with generate_etrecord=True"
@@ -32,7 +32,7 @@ def lower_case(case: Case, settings: Settings, folder: Path) -> Lowered:
     runner = chosen_runner(case.runner, backend, settings)
     lowered = Lowered(backend, runner=runner, tolerance=case.tolerance.or_that_of(backend))
     try:
-        Executor(runner, backend, settings).check_ready(folder)
+        ChosenRunner(runner, backend, settings).check_ready(folder)
     except Refusal as refusal:
         return replace(lowered, refusal=str(refusal))
     if isinstance(case.model, exir.ExecutorchProgramManager):

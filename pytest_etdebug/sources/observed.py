@@ -10,7 +10,7 @@ from pytest_etdebug.lowering.export import example_inputs
 from pytest_etdebug.lowering.observer import Emission
 from pytest_etdebug.lowering.presets import backend_for
 from pytest_etdebug.readers import programs, records
-from pytest_etdebug.runners.executor import chosen_runner
+from pytest_etdebug.runners.chosen import chosen_runner
 
 
 def from_emission(emission: Emission, settings: Settings) -> Lowered:

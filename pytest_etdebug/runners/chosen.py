@@ -11,7 +11,7 @@ from pytest_etdebug.data.case import Backend, CommandRunner, Runner, Settings, r
 from pytest_etdebug.defects.registry import DEFECTS
 from pytest_etdebug.readers import dumps
 from pytest_etdebug.runners import command, local
-from pytest_etdebug.runners.jobs import Execution, Job, RunFailure
+from pytest_etdebug.runners.jobs import Job, RunFailure, RunnerOutput
 
 MAX_DEBUG_BUFFER = 4 * 2**30
 
@@ -31,7 +31,7 @@ def name_of(runner: Runner) -> str:
 
 
 @dataclass(frozen=True)
-class Executor:
+class ChosenRunner:
     runner: Runner
     backend: Backend
     settings: Settings
@@ -43,13 +43,13 @@ class Executor:
         elif self.runner == "local":
             local.check_ready(self.backend, self.settings, folder)
 
-    def execute(self, job: Job) -> Execution:
+    def execute(self, job: Job) -> RunnerOutput:
         if not self._takes("debug_buffer"):
             return self._without_values(job, "the runner's command has no {debug_buffer}")
         if job.debug_buffer_size > MAX_DEBUG_BUFFER:
             return self._without_values(job, f"they need more than the limit of {MAX_DEBUG_BUFFER // 2**30} GiB")
         try:
-            outcome: Execution | RunFailure = self._attempt_with_enough_room(job)
+            outcome: RunnerOutput | RunFailure = self._attempt_with_enough_room(job)
         except RunFailure as failure:
             outcome = failure
         failed = outcome.kind if isinstance(outcome, RunFailure) else None
@@ -69,7 +69,7 @@ class Executor:
             return True
         return False
 
-    def _attempt_with_enough_room(self, job: Job) -> Execution:
+    def _attempt_with_enough_room(self, job: Job) -> RunnerOutput:
         """A full buffer aborts the runtime. What a loop or a delegate will log can't be known beforehand."""
         try:
             return self._attempt(job)
@@ -94,10 +94,10 @@ class Executor:
     def _takes(self, placeholder: str) -> bool:
         return not isinstance(self.runner, CommandRunner) or takes(self.runner, placeholder)
 
-    def _without_values(self, job: Job, reason: str) -> Execution:
+    def _without_values(self, job: Job, reason: str) -> RunnerOutput:
         return replace(self._attempt(replace(job, debug_buffer_size=0)), values_skipped=reason)
 
-    def _attempt(self, job: Job) -> Execution:
+    def _attempt(self, job: Job) -> RunnerOutput:
         etdump, buffer, outputs = job.file("etdump"), job.file("debug.bin"), job.file("outputs")
         for stale in (etdump, buffer, outputs):
             stale.unlink(missing_ok=True)
@@ -119,4 +119,4 @@ class Executor:
             if any(i.index in ran and not i.op.startswith("executorch_prim") for i in job.program.operators):
                 lost = "logged no operator's value into it" if buffer.exists() else "did not write it"
         results = torch.load(outputs, weights_only=True) if outputs.exists() else None
-        return Execution(dump, results, values_lost=lost and f"the runner was given a debug buffer, and {lost}")
+        return RunnerOutput(dump, results, values_lost=lost and f"the runner was given a debug buffer, and {lost}")
