@@ -14,7 +14,6 @@ from pytest_etdebug.data.capture import (
     Maps,
     Method,
     Program,
-    ValueComparison,
 )
 from pytest_etdebug.data.case import Settings
 from pytest_etdebug.data.checked import Artifacts
@@ -24,10 +23,10 @@ from pytest_etdebug.defects.registry import DEFECTS
 from pytest_etdebug.inspection import execution, way_back
 from pytest_etdebug.inspection.inspectors import Answer, Inspectors, RecordFile
 from pytest_etdebug.inspection.numeric_gap import NumericGap
+from pytest_etdebug.inspection.values import with_values
 from pytest_etdebug.readers import dumps, internals, programs, records, synthetic_dumps
 from pytest_etdebug.readers.records import RoundTripFailure
 from pytest_etdebug.replay.compare import Reference
-from pytest_etdebug.replay.other_inputs import seems_of_other_inputs
 from pytest_etdebug.runners.chosen import name_of
 from pytest_etdebug.runners.jobs import RunnerOutput
 
@@ -147,7 +146,7 @@ class _RecordQuestions:
             self.round_trip_error, inspectors = str(failure), replace(inspectors, file=None)
         from_object = inspectors.from_object(self._record)
 
-        method = self._with_values(method, ran)
+        method = with_values(method, self._lowered, ran, self.parsed() if self._live else None)
         gap = None
         if method.values.logged and self._live and not method.record.hidden:
             graphs = records.programs_of(self._record, method.name)
@@ -158,37 +157,6 @@ class _RecordQuestions:
             from_file=self._with_gap(method, from_file, self.parsed(), gap) if from_file else None,
             probed=self._probed(method) if inspectors.file else None,
         )
-
-    def _with_values(self, method: Method, ran: RunnerOutput) -> Method:
-        lowered, name = self._lowered, method.name
-        values = ValueComparison(skipped=ran.values_skipped, defect=ran.defect, failure=ran.values_lost)
-        if name not in lowered.inputs:
-            return replace(method, values=values)
-        graph = method.record.reference
-        reference = Reference(records.programs_of(self._record, name)[graph], lowered.inputs[name], lowered.tolerance)
-        if not (values.skipped or values.failure):
-            parsed = self.parsed() if self._live else None
-            again = (
-                records.programs_of(parsed, name).get(graph)
-                if parsed and name in records.edge_programs(parsed)
-                else None
-            )
-            initialized = programs.initialized_buffers(lowered.manager, name) if lowered.manager else ()
-            values = reference.against_dump(method, ran.dump.replayable_call, again, initialized)
-        if (
-            lowered.files
-            and name in lowered.files.guessed_inputs
-            and seems_of_other_inputs(method.record.graph, values)
-        ):
-            values = ValueComparison(
-                skipped=f"the dump seems to be of other inputs than the record's; {execution.GIVE_INPUTS}"
-            )
-        if lowered.manager is None or method.record.maps.missing:
-            return replace(method, values=values)
-        on_host = reference.against_transformed(method, lowered.manager.exported_program(name))
-        if lowered.emitted_at and method.synthetic and on_host.failure and not on_host.failed_node:
-            on_host = ValueComparison(skipped=f"the example inputs don't run: {on_host.failure}")
-        return replace(method, values=values, host_values=on_host)
 
     def _with_gap(self, method: Method, answer: Answer, record: Any, gap: NumericGap | None) -> Inspection:
         inspection = answer.inspection
