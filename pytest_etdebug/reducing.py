@@ -1,7 +1,7 @@
 """From a failing check to a small script for each of its causes. This runs the pipeline on each candidate."""
 
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -13,6 +13,7 @@ from pytest_etdebug.data.case import Case, Settings
 from pytest_etdebug.data.checked import Checked
 from pytest_etdebug.data.results import Cause
 from pytest_etdebug.policy.policy import Policy
+from pytest_etdebug.reports.data import CauseData
 from pytest_etdebug.snapshots.names import readable
 
 
@@ -25,7 +26,12 @@ class Reducing:
     seconds: float = 120.0
     strict: bool = False
 
-    def scripts_for(self, checked: Checked) -> Iterator[str]:
+    def add_scripts(self, checked: Checked, causes: Sequence[CauseData]) -> None:
+        """``causes`` are the failing ones, as the reports hold them."""
+        for cause, script in zip(causes, self._scripts_for(checked), strict=True):
+            cause["script"] = script
+
+    def _scripts_for(self, checked: Checked) -> Iterator[str]:
         """A line for each failing cause. Whichever test meets a cause first reduces it for all."""
         for cause in checked.failing_causes:
             stem = readable(cause.name).replace("-", "_").replace(".", "_").strip("_").lower()

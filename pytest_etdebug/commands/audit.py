@@ -105,10 +105,8 @@ class _Session:
         options, causes = self._options, [cause for cause in case["causes"] if not cause["accepted"]]
         if causes and options.reduce:
             settings = replace(self._settings, on_stage=lambda stage: print(f"etdebug: {stage}", file=sys.stderr))
-            reducing = Reducing(options.reduce, self._folder, settings, strict=options.strict)
-            for cause, script in zip(causes, reducing.scripts_for(checked), strict=True):
-                cause["script"] = script
-        lines = [causes_text(causes, everything=options.verbose)] * bool(causes)
+            Reducing(options.reduce, self._folder, settings, strict=options.strict).add_scripts(checked, causes)
+        lines = [causes_text(causes, everything=options.verbose)] if causes else []
         if causes and options.artifacts:
             lines += artifacts.keep(checked.artifacts.files, options.artifacts / f"program-{len(self._cases) + 1}")
         return "\n".join(lines)
@@ -121,7 +119,8 @@ class _Session:
             closing.add([failure], fails=True)
         closing.add_defects_and_notes(strict=options.strict)
         closing.add_audit()
-        closing.add([f"the script itself failed, with status {scripts_status}"] * bool(scripts_status))
+        if scripts_status:
+            closing.add([f"the script itself failed, with status {scripts_status}"])
         closing.add_floors(self._floors)
         if options.baseline:
             unapplied = unapplied_ids(strict=options.strict, runner=self._settings.runner)

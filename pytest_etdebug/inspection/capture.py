@@ -70,9 +70,8 @@ def capture(lowered: Lowered, settings: Settings, folder: Path) -> tuple[Capture
     )
     outputs = {} if files else {name: e.outputs for name, e in ran.by_method.items()}
     captured = replace(captured, methods=tuple(methods), refusal=ran.refusal, not_run_because=ran.not_run_because)
-    return replace(captured, round_trip_error=inspection.round_trip_error), Artifacts(
-        kept, inspection.parsed(), outputs
-    )
+    artifacts = Artifacts(kept, inspection.parsed(), outputs)
+    return replace(captured, round_trip_error=inspection.round_trip_error), artifacts
 
 
 def _read_methods(lowered: Lowered) -> list[Method]:

@@ -66,10 +66,8 @@ class Inspectors:
             if defect.shows_in(given) and (second := defect.second_attempt(attempt, given)):
                 second, better = self._rescued(second, given.workarounds | {defect.id})
                 if not defect.shows_in(better.inspection):
-                    attempt, answer = (
-                        second,
-                        replace(better, inspection=replace(better.inspection, unaided=given.events)),
-                    )
+                    attempt = second
+                    answer = replace(better, inspection=replace(better.inspection, unaided=given.events))
         if answer.inspector is None:
             return answer
         asked = questions.about_events(answer.inspector, answer.inspection, dump, self.backend, answer.has_values)

@@ -57,9 +57,8 @@ class Lowerer:
         """The ``EdgeProgramManager`` after the case's passes, which are free to leave core ATen."""
         programs, inputs = self._exported()
         with self.scope():
-            return self._to_edge(
-                programs, exir.EdgeCompileConfig(_check_ir_validity=False), InferMissingValues()
-            ), inputs
+            edge = self._to_edge(programs, exir.EdgeCompileConfig(_check_ir_validity=False), InferMissingValues())
+        return edge, inputs
 
     def _has_buffers(self) -> bool:
         return any(next(iter(model.buffers()), None) is not None for model in export.methods_of(self.case).values())

@@ -56,9 +56,8 @@ def steps_of(
         return inner
     children: list[list[Step]] = [[] for _ in pairs]
     for child in inner:
-        children[next((i for i, (graph, _) in enumerate(pairs) if graph.origins & child.before.origins), 0)].append(
-            child
-        )
+        owner = next((i for i, (graph, _) in enumerate(pairs) if graph.origins & child.before.origins), 0)
+        children[owner].append(child)
     return [Step(place, kind, *pair, tuple(own), called_from) for pair, own in zip(pairs, children, strict=True)]
 
 

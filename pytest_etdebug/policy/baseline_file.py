@@ -75,7 +75,8 @@ def settle(path: Path, outcome: Outcome, *, updating: bool, everything: bool) ->
     if len(mended) > _MENDED_SHOWN and not everything:
         yield f"  ... and {len(mended) - _MENDED_SHOWN} more; -v shows all"
     if not updating:
-        yield from ["  --etdebug-baseline-update removes the mended ones"] * bool(mended)
+        if mended:
+            yield "  --etdebug-baseline-update removes the mended ones"
     elif (new := outcome.updated(stored)) != stored or not path.exists():
         write_atomically(path, render(new))
         yield f"  written, with {plural(sum(e.total() for e in new.values()), 'finding')} of {plural(len(new), 'test')}"

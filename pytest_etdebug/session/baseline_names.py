@@ -30,5 +30,6 @@ def of_deleted_tests(results: SessionResults, session: pytest.Session) -> Iterat
     for name in options.baseline(results.config):
         test = name.removesuffix(_AUDITED)
         file, _, function = test.partition("::")
-        if function and str(folder_of(root / file)) in whole and file != options.SUITE:
-            yield from [name] * (test not in collected and test.partition("[")[0] not in doubtful)
+        is_gone = test not in collected and test.partition("[")[0] not in doubtful
+        if is_gone and function and str(folder_of(root / file)) in whole and file != options.SUITE:
+            yield name

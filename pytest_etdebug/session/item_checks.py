@@ -119,9 +119,7 @@ class ItemChecks:
             with Progress(self._item.nodeid, self._terminal) as progress:
                 settings = replace(options.settings(self._config), on_stage=progress.enter_stage)
                 limit, strict = options.reduce_seconds(self._config), options.is_strict(self._config)
-                scripts = Reducing(folder, self._results.shared_folder, settings, limit, strict).scripts_for(checked)
-                for cause, script in zip(causes, scripts, strict=True):
-                    cause["script"] = script
+                Reducing(folder, self._results.shared_folder, settings, limit, strict).add_scripts(checked, causes)
         return causes_text(causes, everything=self._config.option.verbose > 0) or None
 
     def failure_of(self, run: Run, name: str | None, *, snapshot: bool) -> str | None:

@@ -25,7 +25,8 @@ def add_snapshots(closing: FinalSummary, results: SessionResults, session: pytes
     if pending := sum(entry["pending_snapshots"] for entry in entries):
         lines.append(f"{plural(pending, 'snapshot')} pending: run `etdebug review`, or `etdebug accept` to take all")
     if (reason := results.why_incomplete(session)) or results.census is None:
-        lines += [f"nothing was pruned: {reason}"] * config.option.etdebug_prune
+        if config.option.etdebug_prune:
+            lines.append(f"nothing was pruned: {reason}")
     else:
         unused = _unused(results, results.census)
         counts["unused"] = sum(entry.kept_because is None for entry in unused)

@@ -111,7 +111,8 @@ class Cuts:
         for prefix, owner in (("F", torch.nn.functional), ("torch", torch)) if namespace == "aten" else ():
             function = getattr(owner, name, None)
             if isinstance(function, type(torch.sin)) and not name.endswith("_") and self._accepts(function, node):
-                imports.lines.update(["from torch.nn import functional as F"] * (prefix == "F"))
+                if prefix == "F":
+                    imports.lines.add("from torch.nn import functional as F")
                 return f"{prefix}.{name}"
         return f"torch.ops.{node.target}"
 

@@ -81,10 +81,8 @@ class _Reducer:
         parts = self._best.parts
         in_order = [node for node in self._cuts.operators if node in operators]
         Shrinker[Any](lambda chosen: self._holds(chosen, parts), start + seconds).shrink(in_order, at_least=1)
-        size = plural(len(self._best.operators), "operator") + ", when the time was up" * (
-            time.monotonic() > start + seconds
-        )
-        return self._written(self._best, size)
+        size, late = plural(len(self._best.operators), "operator"), time.monotonic() > start + seconds
+        return self._written(self._best, f"{size}, when the time was up" if late else size)
 
     def _grow(self, parts: frozenset[Part] | None, deadline: float) -> None:
         shrinker = Shrinker[Any](lambda chosen: self._holds(chosen, parts), deadline)

@@ -72,11 +72,8 @@ class Imports:
         if isinstance(value, list | tuple | set | frozenset):
             members = [self.literal(member, depth + 1) for member in value]
             kind = next(kind for kind in (list, tuple, set, frozenset) if isinstance(value, kind))
-            return (
-                f"[{', '.join(members)}]"
-                if kind is list
-                else f"{kind.__name__}([{', '.join(sorted(members) if kind is not tuple else members)}])"
-            )
+            listed = f"[{', '.join(members if kind in (list, tuple) else sorted(members))}]"
+            return listed if kind is list else f"{kind.__name__}({listed})"
         if isinstance(value, dict):
             pairs = (f"{self.literal(key, depth + 1)}: {self.literal(item, depth + 1)}" for key, item in value.items())
             return f"{{{', '.join(pairs)}}}"
