@@ -10,6 +10,7 @@ import sys
 import tempfile
 import time
 from collections import namedtuple
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from pytest_etdebug._util.versions import versions
@@ -21,6 +22,7 @@ BIN = Path(sys.executable).parent
 ENVIRONMENT = os.environ | {"PYTHONPATH": str(HERE), "PYTEST_ADDOPTS": "-q", "PYTHONDONTWRITEBYTECODE": ""}
 SMALL = ["mlp", "conv_bn_relu", "Residual", "Attention", "TwoOutputs", "TwoPartitions", "Gated", "SplitCat"]
 BOTH = ["portable", "xnnpack"]
+XNNPACK_TESTS = "abs bmm ceil clamp clone cos div exp floor gelu hardtanh log maximum minimum negate permute relu sigmoid sqrt square"
 Cost = namedtuple("Cost", "seconds megabytes")
 Row = namedtuple("Row", "work ours baseline unit target")
 
@@ -39,8 +41,17 @@ def cost(program, *arguments, status=0):
 
 def alternating(rounds, *commands):
     """The median cost of each pytest command. Taking turns spreads the machine's drift over all."""
-    results = zip(*([cost("pytest", *command) for command in commands] for _ in range(rounds)), strict=True)
-    return [Cost(*map(statistics.median, zip(*costs, strict=True))) for costs in results]
+    return _medians([[cost("pytest", *command) for command in commands] for _ in range(rounds)])
+
+
+def side_by_side(rounds, *commands):
+    """The same for long commands, run at the same time on a core each, so that both meet the same machine."""
+    with ThreadPoolExecutor() as pool:
+        return _medians([list(pool.map(lambda command: cost("pytest", *command), commands)) for _ in range(rounds)])
+
+
+def _medians(rounds):
+    return [Cost(*map(statistics.median, zip(*costs, strict=True))) for costs in zip(*rounds, strict=True)]
 
 
 def write_tests(make, names, backends):
@@ -57,19 +68,14 @@ def write_tests(make, names, backends):
 def small_cases():
     write_tests("workloads.small(name)", SMALL, BOTH)
     cost("pytest", "test_ours.py", "--snapshot-update")
-    ours, by_hand = alternating(3, ["test_ours.py"], ["test_by_hand.py"])
+    ours, by_hand = side_by_side(3, ["test_ours.py"], ["test_by_hand.py"])
     yield Row("16 small cases, against the hand-written test", ours.seconds, by_hand.seconds, "s", 1.05)
 
 
 def audit():
-    files = [
-        "--pyargs",
-        *(f"executorch.backends.xnnpack.test.ops.test_{name}" for name in ("abs", "maximum", "permute")),
-    ]
-    audited, plain = alternating(3, ["--etdebug-audit", *files], files)
-    yield Row(
-        "three of XNNPACK's test files under the audit, against without", audited.seconds, plain.seconds, "s", 1.15
-    )
+    files = ["--pyargs", *(f"executorch.backends.xnnpack.test.ops.test_{name}" for name in XNNPACK_TESTS.split())]
+    audited, plain = side_by_side(1, ["--etdebug-audit", *files], files)
+    yield Row("20 of XNNPACK's test files under the audit, against without", audited.seconds, plain.seconds, "s", 1.15)
 
 
 def failing_case():
@@ -134,7 +140,7 @@ def stages():
 def resnet_memory():
     for backend in BOTH:
         write_tests("workloads.resnet18()", ["resnet18"], [backend])
-        ours, by_hand = alternating(1, ["test_ours.py", "--snapshot-update"], ["test_by_hand.py"])
+        ours, by_hand = side_by_side(1, ["test_ours.py", "--snapshot-update"], ["test_by_hand.py"])
         work = f"peak memory on ResNet-18, {backend}, against the hand-written test"
         yield Row(work, ours.megabytes, by_hand.megabytes, "MB", 1.3)
 

@@ -11,7 +11,7 @@ from pytest_etdebug.data.case import Case, Settings
 from pytest_etdebug.pipeline import check_case
 from pytest_etdebug.policy.policy import Policy
 from pytest_etdebug.readers import dumps
-from pytest_etdebug.runners import executor as runners
+from pytest_etdebug.runners import local
 from pytest_etdebug.snapshots import model, text
 
 # isort: split
@@ -23,7 +23,7 @@ CALLS = {
     "export": [(torch.export, "export")],
     "lower": [(exir, "to_edge_transform_and_lower"), (exir.EdgeProgramManager, "to_executorch")],
     "save": [(devtools.ETRecord, "save"), (exir.ExecutorchProgramManager, "write_to_file")],
-    "run": [(runners, "run_forked"), (dumps, "deserialize_from_etdump_flatcc")],
+    "run": [(local, "run_forked"), (dumps, "deserialize_from_etdump_flatcc")],
     "inspect": [(devtools, "Inspector")],
 }
 seconds = Counter()
