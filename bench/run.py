@@ -22,7 +22,10 @@ BIN = Path(sys.executable).parent
 ENVIRONMENT = os.environ | {"PYTHONPATH": str(HERE), "PYTEST_ADDOPTS": "-q", "PYTHONDONTWRITEBYTECODE": ""}
 SMALL = ["mlp", "conv_bn_relu", "Residual", "Attention", "TwoOutputs", "TwoPartitions", "Gated", "SplitCat"]
 BOTH = ["portable", "xnnpack"]
-XNNPACK_TESTS = "abs bmm ceil clamp clone cos div exp floor gelu hardtanh log maximum minimum negate permute relu sigmoid sqrt square"
+XNNPACK_TESTS = [
+    "abs", "bmm", "ceil", "clamp", "clone", "cos", "div", "exp", "floor", "gelu", "hardtanh", "log", "maximum",
+    "minimum", "negate", "permute", "relu", "sigmoid", "sqrt", "square",
+]  # fmt: skip
 Cost = namedtuple("Cost", "seconds megabytes")
 Row = namedtuple("Row", "work ours baseline unit target")
 
@@ -73,7 +76,7 @@ def small_cases():
 
 
 def audit():
-    files = ["--pyargs", *(f"executorch.backends.xnnpack.test.ops.test_{name}" for name in XNNPACK_TESTS.split())]
+    files = ["--pyargs", *(f"executorch.backends.xnnpack.test.ops.test_{name}" for name in XNNPACK_TESTS)]
     audited, plain = side_by_side(1, ["--etdebug-audit", *files], files)
     yield Row("20 of XNNPACK's test files under the audit, against without", audited.seconds, plain.seconds, "s", 1.15)
 
