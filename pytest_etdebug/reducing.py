@@ -1,8 +1,9 @@
 """From a failing check to a small script for each of its causes. This runs the pipeline on each candidate."""
 
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 from pytest_etdebug import pipeline
@@ -57,7 +58,9 @@ class Reducing:
         with pipeline.working(Settings()):
             from pytest_etdebug.explain.reduction.reducer import reduced
 
-            result = reduced(checked, cause, self._attempt, self.seconds, self.settings.on_stage)
+            passes_only = any(method.passes_only for method in checked.capture.methods)
+            attempt = partial(self._attempt, pipeline.check_passes if passes_only else pipeline.check_case)
+            result = reduced(checked, cause, attempt, self.seconds, self.settings.on_stage)
         path = self.folder / f"{'test_' * bool(result.no_script_because)}{stem}.py"
         write_atomically(path, result.text)
         if result.no_script_because:
@@ -66,7 +69,7 @@ class Reducing:
             )
         return f"reduced script ({result.size}): {shown(path)}"
 
-    def _attempt(self, case: Case) -> Checked:
+    def _attempt(self, check: Callable[[Case, Settings, Policy, Path], Checked], case: Case) -> Checked:
         quiet = replace(self.settings, on_stage=lambda stage: None, list_passes=False)
         with tempfile.TemporaryDirectory(prefix="etdebug-") as folder, silenced():
-            return pipeline.check_case(case, quiet, Policy(strict=self.strict), Path(folder))
+            return check(case, quiet, Policy(strict=self.strict), Path(folder))

@@ -150,6 +150,22 @@ def test_a_transform_whose_result_was_dropped_still_counts(project):
     assert "edge.transform([ReluToClamp(" in (project.root / "reduced/relutoclamp.py").read_text()
 
 
+@pytest.mark.slow
+def test_passes_that_leave_a_graph_which_cannot_be_emitted_still_give_a_script(project):
+    source = PASSES.replace("ops.edge.aten.clamp.default", "ops.edge.aten.clamp_min.default")
+    project.write("mine.py", source)
+    project.write_test("""
+        from mine import Harmless, ReluToClamp
+        def test_it(etdebug):
+            etdebug.check_passes(Model("sin relu cos"), X, [Harmless, ReluToClamp(0.0)])
+    """)
+
+    assert "reduced script (1 operator)" in project.pytest("--etdebug-reduce=reduced").text
+    assert "edge.transform([ReluToClamp(low=0.0)])" in (project.root / "reduced/relutoclamp.py").read_text()
+    project.write("mine.py", source.replace('relu.meta = {"val": relu.meta["val"]}', "pass"))
+    assert run_script(project, "relutoclamp").status == 0
+
+
 def test_a_pass_that_cannot_be_imported_gives_a_test_and_says_why(project):
     project.write_test("""
         from support.passes import KeepsOnlyVal

@@ -11,6 +11,14 @@ from pytest_etdebug.data.trace import Call
 from pytest_etdebug.explain.reduction.spelling import EDGE_PROGRAM, Imports, Unspellable
 from pytest_etdebug.lowering.pass_forms import as_given
 
+_PASSES_ALONE = """def to_edge(model, inputs):
+    exported = {export}
+    return exir.to_edge(exported, compile_config=exir.EdgeCompileConfig(_check_ir_validity=False))
+
+
+def transform(edge):
+    return edge.transform([{passes}])"""
+
 
 @dataclass(frozen=True, eq=False)
 class Part:
@@ -22,14 +30,26 @@ class Part:
     imports: Imports
     problem: str | None = None
     """Why ``text`` is only a reference to the live object."""
+    pass_object: Any = None
 
 
 class LoweringText:
     def __init__(self, calls: Sequence[Call], method: str, *, strict: bool) -> None:
-        self._calls, self._method, self._strict = calls, method, strict
+        self._calls, self._method = calls, method
+        self._export = f"torch.export.export(model, inputs{', strict=True' * strict})"
         self.live: list[Any] = []
         """What the text refers to as ``live[n]``."""
         self.parts = [part for position, call in enumerate(calls) for part in self._parts(position, call)]
+
+    def passes(self, chosen: Collection[Part]) -> list[Part]:
+        return [part for part in self.parts if part in chosen and part.pass_object is not None]
+
+    def source_of_passes(self, chosen: Collection[Part], imports: Imports) -> str:
+        """Defines ``to_edge(model, inputs)`` and ``transform(edge)``, for passes that may leave core ATen."""
+        imports.lines.add("from executorch import exir")
+        for part in self.passes(chosen):
+            imports.update(part.imports)
+        return _PASSES_ALONE.format(export=self._export, passes=", ".join(part.text for part in self.passes(chosen)))
 
     def source(self, chosen: Collection[Part], imports: Imports) -> str:
         """Defines ``lower(model, inputs)``."""
@@ -60,7 +80,7 @@ class LoweringText:
                 stages.append(f"edge = edge.to_backend({partitioner})")
         first = "to_edge_transform_and_lower" if self._calls[0].name == "to_edge_transform_and_lower" else "to_edge"
         lines = [
-            f"exported = torch.export.export(model, inputs{', strict=True' * self._strict})",
+            f"exported = {self._export}",
             f"edge = exir.{first}(exported, {', '.join(options)})",
             *stages,
             f"return edge.to_executorch({emission and f'exir.ExecutorchBackendConfig({emission})'})",
@@ -100,7 +120,7 @@ class LoweringText:
     def _part(self, slot: tuple[int, str], value: Any, wrap: Callable[[str], str] = str, live: Any = None) -> Part:
         imports = Imports()
         try:
-            return Part(slot, wrap(imports.literal(value)), imports)
+            return Part(slot, wrap(imports.literal(value)), imports, pass_object=live)
         except Unspellable as problem:
             self.live.append(value if live is None else live)
-            return Part(slot, f"live[{len(self.live) - 1}]", Imports(), str(problem))
+            return Part(slot, f"live[{len(self.live) - 1}]", Imports(), str(problem), live)

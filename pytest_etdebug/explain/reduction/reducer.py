@@ -63,11 +63,12 @@ class _Reducer:
         self._seeds = _seeds(cause, method, cuts)
         rule = RULES.get(cause.lead.rule)
         self._needs_a_run = not method.synthetic and (rule is None or rule.needs_a_run or rule.id == "runtime")
+        self._passes_only = method.passes_only
         self._best: _Found | None = None
         self._tries = 0
 
     def reduced(self, seconds: float) -> Reduced:
-        start, has_own_pipeline = time.monotonic(), self._lowered.case is not None
+        start, has_own_pipeline = time.monotonic(), self._lowered.case is not None and not self._passes_only
         everything = frozenset(self._lowering.parts)
         self._grow(everything, start + seconds / (2 if has_own_pipeline else 1))
         if self._best is None and has_own_pipeline:
@@ -106,11 +107,14 @@ class _Reducer:
 
     def _case(self, operators: Collection[Any], parts: Collection[Part] | None) -> Case:
         imports, lowered = Imports(), self._lowered
-        blocks = [self._cuts.source(operators, imports), self._lowering.source(parts or (), imports)]
+        blocks = [self._cuts.source(operators, imports), self._lowering_source(parts or (), imports)]
         with stage("making the smaller model"):
             made = executed(
                 "\n\n\n".join([replace(imports, folders=set()).text(), *blocks]), "reduced", live=self._lowering.live
             )
+        if self._passes_only:
+            passes = tuple(part.pass_object for part in self._lowering.passes(parts or ()))
+            return Case(made["model"], made["inputs"], passes=passes, tolerance=lowered.tolerance)
         runner = lowered.runner if self._needs_a_run else "none"
         if parts is None and lowered.case is not None:
             backend = replace(lowered.backend, quantizer=None)  # the cut is quantized already
@@ -119,14 +123,17 @@ class _Reducer:
         backend = Backend("reduced", lower_module=made["lower"], **runtime)
         return Case(made["model"], made["inputs"], backend=backend, runner=runner, tolerance=lowered.tolerance)
 
+    def _lowering_source(self, parts: Collection[Part], imports: Imports) -> str:
+        return (self._lowering.source_of_passes if self._passes_only else self._lowering.source)(parts, imports)
+
     def _written(self, found: _Found, size: str) -> Reduced:
         imports = Imports()
         model = self._cuts.source(found.operators, imports)
         problems = [part.problem for part in found.parts or () if part.problem]
         if found.parts is None or problems:
             why = f"the pipeline can't be written as imports{f': {problems[0]}' if problems else ''}"
-            return Reduced(scripts.test(found.cause, why, imports, [model], self._own_arguments(imports)), size, why)
-        lowering, for_script = self._lowering.source(found.parts, imports), Imports()
+            return Reduced(scripts.test(found.cause, why, imports, [model], self._own_call(imports)), size, why)
+        lowering, for_script = self._lowering_source(found.parts, imports), Imports()
         for_script.update(imports)
         check = scripts.check_text(found.method, found.cause.lead, for_script)
         if check is None or (self._needs_a_run and found.cause.lead.evidence.node is None):
@@ -136,17 +143,20 @@ class _Reducer:
             text = scripts.script(found.cause, for_script, model, lowering, check)
             if not (why := scripts.why_it_fails_to_show_the_bug(text) or ""):
                 return Reduced(text, size)
+        if self._passes_only:
+            return Reduced(scripts.test(found.cause, why, imports, [model], self._own_call(imports)), size, why)
         imports.lines.add("from pytest_etdebug import Backend")
         libraries = [str(path) for path in self._lowered.backend.libraries] if self._needs_a_run else []
         backend = f'Backend("reduced", lower_module=lower{f", libraries={libraries}" * bool(libraries)})'
-        arguments = f"backend={backend}" + ', runner="none"' * (not self._needs_a_run)
-        return Reduced(scripts.test(found.cause, why, imports, [model, lowering], arguments), size, why)
+        runner = "" if self._needs_a_run else ', runner="none"'
+        call = f"check(model, inputs, backend={backend}{runner}, snapshot=False)"
+        return Reduced(scripts.test(found.cause, why, imports, [model, lowering], call), size, why)
 
-    def _own_arguments(self, imports: Imports) -> str:
+    def _own_call(self, imports: Imports) -> str:
         """What can't be imported is left as a name for the user to define."""
         case = self._lowered.case
         if case is None:
-            return "backend=YOUR_BACKEND"
+            return "check(model, inputs, backend=YOUR_BACKEND, snapshot=False)"
 
         def spelled(value: Any, fallback: str) -> str:
             try:
@@ -155,7 +165,10 @@ class _Reducer:
                 return fallback
 
         passes = ", ".join(spelled(one, f"YOUR_{getattr(one, '__name__', type(one).__name__)}") for one in case.passes)
-        return f"backend={spelled(case.backend, 'YOUR_BACKEND')}" + f", passes=[{passes}]" * bool(passes)
+        if self._passes_only:
+            return f"check_passes(model, inputs, [{passes}])"
+        backend = spelled(case.backend, "YOUR_BACKEND")
+        return f"check(model, inputs, backend={backend}{passes and f', passes=[{passes}]'}, snapshot=False)"
 
 
 def _seeds(cause: Cause, method: Method, cuts: Cuts) -> list[Any]:

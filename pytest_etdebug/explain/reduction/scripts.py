@@ -9,14 +9,19 @@ from pytest_etdebug._util.versions import versions
 from pytest_etdebug.data.capture import Method
 from pytest_etdebug.data.results import Cause, Finding
 from pytest_etdebug.explain.reduction.spelling import Imports
+from pytest_etdebug.readers.operator_libraries import LIBRARIES
 from pytest_etdebug.rules.handles import align
 
 _VERDICT = "The bug is there."
 _RUN_WITHOUT_US = "import sys; sys.modules['pytest_etdebug'] = None; exec(compile(sys.stdin.read(), 'script', 'exec'))"
 _SECONDS_FOR_A_SCRIPT = 600
-_NAMES = """program = lower(model, inputs)
+_EMITTED = """program = lower(model, inputs)
 nodes = [node for node in program.get_etrecord().edge_dialect_program.graph.nodes if node.op == "call_function"]
-names = {node.meta["debug_handle"]: get_greatest_ancestor_node_identifier(node).rpartition(".")[0] for node in nodes}
+"""
+_BEFORE_THE_PASSES = """edge = to_edge(model, inputs)
+nodes = [node for node in edge.exported_program().graph.nodes if node.op == "call_function"]
+"""
+_NAMES = """names = {node.meta["debug_handle"]: get_greatest_ancestor_node_identifier(node).rpartition(".")[0] for node in nodes}
 """
 _OF_KERNELS = """plan = program.executorch_program.execution_plan[0]
 calls = enumerate(instruction.instr_args for instruction in plan.chains[0].instructions)
@@ -26,6 +31,9 @@ handles = [program.debug_handle_map["forward"].get(i) for i in kernels]
 _OF_DELEGATED_NODES = """partitions = get_lowered_backend_modules(program.exported_program().graph_module)
 delegated = [node for partition in partitions for node in partition.original_module.graph.nodes]
 handles = [node.meta.get("debug_handle") for node in delegated if getattr(node.target, "__name__", "") == {name!r}]
+"""
+_OF_TRANSFORMED_NODES = """after = transform(edge).exported_program().graph.nodes
+handles = [n.meta.get("debug_handle") for n in after if getattr(n.target, "__name__", "") == {name!r}]
 """
 _OF_AN_ID = """handles = program.delegate_map["forward"][{instruction}]["delegate_map"].get({key!r}) or [None]
 """
@@ -48,9 +56,11 @@ def check_text(method: Method, finding: Finding, imports: Imports) -> str | None
     if finding.rule == "round-trip" and finding.method is None:
         imports.lines |= {"import io", "from executorch.devtools import parse_etrecord"}
         return _ROUND_TRIP.format(verdict=_VERDICT)
-    if program is None or finding.instruction is None or (evidence.node is None and evidence.delegate_id is None):
+    if program is None or (evidence.node is None and evidence.delegate_id is None):
         return None
-    graph, instruction = method.record.graph, program.instructions[finding.instruction]
+    if finding.instruction is None and not method.passes_only:
+        return None
+    graph, instruction = method.record.graph, program.instructions[finding.instruction or 0]
     reached = {handle for handles in method.record.maps.handles.values() for handle in handles}
     # A mended pass may fuse, and keep the handle of either operator.
     expected = {node.label for node in graph.operators if node.handle not in reached or evidence.source is None}
@@ -63,14 +73,18 @@ def check_text(method: Method, finding: Finding, imports: Imports) -> str | None
         node = alignment.after.by_name[evidence.node]
         alike = (alignment.counterpart(other) for other in alignment.after.operators if other.op == node.op)
         expected |= {other.label for other in alike if other}
-        if instruction.kind == "kernel":
+        imports.modules.update(LIBRARIES.get(node.op.partition(".")[0], ()))
+        if method.passes_only:
+            subject, lookup = node.op, _OF_TRANSFORMED_NODES.format(name=node.op)
+        elif instruction.kind == "kernel":
             subject, lookup = instruction.op, _OF_KERNELS.format(name=instruction.op.partition(".")[0])
         else:
             imports.lines.add("from executorch.exir.lowered_backend_module import get_lowered_backend_modules")
             subject, lookup = f"the delegated {node.op}", _OF_DELEGATED_NODES.format(name=node.op)
     imports.lines.add("from executorch.exir.debug_handle_utils import get_greatest_ancestor_node_identifier")
     subject = subject.replace('"', "'").replace("{", "(").replace("}", ")")
-    return _NAMES + lookup + _COMPARISON.format(expected=sorted(expected), subject=subject, verdict=_VERDICT)
+    start = _BEFORE_THE_PASSES if method.passes_only else _EMITTED
+    return start + _NAMES + lookup + _COMPARISON.format(expected=sorted(expected), subject=subject, verdict=_VERDICT)
 
 
 def script(cause: Cause, imports: Imports, *blocks: str) -> str:
@@ -79,8 +93,8 @@ def script(cause: Cause, imports: Imports, *blocks: str) -> str:
     )
 
 
-def test(cause: Cause, why: str, imports: Imports, blocks: list[str], arguments: str) -> str:
-    function = f"def test_reduced(etdebug):\n    etdebug.check(model, inputs, {arguments}, snapshot=False)\n"
+def test(cause: Cause, why: str, imports: Imports, blocks: list[str], call: str) -> str:
+    function = f"def test_reduced(etdebug):\n    etdebug.{call}\n"
     return _file(cause, f"This is a pytest test and no standalone script, since {why}.", imports, (*blocks, function))
 
 
@@ -110,7 +124,7 @@ def _file(cause: Cause, how_to_run: str, imports: Imports, blocks: tuple[str, ..
     effect = "The profiler and the debugger then show nothing, or the wrong operator, for these events."
     paragraphs = [
         f"{cause.summary}." if lead.origin else f"A debug-handle fault: {lead.rule}.",
-        f"{lead.evidence.problem[0].upper()}{lead.evidence.problem[1:].splitlines()[0].removesuffix('.')}. {effect}",
+        f"In this model, {lead.evidence.problem.splitlines()[0].removesuffix('.')}. {effect}",
         " ".join(filter(None, [lead.origin and f"The damage is done in {lead.origin}.", how_to_run])),
         "Versions: " + ", ".join(f"{name} {number}" for name, number in versions().items() if name != "pytest-etdebug"),
     ]

@@ -36,8 +36,9 @@ class Imports:
 
     def text(self) -> str:
         search = [f"sys.path.insert(0, {folder!r})" for folder in sorted(self.folders)]
-        lines = ["import torch", "from torch import nn", *sorted(self.lines)]
-        lines += [f"import {module}  # registers operators" for module in sorted(self.modules)]
+        # Libraries come first, since some passes are in an import circle with theirs.
+        libraries = [f"import {module}  # registers operators" for module in sorted(self.modules)]
+        lines = ["import torch", "from torch import nn", *libraries, *sorted(self.lines)]
         return "\n".join(["import sys", *search, *lines] if search else lines)
 
     def name(self, definition: Any) -> str:
