@@ -20,7 +20,8 @@ class Patterns(nn.Module):
     def forward(self, x):
         image = self.image(x)
         rows = self.sequence(image.flatten(2)).permute(0, 2, 1).unsqueeze(0).clone()
-        return self.head(rows.select(0, 0)).mean(1) * 2 + self.head(self.pool(image).view(1, 4))
+        turned = rows.permute(0, 1, 3, 2).view(1, 4, 16).tanh()
+        return self.head(rows.select(0, 0)).mean(1) * 2 + self.head(self.pool(image).view(1, 4)), turned
 
 
 @functools.cache

@@ -8,16 +8,17 @@ out=$PWD/build/survey
 mkdir -p "$out"
 
 presets() {
-  NO_BASELINES=1 PYTEST_ADDOPTS="--etdebug-random=${RANDOM_MODELS:-20} --etdebug-reduce=$out/presets" \
-    scripts/backends.sh
+  # $PRESETS is split on purpose.
+  SURVEY=$out/presets PYTEST_ADDOPTS="--etdebug-random=${RANDOM_MODELS:-20} ${PYTEST_ADDOPTS:-}" \
+    scripts/backends.sh ${PRESETS:-}
 }
 
 passes() {
-  "$bin/pytest" -q -n 2 --disable-warnings --etdebug --etdebug-reduce="$out/passes" bench/shared_passes.py
+  "$bin/pytest" -q -n 2 --disable-warnings --etdebug --etdebug-reduce="$out/passes" bench/{shared,optional}_passes.py
 }
 
 xnnpack_tests() {
-  "$bin/pytest" -q -n 2 --disable-warnings --etdebug-audit --etdebug-reduce="$out/xnnpack" \
+  "$bin/pytest" -q -n 2 --dist worksteal --disable-warnings --etdebug-audit --etdebug-reduce="$out/xnnpack" \
     --pyargs executorch.backends.xnnpack.test.ops
 }
 

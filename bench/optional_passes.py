@@ -1,0 +1,48 @@
+"""For ``make survey``: the passes that an option of ``to_executorch`` brings in, and Metal's."""
+
+import pytest
+import torch
+from executorch import exir
+from executorch.backends.apple.metal.passes.decompose_linear_pass import DecomposeLinearPass
+from executorch.backends.transforms.addmm_mm_to_linear import AddmmToLinearTransform
+from support.models import HEALTHY
+from torch import nn
+
+from pytest_etdebug import Backend
+
+
+class QuantizedEmbedding(nn.Module):
+    def __init__(self):
+        super().__init__()
+        import executorch.kernels.quantized  # noqa: F401
+
+        self.register_buffer("table", torch.arange(32, dtype=torch.uint8).view(8, 4))
+        self.register_buffer("scales", torch.full([8], 0.1))
+        self.register_buffer("zeros", torch.zeros(8))
+
+    def forward(self, ids):
+        dequantize = torch.ops.quantized_decomposed.dequantize_per_channel
+        return nn.functional.embedding(
+            ids, dequantize(self.table, self.scales, self.zeros, 0, 0, 255, torch.uint8)
+        ).sin()
+
+
+@pytest.mark.parametrize(
+    ("option", "arguments"),
+    [
+        ("run_reinplace_pass", HEALTHY["cache"]),
+        ("do_quant_fusion_and_const_prop", lambda: {"model": QuantizedEmbedding(), "inputs": torch.tensor([1, 5])}),
+    ],
+    ids=["reinplace", "quant_fusion"],
+)
+def test_option(etdebug, option, arguments):
+    def lower(program):
+        edge = exir.to_edge(program, generate_etrecord=True)
+        return edge.to_executorch(exir.ExecutorchBackendConfig(**{option: True}))
+
+    etdebug.check(**arguments(), backend=Backend(option, lower=lower, delegates=False), snapshot=False)
+
+
+def test_metal(etdebug):
+    model = nn.Sequential(nn.Linear(4, 2), nn.Tanh())
+    etdebug.check_passes(model, torch.ones(1, 4), [AddmmToLinearTransform, DecomposeLinearPass])
