@@ -21,7 +21,8 @@ nodes = [node for node in program.get_etrecord().edge_dialect_program.graph.node
 _BEFORE_THE_PASSES = """edge = to_edge(model, inputs)
 nodes = [node for node in edge.exported_program().graph.nodes if node.op == "call_function"]
 """
-_NAMES = """names = {node.meta["debug_handle"]: get_greatest_ancestor_node_identifier(node).rpartition(".")[0] for node in nodes}
+_NAMES = """\
+names = {node.meta["debug_handle"]: get_greatest_ancestor_node_identifier(node).rpartition(".")[0] for node in nodes}
 """
 _OF_KERNELS = """plan = program.executorch_program.execution_plan[0]
 calls = enumerate(instruction.instr_args for instruction in plan.chains[0].instructions)
