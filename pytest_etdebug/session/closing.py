@@ -53,7 +53,7 @@ def _cases(results: SessionResults) -> Iterator[CaseData]:
 def _add_generated(closing: FinalSummary, cases: list[CaseData]) -> None:
     generated = [case for case in cases if options.is_generated(case["test"])]
     skipped = sum(case["outcome"] == "skipped" or bool(case["not_run_because"]) for case in generated)
-    if generated:
+    if skipped:
         mostly = skipped * 2 > len(generated)
         line = f"the backend could not lower or run {skipped} of {plural(len(generated), 'generated model')}"
         closing.add([f"FAILED: {line}, so they say little about it" if mostly else line], fails=mostly)
