@@ -1,11 +1,12 @@
-"""For ``make survey``: the passes that an option of ``to_executorch`` brings in, and Metal's."""
+"""For ``make survey``: the passes that an option of ``to_executorch`` brings in, and some of vendors."""
 
 import pytest
 import torch
 from executorch import exir
 from executorch.backends.apple.metal.passes.decompose_linear_pass import DecomposeLinearPass
+from executorch.backends.cadence.aot import replace_ops
 from executorch.backends.transforms.addmm_mm_to_linear import AddmmToLinearTransform
-from support.models import HEALTHY
+from support.models import HEALTHY, Fn, ramp
 from torch import nn
 
 from pytest_etdebug import Backend
@@ -46,3 +47,16 @@ def test_option(etdebug, option, arguments):
 def test_metal(etdebug):
     model = nn.Sequential(nn.Linear(4, 2), nn.Tanh())
     etdebug.check_passes(model, torch.ones(1, 4), [AddmmToLinearTransform, DecomposeLinearPass])
+
+
+@pytest.mark.parametrize(
+    ("name", "model"),
+    [
+        ("MakeSliceAndCatDimOutermostPass", Fn(lambda x: x[:, 1:])),
+        ("ReplaceAtenConvolutionWithCadenceConvolutionPass", nn.ConvTranspose2d(2, 2, 2)),
+    ],
+    ids=["slice", "convolution"],
+)
+def test_cadence(etdebug, name, model):
+    """Its whole pipeline can't be written as a script, and needs Python 3.12."""
+    etdebug.check_passes(model, ramp(2, 2, 3, 3), [getattr(replace_ops, name)])
