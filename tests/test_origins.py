@@ -17,8 +17,12 @@ from support.verdicts import said
 from torch.fx.passes.infra.pass_base import PassBase
 
 from pytest_etdebug import ETDebugError
+from pytest_etdebug.data.graph import Graph
+from pytest_etdebug.data.trace import Place, Step, Trace
+from pytest_etdebug.explain.blame import Culprit, with_origin
 from pytest_etdebug.lowering.observer import observing
 from pytest_etdebug.lowering.tracer import Tracer, hooks
+from pytest_etdebug.rules.findings import finding
 
 
 def blamed(run):
@@ -251,3 +255,22 @@ def test_a_correct_rewrite_next_to_an_invented_handle_is_not_blamed(etdebug):
     run = etdebug.run(model, ramp(3), passes=[Invents(), passes.DecomposeIntoItself()], runner="none")
 
     assert [(error.rule, error.culprit) for error in run.errors] == [("dangling-handle", "Invents")]
+
+
+def test_an_added_node_is_located_by_the_models_line_whatever_the_pass_wrote(etdebug):
+    def add_a_copy(module):
+        relu = passes.first(module, passes.aten.relu.default)
+        relu.args = (passes.insert(relu.args[0], passes.aten.alias_copy.default, relu.args, {}),)
+        relu.meta["stack_trace"] = 'File "my_pass.py", line 1, in call'
+
+    with pytest.raises(AssertionError, match=r"put before relu \(aten.relu.default,\s+\S*models.py:\d+\)"):
+        etdebug.check_passes(Chain(), ramp(2, 3), [add_a_copy])
+
+
+@pytest.mark.parametrize(("line", "can_leave_out"), [("export.py:3", True), ("executorch/backends/x.py:3", False)])
+def test_leaving_a_pass_out_is_advised_only_to_whoever_chose_it(line, can_leave_out):
+    step = Step(Place("Theirs", "executorch/p.py:1", is_executorchs=True), "pass", Graph(), Graph(), called_from=line)
+
+    message = with_origin(finding(None, "missing-handle", "it has none"), Culprit(step, ()), Trace()).message
+
+    assert (f"brought in by {line}" in message, "Leave that pass out" in message) == (True, can_leave_out)

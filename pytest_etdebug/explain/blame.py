@@ -1,5 +1,6 @@
 """Gives findings their origin, from the steps of an observed lowering."""
 
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -64,9 +65,10 @@ def _remedy_for_executorchs_code(culprit: Culprit) -> str:
         how = f"part of {backend}. Report"
     else:
         stage = next((step for step in reversed(culprit.parents) if step.kind == "stage" and step.called_from), None)
-        place = f"{stage.name} at {stage.called_from}" if stage else culprit.step.called_from
-        how = f"brought in by {f'the call of {place}' if stage else place or 'the given passes or backend'}. "
-        how += "Leave that pass out, or report" if culprit.step.kind == "pass" else "Report"
+        line = (stage or culprit.step).called_from
+        caller = f"the call of {stage.name} at {line}" if stage else line or "the given passes or backend"
+        is_users_choice = culprit.step.kind == "pass" and not line.startswith(f"executorch{os.sep}")
+        how = f"brought in by {caller}. {'Leave that pass out, or report' if is_users_choice else 'Report'}"
     return f"{culprit.step.name} is ExecuTorch's own code, {how} it upstream; --etdebug-baseline accepts it meanwhile."
 
 

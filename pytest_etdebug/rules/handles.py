@@ -142,7 +142,8 @@ def _fault_finding(method: Method, alignment: Alignment, fault: Fault, owner: In
     elif node.source_line:
         subject += f", from {node.source_line},"
     elif user:
-        subject += f", which a pass put before {user.where()},"
+        # The record's node has the model's line, where a rewritten one may have the pass's.
+        subject += f", which a pass put before {(method.record.graph.named(user.handle or 0) or user).where()},"
     where: dict[str, Any] = {"instruction": owner.index if owner else None, "node": node.name, "source": source}
 
     if fault.rule == "dangling-handle":
