@@ -6,6 +6,7 @@ import re
 import pytest
 import torch
 
+from pytest_etdebug._util.own_source import executed
 from pytest_etdebug.sources.generated.models import made_from, source_of
 
 NAMES = [f"random-0-{number}" for number in range(200)]
@@ -35,6 +36,15 @@ def test_they_mix_many_operators_with_finite_values_near_1():
             model(*inputs)
 
     assert len(seen) >= 60
+
+
+def test_a_strict_export_finds_each_models_own_globals():
+    for value in (2, 3):
+        source = f"N{value} = {value}\nclass Model(Module):\n    def forward(self, x): return x * N{value}"
+        model = executed(source, "made", Module=torch.nn.Module)["Model"]()
+        outer = torch.nn.Sequential(model)
+
+        assert torch.export.export(outer, (torch.ones(1),), strict=True).module()(torch.ones(1)) == value
 
 
 def backend_that(statement):
