@@ -166,6 +166,23 @@ def test_passes_that_leave_a_graph_which_cannot_be_emitted_still_give_a_script(p
     assert run_script(project, "relutoclamp").status == 0
 
 
+@pytest.mark.slow
+@pytest.mark.needs_tracing
+def test_a_wrong_result_becomes_a_script_that_runs_the_program(project):
+    source = PASSES.replace('relu.meta = {"val": relu.meta["val"]}', "pass")
+    project.write("mine.py", source)
+    project.write_test("""
+        from mine import ReluToClamp
+        def test_it(etdebug):
+            etdebug.check(Model("sin relu cos"), X, passes=[ReluToClamp(0.5)])
+    """)
+
+    assert "reduced script (1 operator)" in project.pytest("--etdebug-reduce=reduced").text
+    assert "relative errors" in run_script(project, "relutoclamp").text
+    project.write("mine.py", source.replace("self.low)", "0.0)"))
+    assert run_script(project, "relutoclamp").status == 0
+
+
 def test_a_pass_that_cannot_be_imported_gives_a_test_and_says_why(project):
     project.write_test("""
         from support.passes import KeepsOnlyVal

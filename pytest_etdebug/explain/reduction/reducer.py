@@ -135,8 +135,7 @@ class _Reducer:
             return Reduced(scripts.test(found.cause, why, imports, [model], self._own_call(imports)), size, why)
         lowering, for_script = self._lowering_source(found.parts, imports), Imports()
         for_script.update(imports)
-        check = scripts.check_text(found.method, found.cause.lead, for_script)
-        if check is None or (self._needs_a_run and found.cause.lead.evidence.node is None):
+        if (check := self._check_text(found, for_script)) is None:
             why = "the fault shows only when the program runs" if self._needs_a_run else "only our rules show the fault"
         else:
             self._say(f"reducing {self._cause.name}: running the script")
@@ -151,6 +150,15 @@ class _Reducer:
         runner = "" if self._needs_a_run else ', runner="none"'
         call = f"check(model, inputs, backend={backend}{runner}, snapshot=False)"
         return Reduced(scripts.test(found.cause, why, imports, [model, lowering], call), size, why)
+
+    def _check_text(self, found: _Found, imports: Imports) -> str | None:
+        lead, lowered = found.cause.lead, self._lowered
+        if scripts.is_wrong_result(lead):
+            runs_on_the_wheel = self._needs_a_run and lowered.runner == "local" and not lowered.backend.libraries
+            return scripts.check_of_outputs(found.method, imports) if runs_on_the_wheel else None
+        if self._needs_a_run and lead.evidence.node is None:
+            return None
+        return scripts.check_text(found.method, lead, imports)
 
     def _own_call(self, imports: Imports) -> str:
         """What can't be imported is left as a name for the user to define."""

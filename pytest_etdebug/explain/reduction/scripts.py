@@ -6,6 +6,7 @@ import sys
 import textwrap
 
 from pytest_etdebug._util.versions import versions
+from pytest_etdebug.data import facts
 from pytest_etdebug.data.capture import Method
 from pytest_etdebug.data.results import Cause, Finding
 from pytest_etdebug.explain.reduction.spelling import Imports
@@ -42,6 +43,13 @@ _COMPARISON = """expected, got = {expected!r}, [names.get(handle) for handle in 
 print(f"{subject} should lead to {{' or '.join(expected)}}; its handles {{list(handles)}} lead to {{got}}")
 raise SystemExit(0 if set(got) <= set(expected) else {verdict!r})
 """
+_OF_OUTPUTS = """expected = tree_leaves(model(*inputs))
+program = Runtime.get().load_program(lower(model, inputs).buffer)
+got = program.load_method("forward").execute(list(inputs))
+errors = [float((a.double() - b.double()).norm() / (b.double().norm() + 1e-9)) for a, b in zip(got, expected)]
+print(f"each output should be within 5 % of the model's; their relative errors are {{errors}}")
+raise SystemExit(0 if all(error <= 0.05 for error in errors) else {verdict!r})
+"""
 _ROUND_TRIP = """try:
     lower(model, inputs).get_etrecord().save(file := io.BytesIO())
     parse_etrecord(file)
@@ -49,6 +57,19 @@ except Exception as error:
     print(f"the record should save and parse; it raised {{error!r}}, from {{error.__cause__!r}}")
     raise SystemExit({verdict!r})
 """
+
+
+def is_wrong_result(finding: Finding) -> bool:
+    return finding.evidence.fact == facts.WrongValue(misattributed=False)
+
+
+def check_of_outputs(method: Method, imports: Imports) -> str | None:
+    """Python that exits with 1 while the wheel's runtime gives another result than the model."""
+    instructions = method.program.instructions if method.program else ()
+    if any(i.kept_results or i.op.startswith("aten::copy_") for i in instructions):
+        return None  # the runtime starts its state at zero, so the two would differ even when it is mended
+    imports.lines |= {"from executorch.runtime import Runtime", "from torch.utils._pytree import tree_leaves"}
+    return _OF_OUTPUTS.format(verdict=_VERDICT)
 
 
 def check_text(method: Method, finding: Finding, imports: Imports) -> str | None:
@@ -123,8 +144,11 @@ def why_it_fails_to_show_the_bug(text: str) -> str | None:
 def _file(cause: Cause, how_to_run: str, imports: Imports, blocks: tuple[str, ...]) -> str:
     lead = cause.lead
     effect = "The profiler and the debugger then show nothing, or the wrong operator, for these events."
+    title = f"A debug-handle fault: {lead.rule}."
+    if is_wrong_result(lead):
+        title, effect = "The lowered program gives a wrong result.", "Its handles may well be right."
     paragraphs = [
-        f"{cause.summary}." if lead.origin else f"A debug-handle fault: {lead.rule}.",
+        f"{cause.summary}." if lead.origin else title,
         f"In this model, {lead.evidence.problem.splitlines()[0].removesuffix('.')}. {effect}",
         " ".join(filter(None, [lead.origin and f"The damage is done in {lead.origin}.", how_to_run])),
         "Versions: " + ", ".join(f"{name} {number}" for name, number in versions().items() if name != "pytest-etdebug"),
