@@ -30,11 +30,15 @@ for preset in "$@"; do
   elif [[ -f $baseline ]]; then
     options+=(--etdebug-baseline="$baseline")
   fi
-  if prepare "$preset" && "$venv/bin/pytest" "${options[@]}" etdebug-suite; then
-    results+=("$preset: passed")
-  else
-    results+=("$preset: FAILED") && status=1
-  fi
+  (
+    prepare "$preset" || exit 2
+    "$venv/bin/pytest" "${options[@]}" etdebug-suite
+  )
+  case $? in
+    0) results+=("$preset: passed") ;;
+    1) results+=("$preset: FAILED") && status=$((status ? status : 1)) ;;
+    *) results+=("$preset: COULD NOT RUN") && status=2 ;;
+  esac
 done
 printf '%s\n' "${results[@]}"
 exit "$status"

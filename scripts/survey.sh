@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Runs the plugin over ExecuTorch itself. Each part leaves its output, and a script for each cause, in build/survey.
-# Name parts to run only those. Findings are what it is for, so they don't fail it.
+# Name parts to run only those. Findings are what it is for, so only a part that can't run fails it.
 set -uo pipefail
 cd "$(dirname "$0")/.."
 bin=$PWD/${VENV:-.venv}/bin
@@ -30,7 +30,10 @@ llama() {
 }
 
 (($#)) || set -- presets passes xnnpack_tests llama
+status=0
 for part in "$@"; do
   [[ $(type -t "$part") == function ]] || { echo "no such part: $part" >&2 && exit 2; }
   "$part" 2>&1 | tee "$out/$part.txt"
+  ((PIPESTATUS[0] <= 1)) || status=2
 done
+exit "$status"
