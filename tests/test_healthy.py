@@ -9,7 +9,7 @@ import torch
 from executorch.exir import ExecutorchBackendConfig
 from executorch.exir.passes.init_mutable_pass import InitializedMutableBufferPass
 from support import passes
-from support.correct_passes import CORRECT_PASSES
+from support.correct_passes import CORRECT_PASSES, SwapTheLastTwo
 from support.models import HEALTHY, Fn, chain, conv_norm_relu, ramp
 from support.pipelines import edge_of, edited, lowering
 from support.verdicts import errors, rules, said
@@ -75,6 +75,11 @@ def test_correct_pass_stays_quiet(etdebug, name):
     assert errors(etdebug.run(run.program, runner="none")) == []
     assert errors(etdebug.load(run.etrecord_path, run.etdump_path, run.debug_buffer_path)) == []
     assert errors(etdebug.check_passes(**arguments)) == []
+
+
+def test_swapping_the_last_two_is_caught_if_they_do_not_commute(etdebug):
+    with pytest.raises(AssertionError, match="a value that no node has"):
+        etdebug.check_passes(Fn(lambda x: x.sin().cos().tanh()), ramp(2, 3), [SwapTheLastTwo()])
 
 
 @pytest.mark.needs_tracing

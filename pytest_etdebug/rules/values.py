@@ -211,9 +211,22 @@ class ValueCheck:
         }
         found: set[str] = set()
         for node in reversed(after.operators):
-            if all(user.name in right or user.name in found for user in after.users[node.name]):
+            users = [u for u in after.users[node.name] if u.kind != "output" or node.name not in self._right_outputs]
+            if all(user.name in right or user.name in found for user in users):
                 found.add(node.name)
         return found
+
+    @cached_property
+    def _right_outputs(self) -> set[str]:
+        """The nodes that give the model's output, under another handle: a pass may change the last two's order."""
+        later, earlier = (reversed(graph.operands.get("output", ())) for graph in (self._alignment.after, self._graph))
+        due = {(mine.name, theirs.name) for mine, theirs in zip(later, earlier, strict=False)}
+        return {
+            node.name
+            for value in self._logged
+            if value.others and (node := self._program_node(value))
+            if any((node.name, self._graph.producer(name).name) in due for name in value.others)
+        }
 
     def _spoil_downstream(self, value: LoggedValue, spoiled: set[str]) -> None:
         """One wrong number spoils all that follow, so only the first is reported."""

@@ -107,6 +107,19 @@ class RewriteInBranches(Edit):
             body.recompile()
 
 
+class SwapTheLastTwo(Edit):
+    """Both keep their own handles."""
+
+    def edit(self, module):
+        [last] = module.graph.output_node().args[0]
+        before, source = last.args[0], last.args[0].args[0]
+        last.replace_all_uses_with(before)
+        last.update_arg(0, source)
+        before.update_arg(0, last)
+        last.append(before)
+        last.meta["val"] = last.target(source.meta["val"], *last.args[1:])
+
+
 def of(function, *chosen, **members):
     return case(Fn(function, **members), ramp(2, 3), passes=list(chosen))
 
@@ -135,6 +148,9 @@ CORRECT_PASSES = {
     "fusion, then decomposition": lambda: clamps() | {"passes": [passes.FuseClamps(0), passes.DecomposeIntoItself()]},
     "removal": lambda: case(Fn(lambda x: x.relu().relu().cos()), ramp(3), passes=[passes.DropSecondRelu()]),
     "reordering": lambda: case(Fn(lambda x: x.t().relu().cos()), ramp(2, 3), passes=[passes.SinkPermute()]),
+    "a permute moved to the output": lambda: of(lambda x: x.sin().t().tanh(), SwapTheLastTwo()),
+    "a slice moved to the output": lambda: of(lambda x: x.sin()[:, 1:].tanh(), SwapTheLastTwo()),
+    "the last two commuted": lambda: of(lambda x: x.sin().neg().tanh(), SwapTheLastTwo()),
     "weights folded in place": lambda: conv_norm_relu(passes=[passes.FoldBatchNorm()]),
     "common subexpressions": lambda: of(lambda x: x.sin().exp() + x.sin().cos(), CommonSubexpressions()),
     "fusion of three under the first": lambda: of(three_clamps, FuseThree(0)),
