@@ -263,7 +263,7 @@ def test_an_added_node_is_located_by_the_models_line_whatever_the_pass_wrote(etd
         relu.args = (passes.insert(relu.args[0], passes.aten.alias_copy.default, relu.args, {}),)
         relu.meta["stack_trace"] = 'File "my_pass.py", line 1, in call'
 
-    with pytest.raises(AssertionError, match=r"put before relu \(aten.relu.default,\s+\S*models.py:\d+\)"):
+    with pytest.raises(AssertionError, match=r"put before relu\s+\(aten.relu.default,\s+\S*models.py:\d+\)"):
         etdebug.check_passes(Chain(), ramp(2, 3), [add_a_copy])
 
 

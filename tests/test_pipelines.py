@@ -101,18 +101,18 @@ def test_each_form_of_a_pass(etdebug, given, culprit):
 
 
 def test_an_unannotated_function_of_the_program_edits_it_only_once(etdebug):
-    def copy_the_output(graph):
+    def add_a_copy(graph):
         [last] = graph.output_node().args[0]
-        graph.output_node().args = ((passes.insert(last, passes.aten.alias_copy.default, (last,), last.meta),),)
+        last.args = (passes.insert(last.args[0], passes.aten.alias_copy.default, last.args, last.meta),)
 
     def in_sight(p):
         calls.append(p)
-        copy_the_output(p.graph)
+        add_a_copy(p.graph)
         p.graph_module.recompile()
         return p
 
     def out_of_sight(p):
-        copy_the_output(p.graph)
+        add_a_copy(p.graph)
         return maps_programs(p)
 
     calls = []
