@@ -1,10 +1,11 @@
 """For ``make survey``: the passes that an option of ``to_executorch`` brings in, and some of vendors."""
 
+import sys
+
 import pytest
 import torch
 from executorch import exir
 from executorch.backends.apple.metal.passes.decompose_linear_pass import DecomposeLinearPass
-from executorch.backends.cadence.aot import replace_ops
 from executorch.backends.transforms.addmm_mm_to_linear import AddmmToLinearTransform
 from support.models import HEALTHY, Fn, ramp
 from torch import nn
@@ -49,6 +50,7 @@ def test_metal(etdebug):
     etdebug.check_passes(model, torch.ones(1, 4), [AddmmToLinearTransform, DecomposeLinearPass])
 
 
+@pytest.mark.skipif(sys.version_info < (3, 12), reason="Cadence needs Python 3.12")
 @pytest.mark.parametrize(
     ("name", "model"),
     [
@@ -58,5 +60,7 @@ def test_metal(etdebug):
     ids=["slice", "convolution"],
 )
 def test_cadence(etdebug, name, model):
-    """Its whole pipeline can't be written as a script, and needs Python 3.12."""
+    """Its whole pipeline can't be written as a script."""
+    from executorch.backends.cadence.aot import replace_ops
+
     etdebug.check_passes(model, ramp(2, 2, 3, 3), [getattr(replace_ops, name)])

@@ -18,8 +18,13 @@ passes() {
 }
 
 xnnpack_tests() {
+  # The folder is no package, so each module must be named.
+  local modules=() file
+  for file in "$bin"/../lib/python*/site-packages/executorch/backends/xnnpack/test/ops/test_*.py; do
+    modules+=("executorch.backends.xnnpack.test.ops.$(basename "$file" .py)")
+  done
   "$bin/pytest" -q -n 2 --dist worksteal --disable-warnings --etdebug-audit --etdebug-reduce="$out/xnnpack" \
-    --pyargs executorch.backends.xnnpack.test.ops
+    --pyargs "${modules[@]}"
 }
 
 llama() {
