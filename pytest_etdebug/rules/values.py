@@ -144,6 +144,9 @@ class ValueCheck:
             return False  # its provenance names both
         if node and (twin := self._alignment.twins.get(node.name)) and twin.handle == node.handle:
             return False  # it is its handle's own operator, moved
+        only_moves_data = node and all(map(is_plumbing, (node, *self._results(value))))
+        if only_moves_data and all(other.handle in self._alignment.carried for other in operators):
+            return False  # a permute that was moved past that operator, and perhaps turned into a view
         return self._done_elsewhere(value) or all(node.handle in self._accounted_for(value) for node in operators)
 
     def _origins(self, value: LoggedValue) -> frozenset[str]:

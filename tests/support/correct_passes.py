@@ -120,6 +120,12 @@ class SwapTheLastTwo(Edit):
         last.meta["val"] = last.target(source.meta["val"], *last.args[1:])
 
 
+class PermuteToView(Edit):
+    def edit(self, module):
+        permute = module.graph.find_nodes(op="call_function", target=aten.permute_copy.default)[0]
+        replace(permute, aten.view_copy.default, (permute.args[0], list(permute.meta["val"].shape)), permute.meta)
+
+
 def of(function, *chosen, **members):
     return case(Fn(function, **members), ramp(2, 3), passes=list(chosen))
 
@@ -150,6 +156,9 @@ CORRECT_PASSES = {
     "reordering": lambda: case(Fn(lambda x: x.t().relu().cos()), ramp(2, 3), passes=[passes.SinkPermute()]),
     "a permute moved to the output": lambda: of(lambda x: x.sin().t().tanh(), SwapTheLastTwo()),
     "a slice moved to the output": lambda: of(lambda x: x.sin()[:, 1:].tanh(), SwapTheLastTwo()),
+    "a permute moved and turned into a view": lambda: of(
+        lambda x: x.sum(0, keepdim=True).t().tanh(), SwapTheLastTwo(), PermuteToView()
+    ),
     "the last two commuted": lambda: of(lambda x: x.sin().neg().tanh(), SwapTheLastTwo()),
     "weights folded in place": lambda: conv_norm_relu(passes=[passes.FoldBatchNorm()]),
     "common subexpressions": lambda: of(lambda x: x.sin().exp() + x.sin().cos(), CommonSubexpressions()),
