@@ -2,6 +2,8 @@
 
 import pytest
 import torch
+from hypothesis import given
+from hypothesis import strategies as st
 from support import passes
 from support.models import Fn, case, chain, ramp
 from support.pipelines import emitted
@@ -115,3 +117,26 @@ def test_an_operator_that_reads_planned_memory_stops_the_host_replay():
 
     with pytest.raises(Impure, match="only the memory plan"):
         NodeValues(program, {}).interpret([ramp(3)])
+
+
+NUMBERS = st.floats(width=32) | st.sampled_from([0.0, 1.0])
+
+
+@given(st.lists(st.tuples(NUMBERS, st.sampled_from([0, 1e-4, 2e-3, 1])), max_size=9), st.sampled_from([None, 0.0, 0.1]))
+def test_the_sieve_passes_whatever_is_close(pairs, given_tolerance):
+    reference, logged = (torch.tensor([due * (1 + off * side) for due, off in pairs]) for side in (0, 1))
+    noise, tolerance = closeness.rounding(reference), Tolerance(given_tolerance, given_tolerance)
+
+    close = closeness.is_close(logged, reference, noise, tolerance, nan_matches=True)
+
+    assert closeness.sieve(reference, noise, tolerance)(closeness.glimpse(logged)) >= close
+
+
+def test_many_nodes_under_one_handle_are_not_each_compared_in_full(etdebug, monkeypatch):
+    calls, stock = [], closeness.is_close
+    monkeypatch.setattr(closeness, "is_close", lambda *args, **kwargs: calls.append(1) or stock(*args, **kwargs))
+    torch.manual_seed(0)
+
+    run = etdebug.run(torch.nn.GRU(4, 4), torch.randn(4, 1, 4), runner="none")
+
+    assert (errors(run), len(calls) < 10 * len(run.expected)) == ([], True)

@@ -1,5 +1,6 @@
 """Whether a logged tensor is a reference tensor, given how precisely the reference can be known."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,6 +13,7 @@ _FLOAT32_RTOL = 1e-3
 _QUANTIZED_RTOL = 5e-2
 _CANCELLATION = 1e-2
 _SAMPLE = 4096
+_GLIMPSE = 4
 _CHUNK = 2**20
 
 
@@ -55,16 +57,34 @@ def is_close(logged: Any, reference: Any, noise: Noise, tolerance: Tolerance, *,
         difference = (logged.double() - reference.double()).nan_to_num(0.0)
         allowed = _QUANTIZED_RTOL * _rms(reference.double().nan_to_num(0.0, 0.0, 0.0)) * reference.is_floating_point()
         return bool(_rms(difference) <= allowed + noise.step)
-    exact = not reference.is_floating_point()
-    rtol = tolerance.rtol if tolerance.rtol is not None else 0.0 if exact else noise.rtol
-    atol = tolerance.atol
-    if atol is None:
-        atol = 0.0 if exact else rtol * (_typical(reference) + _CANCELLATION * noise.magnitude) + 1e-7
+    rtol, atol = _tolerances(reference, noise, tolerance)
     for ours, theirs in zip(logged.reshape(-1).split(_CHUNK), reference.reshape(-1).split(_CHUNK), strict=True):
         close = torch.isclose(ours.double(), theirs.double(), rtol=rtol, atol=atol, equal_nan=True)
         if not bool((close | theirs.isnan() if nan_matches else close).all()):
             return False
     return True
+
+
+def _tolerances(reference: Any, noise: Noise, tolerance: Tolerance) -> tuple[float, float]:
+    exact = not reference.is_floating_point()
+    rtol = tolerance.rtol if tolerance.rtol is not None else 0.0 if exact else noise.rtol
+    if tolerance.atol is not None:
+        return rtol, tolerance.atol
+    return rtol, 0.0 if exact else rtol * (_typical(reference) + _CANCELLATION * noise.magnitude) + 1e-7
+
+
+def glimpse(tensor: Any) -> list[float]:
+    """A few of its elements."""
+    return [] if tensor.is_complex() else tensor.reshape(-1)[:: tensor.numel() // _GLIMPSE + 1].double().tolist()
+
+
+def sieve(reference: Any, noise: Noise, tolerance: Tolerance) -> Callable[[Sequence[float]], bool]:
+    """A quick test of a glimpse. It passes every tensor that ``is_close`` does, and few others."""
+    if noise.step is not None or reference.is_complex():
+        return lambda seen: True
+    rtol, atol = _tolerances(reference, noise, tolerance)
+    bounds = [(due, 2 * (atol + rtol * abs(due))) for due in glimpse(reference)]
+    return lambda seen: not any(abs(one - due) > bound for one, (due, bound) in zip(seen, bounds, strict=False))
 
 
 def is_informative(tensor: Any) -> bool:

@@ -26,6 +26,7 @@ from pytest_etdebug.replay.host import Host, HostFailure, NoHostKernel, tensors_
 from pytest_etdebug.replay.lookup import ValueIndex
 
 _QUANTIZED = (torch.int8, torch.uint8, torch.int16)
+_FEW_CLAIMS = 4
 _UNSET_MEMORY = ("empty", "empty_like", "empty_strided", "empty_permuted", "new_empty", "_empty_dim_order")
 
 
@@ -42,6 +43,10 @@ class Claim:
     delegate_id: DelegateId | None = None
     position: int = 0
     node: str | None = None
+
+    @cached_property
+    def glimpse(self) -> list[float]:
+        return closeness.glimpse(self.tensors[0])
 
 
 class Replay(Host):
@@ -81,10 +86,14 @@ class Replay(Host):
             self._after_overflow.add(node)
 
         adopted = None
-        for claim in self._by_handle.get(handle_of(node), ()) if node.op == "call_function" else ():
-            same_kernel = claim.kernel == family(node.target)
-            is_result = node is self._last.get(handle_of(node)) or node.target is operator.getitem
-            close = self._agrees(claim, tensors, noise, nan_matches=True)
+        claims = self._by_handle.get(handle_of(node), ()) if node.op == "call_function" else ()
+        # An LSTM has hundreds of nodes under one handle, and as many claims.
+        sieve = closeness.sieve(tensors[0], noise, self._tolerance) if tensors and len(claims) > _FEW_CLAIMS else None
+        kernel = family(node.target)
+        is_result = node is self._last.get(handle_of(node)) or node.target is operator.getitem
+        for claim in claims:
+            same_kernel = claim.kernel == kernel
+            close = (not sieve or sieve(claim.glimpse)) and self._agrees(claim, tensors, noise, nan_matches=True)
             if close and not closeness.is_informative(tensors[0]):
                 self._inconclusive[claim] = "they are all NaN, which proves nothing"
             elif close and (same_kernel or claim not in self.matches or not self._is_kernel_of(claim)):
