@@ -2,17 +2,18 @@
 
 import shlex
 from functools import partial
+from typing import TYPE_CHECKING
 
 import pytest
 
-from pytest_etdebug import pipeline
 from pytest_etdebug.session.collectors import CaseTest
-from pytest_etdebug.session.failure import Failure
-from pytest_etdebug.session.item_checks import ItemChecks
+
+if TYPE_CHECKING:
+    from pytest_etdebug.session.item_checks import ItemChecks
 
 
 def generated_test(parent: pytest.Collector, name: str, backend: str) -> CaseTest:
-    def test(_etdebug_checks: ItemChecks, request: pytest.FixtureRequest) -> None:
+    def test(_etdebug_checks: "ItemChecks", request: pytest.FixtureRequest) -> None:
         __tracebackhide__ = True
         _check(_etdebug_checks, name, backend, request.node.nodeid)
 
@@ -21,8 +22,12 @@ def generated_test(parent: pytest.Collector, name: str, backend: str) -> CaseTes
     return item
 
 
-def _check(checks: ItemChecks, name: str, backend: str, nodeid: str) -> None:
+def _check(checks: "ItemChecks", name: str, backend: str, nodeid: str) -> None:
     __tracebackhide__ = True
+    # Collection imports this module, and must stay quick.
+    from pytest_etdebug import pipeline
+    from pytest_etdebug.session.failure import Failure
+
     sources: list[str] = []
 
     run = checks.perform(backend, partial(pipeline.check_generated, name, backend, sources.append), ())
