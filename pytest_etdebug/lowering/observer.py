@@ -13,6 +13,7 @@ from typing import Any
 
 from executorch import exir
 from executorch.devtools import ETRecord
+from torch.export import ExportedProgram
 
 from pytest_etdebug._util.errors import describe
 from pytest_etdebug._util.quiet import OWN_FOLDER, fewer_collections
@@ -68,6 +69,7 @@ class _Observer:
             wrap(manager, name, partial(self._enter_stage, name))
         wrap(stages, "_create_empty_etrecord", lambda: self._note_users_record)
         wrap(stages, "emit_program", self._enter_emitter)
+        wrap(ExportedProgram, "run_decompositions", _collect_less)  # most of to_edge
         self._passes.install()
 
     def _fail(self, error: Exception) -> None:
@@ -119,11 +121,10 @@ class _Observer:
         call = Call(name, {"arguments": (*args, *kwargs.values()), "is_inner_call": is_inner_call})
         called_from = caller_of(sys._getframe())
         self._passes.open_steps.append(opened)
-        # A collection writes to every object, and after the runner's fork each such page costs a fault.
-        (while_running := contextlib.ExitStack()).enter_context(fewer_collections())
+        collect_as_before = _collect_less()
 
         def leave(result: Any) -> None:
-            while_running.close()
+            collect_as_before(result)
             self._passes.open_steps.pop()
             if result is RAISED:
                 return
@@ -190,6 +191,13 @@ class _Observer:
     def take_failure(self) -> str | None:
         failure, self._failure = self._failure, None
         return failure
+
+
+def _collect_less(*args: Any, **kwargs: Any) -> Leave:
+    """A collection writes to every object, and after the runner's fork each such page costs a fault."""
+    stack = contextlib.ExitStack()
+    stack.enter_context(fewer_collections())
+    return lambda result: stack.close()
 
 
 def _outside_this_package() -> Any:
