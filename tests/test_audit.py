@@ -1,9 +1,11 @@
 """The audit of lowerings that other code performs."""
 
 import copy
+import gc
 import json
 import random
 import re
+from importlib.metadata import files
 
 import pytest
 import torch
@@ -164,6 +166,14 @@ def test_a_whole_test_suite(project, workers):
     assert [(cause["name"], cause["tests"]) for cause in report["causes"]] == [("KeepsOnlyVal", 2)]
 
 
+def test_the_collector_is_the_users_own_between_lowerings(etdebug):
+    before = gc.get_threshold()
+
+    with etdebug.audit():
+        exir.to_edge(torch.export.export(torch.nn.Tanh(), (torch.ones(2),))).to_executorch()
+        assert gc.get_threshold() == before
+
+
 def test_an_audit_that_saw_no_lowering_fails(project):
     project.write_test("def test_nothing(): pass")
     project.write("idle.py", "pass")
@@ -215,6 +225,8 @@ FILES = [
     "name", [pytest.param(n, marks=[pytest.mark.slow] * (n not in ("abs", "negate"))) for n in FILES]
 )
 def test_xnnpacks_own_tests_pass_under_the_audit(project, name):
+    if not any(file.name == f"test_{name}.py" and "xnnpack" in file.parts for file in files("executorch")):
+        pytest.skip("this ExecuTorch wheel does not ship XNNPACK's tests")
     result = project.pytest("--etdebug-audit", "--disable-warnings", "--pyargs", XNNPACK_TESTS + name)
 
     assert result.status == 0

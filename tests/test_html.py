@@ -35,8 +35,8 @@ def test_methods(etdebug):
     etdebug.check({{"first": Model("tanh"), "second": Chain()}}, X, backend=lowering(damage_the_second))
 
 def test_wrong_ids(etdebug):
-    backend = toy_mapping(lambda ids: ids | {{0: ids[1], 1: ids[0]}})
-    etdebug.check(Model("sin cos exp"), X, backend=backend, runner="none")
+    backend = toy_mapping(lambda ids: ids | {{0: ids[1], 1: ids[0]}}, runner="none")
+    etdebug.check(Model("sin cos exp"), X, backend=backend)
 
 def test_skipped(etdebug):
     pytest.skip("not today")

@@ -58,7 +58,8 @@ def toy_mapping(change, ids="int", **options):
         with mock.patch.object(toy, "DelegateMappingBuilder", Builder):
             return edge_of(program, toy.ToyPartitioner(ids)).to_executorch()
 
-    return Backend("toy", lower=lower, libraries=toy.backend().libraries, **options)
+    libraries = () if options.get("runner") == "none" else toy.backend().libraries  # not every wheel can build it
+    return Backend("toy", lower=lower, libraries=libraries, **options)
 
 
 def emitted(model, *inputs, partitioner=None, **options):
