@@ -115,12 +115,17 @@ def test_an_unannotated_function_of_the_program_edits_it_only_once(etdebug):
         add_a_copy(p.graph)
         return maps_programs(p)
 
+    def only_meta(p):
+        p.graph.output_node().prev.meta["debug_handle"] += 1
+        return maps_programs(p)
+
     calls = []
     etdebug.check_passes(Chain(), X, [in_sight])
 
     assert list(map(type, calls)) == [ExportedProgram]
-    with pytest.raises(ETDebugError, match=r"out_of_sight was given .* annotate its parameter as ExportedProgram"):
-        etdebug.check_passes(Chain(), X, [out_of_sight])
+    for given in (out_of_sight, only_meta):
+        with pytest.raises(ETDebugError, match=rf"{given.__name__} was given .* annotate its parameter as Exported"):
+            etdebug.check_passes(Chain(), X, [given])
 
 
 def test_a_pass_may_leave_core_aten(etdebug):

@@ -86,19 +86,26 @@ class _Fitted(ExportedProgramPassBase):
             return given()
         if named and (_names_a_program(named[0]) or _is_used_as_a_program(given, named[0].name, program)):
             return given(program)
-        before = str(module.graph)
+        before = _contents(module)
         try:
             result = given(module)
         except AttributeError as error:
             if hasattr(module, error.name or "") or not hasattr(program, error.name or ""):
                 raise
-            if str(module.graph) != before:  # a second call would edit it twice
+            if list(map(id, _contents(module))) != list(map(id, before)):  # a second call would edit it twice
                 raise ETDebugError(
                     f"{type(self).__name__} was given the graph module, changed it, and then asked for {error.name}, "
                     "which only a program has; annotate its parameter as ExportedProgram"
                 ) from None
             return given(program)
         return given(program) if isinstance(result, _PASS_OBJECTS) else result
+
+
+def _contents(module: Any) -> list[Any]:
+    """The objects that an edit of a node or of its meta would replace."""
+    graphs = (inner.graph for inner in module.modules() if isinstance(inner, torch.fx.GraphModule))
+    nodes = (node for graph in graphs for node in graph.nodes)
+    return [part for node in nodes for part in (node, node.target, node.args, node.kwargs, *node.meta.values())]
 
 
 def _names_a_program(parameter: inspect.Parameter) -> bool:
