@@ -13,7 +13,7 @@ from pytest_etdebug.data.case import Backend, Case
 from pytest_etdebug.data.checked import Checked
 from pytest_etdebug.data.emitted import emitted_graph
 from pytest_etdebug.data.results import Cause
-from pytest_etdebug.explain.reduction import scripts
+from pytest_etdebug.explain.reduction import script_checks, scripts
 from pytest_etdebug.explain.reduction.cuts import Cuts
 from pytest_etdebug.explain.reduction.lowering_text import LoweringText, Part
 from pytest_etdebug.explain.reduction.shrinker import Shrinker
@@ -153,12 +153,12 @@ class _Reducer:
 
     def _check_text(self, found: _Found, imports: Imports) -> str | None:
         lead, lowered = found.cause.lead, self._lowered
-        if scripts.is_wrong_result(lead):
+        if script_checks.is_wrong_result(lead):
             runs_on_the_wheel = self._needs_a_run and lowered.runner == "local" and not lowered.backend.libraries
-            return scripts.check_of_outputs(found.method, imports) if runs_on_the_wheel else None
+            return script_checks.check_of_outputs(found.method, imports) if runs_on_the_wheel else None
         if self._needs_a_run and lead.evidence.node is None:
             return None
-        return scripts.check_text(found.method, lead, imports)
+        return script_checks.check_text(found.method, lead, imports)
 
     def _own_call(self, imports: Imports) -> str:
         """What can't be imported is left as a name for the user to define."""
