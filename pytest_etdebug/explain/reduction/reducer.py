@@ -9,13 +9,14 @@ from pytest_etdebug._util.errors import ETDebugError
 from pytest_etdebug._util.own_source import executed
 from pytest_etdebug._util.wording import plural
 from pytest_etdebug.data.capture import Method
-from pytest_etdebug.data.case import Backend, Case
+from pytest_etdebug.data.case import Case
 from pytest_etdebug.data.checked import Checked
 from pytest_etdebug.data.emitted import emitted_graph
 from pytest_etdebug.data.results import Cause
 from pytest_etdebug.explain.reduction import script_checks, scripts
 from pytest_etdebug.explain.reduction.cuts import Cuts
 from pytest_etdebug.explain.reduction.lowering_text import LoweringText, Part
+from pytest_etdebug.explain.reduction.relowering import PassesAlone, WholeLowering
 from pytest_etdebug.explain.reduction.shrinker import Shrinker
 from pytest_etdebug.explain.reduction.spelling import Imports, Unspellable
 from pytest_etdebug.lowering.export import stage
@@ -59,17 +60,18 @@ class _Reducer:
         self, checked: Checked, cause: Cause, method: Method, cuts: Cuts, attempt: Attempt, say: Callable[[str], None]
     ) -> None:
         self._lowered, self._cause, self._cuts, self._attempt, self._say = checked.lowered, cause, cuts, attempt, say
-        self._lowering = LoweringText(checked.lowered.trace.calls, method.name, strict=cuts.is_strict)
         self._seeds = _seeds(cause, method, cuts)
         rule = RULES.get(cause.lead.rule)
         self._needs_a_run = not method.synthetic and (rule is None or rule.needs_a_run or rule.id == "runtime")
-        self._passes_only = method.passes_only
+        self._text = LoweringText(checked.lowered.trace.calls, method.name, strict=cuts.is_strict)
+        kind = PassesAlone if method.passes_only else WholeLowering
+        self._relowering = kind(checked.lowered, self._text, self._needs_a_run)
         self._best: _Found | None = None
         self._tries = 0
 
     def reduced(self, seconds: float) -> Reduced:
-        start, has_own_pipeline = time.monotonic(), self._lowered.case is not None and not self._passes_only
-        everything = frozenset(self._lowering.parts)
+        start, has_own_pipeline = time.monotonic(), self._relowering.has_own_pipeline
+        everything = frozenset(self._text.parts)
         self._grow(everything, start + seconds / (2 if has_own_pipeline else 1))
         if self._best is None and has_own_pipeline:
             self._grow(None, start + seconds)
@@ -78,7 +80,7 @@ class _Reducer:
             raise ETDebugError(f"no part of the model showed it again{f' within {seconds:g} s' * late}")
         operators = self._best.operators
         if self._best.parts is not None:
-            Shrinker[Part](lambda parts: self._holds(operators, parts), start + seconds).shrink(self._lowering.parts)
+            Shrinker[Part](lambda parts: self._holds(operators, parts), start + seconds).shrink(self._text.parts)
         parts = self._best.parts
         in_order = [node for node in self._cuts.operators if node in operators]
         Shrinker[Any](lambda chosen: self._holds(chosen, parts), start + seconds).shrink(in_order, at_least=1)
@@ -106,25 +108,12 @@ class _Reducer:
         return False
 
     def _case(self, operators: Collection[Any], parts: Collection[Part] | None) -> Case:
-        imports, lowered = Imports(), self._lowered
-        blocks = [self._cuts.source(operators, imports), self._lowering_source(parts or (), imports)]
+        imports = Imports()
+        blocks = [self._cuts.source(operators, imports), self._relowering.source(parts or (), imports)]
+        source = "\n\n\n".join([replace(imports, folders=set()).text(), *blocks])
         with stage("making the smaller model"):
-            made = executed(
-                "\n\n\n".join([replace(imports, folders=set()).text(), *blocks]), "reduced", live=self._lowering.live
-            )
-        if self._passes_only:
-            passes = tuple(part.pass_object for part in self._lowering.passes(parts or ()))
-            return Case(made["model"], made["inputs"], passes=passes, tolerance=lowered.tolerance)
-        runner = lowered.runner if self._needs_a_run else "none"
-        if parts is None and lowered.case is not None:
-            backend = replace(lowered.backend, quantizer=None)  # the cut is quantized already
-            return Case(made["model"], made["inputs"], backend=backend, passes=lowered.case.passes, runner=runner)
-        runtime = {name: getattr(lowered.backend, name) for name in ("libraries", "delegate_id", "ignore_ids")}
-        backend = Backend("reduced", lower_module=made["lower"], **runtime)
-        return Case(made["model"], made["inputs"], backend=backend, runner=runner, tolerance=lowered.tolerance)
-
-    def _lowering_source(self, parts: Collection[Part], imports: Imports) -> str:
-        return (self._lowering.source_of_passes if self._passes_only else self._lowering.source)(parts, imports)
+            made = executed(source, "reduced", live=self._text.live)
+        return self._relowering.case(made, parts)
 
     def _written(self, found: _Found, size: str) -> Reduced:
         imports = Imports()
@@ -132,24 +121,26 @@ class _Reducer:
         problems = [part.problem for part in found.parts or () if part.problem]
         if found.parts is None or problems:
             why = f"the pipeline can't be written as imports{f': {problems[0]}' if problems else ''}"
-            return Reduced(scripts.test(found.cause, why, imports, [model], self._own_call(imports)), size, why)
-        lowering, for_script = self._lowering_source(found.parts, imports), Imports()
-        for_script.update(imports)
-        if (check := self._check_text(found, for_script)) is None:
-            why = "the fault shows only when the program runs" if self._needs_a_run else "only our rules show the fault"
+            blocks, call = list[str](), self._relowering.own_call(imports)
         else:
-            self._say(f"reducing {self._cause.name}: running the script")
-            text = scripts.script(found.cause, for_script, model, lowering, check)
-            if not (why := scripts.why_it_fails_to_show_the_bug(text) or ""):
-                return Reduced(text, size)
-        if self._passes_only:
-            return Reduced(scripts.test(found.cause, why, imports, [model], self._own_call(imports)), size, why)
-        imports.lines.add("from pytest_etdebug import Backend")
-        libraries = [str(path) for path in self._lowered.backend.libraries] if self._needs_a_run else []
-        backend = f'Backend("reduced", lower_module=lower{f", libraries={libraries}" * bool(libraries)})'
-        runner = "" if self._needs_a_run else ', runner="none"'
-        call = f"check(model, inputs, backend={backend}{runner}, snapshot=False)"
-        return Reduced(scripts.test(found.cause, why, imports, [model, lowering], call), size, why)
+            script, why = self._script(found, found.parts)
+            if not why:
+                return Reduced(script, size)
+            blocks, call = self._relowering.test_of(found.parts, imports)
+        return Reduced(scripts.test(found.cause, why, imports, [model, *blocks], call), size, why)
+
+    def _script(self, found: _Found, parts: Collection[Part]) -> tuple[str, str]:
+        """The text, and why it is of no use if it isn't."""
+        imports = Imports()
+        blocks = self._cuts.source(found.operators, imports), self._relowering.source(parts, imports)
+        if (check := self._check_text(found, imports)) is None:
+            only = (
+                "the fault shows only when the program runs" if self._needs_a_run else "only our rules show the fault"
+            )
+            return "", only
+        self._say(f"reducing {self._cause.name}: running the script")
+        text = scripts.script(found.cause, imports, *blocks, check)
+        return text, scripts.why_it_fails_to_show_the_bug(text) or ""
 
     def _check_text(self, found: _Found, imports: Imports) -> str | None:
         lead, lowered = found.cause.lead, self._lowered
@@ -159,24 +150,6 @@ class _Reducer:
         if self._needs_a_run and lead.evidence.node is None:
             return None
         return script_checks.check_text(found.method, lead, imports)
-
-    def _own_call(self, imports: Imports) -> str:
-        """What can't be imported is left as a name for the user to define."""
-        case = self._lowered.case
-        if case is None:
-            return "check(model, inputs, backend=YOUR_BACKEND, snapshot=False)"
-
-        def spelled(value: Any, fallback: str) -> str:
-            try:
-                return imports.literal(value)
-            except Unspellable:
-                return fallback
-
-        passes = ", ".join(spelled(one, f"YOUR_{getattr(one, '__name__', type(one).__name__)}") for one in case.passes)
-        if self._passes_only:
-            return f"check_passes(model, inputs, [{passes}])"
-        backend = spelled(case.backend, "YOUR_BACKEND")
-        return f"check(model, inputs, backend={backend}{passes and f', passes=[{passes}]'}, snapshot=False)"
 
 
 def _seeds(cause: Cause, method: Method, cuts: Cuts) -> list[Any]:

@@ -2,6 +2,7 @@
 
 from pytest_etdebug.data import facts
 from pytest_etdebug.data.capture import Method
+from pytest_etdebug.data.graph import Node
 from pytest_etdebug.data.results import Finding
 from pytest_etdebug.explain.reduction.spelling import Imports
 from pytest_etdebug.readers.operator_libraries import LIBRARIES
@@ -70,32 +71,40 @@ def check_text(method: Method, finding: Finding, imports: Imports) -> str | None
     if finding.rule == "round-trip" and finding.method is None:
         imports.lines |= {"import io", "from executorch.devtools import parse_etrecord"}
         return _ROUND_TRIP.format(verdict=VERDICT)
-    if program is None or (evidence.node is None and evidence.delegate_id is None):
+    if program is None:
         return None
-    if finding.instruction is None and not method.passes_only:
-        return None
-    graph, instruction = method.record.graph, program.instructions[finding.instruction or 0]
-    reached = {handle for handles in method.record.maps.handles.values() for handle in handles}
-    # A mended pass may fuse, and keep the handle of either operator.
-    expected = {node.label for node in graph.operators if node.handle not in reached or evidence.source is None}
-    expected |= {evidence.source.label} if evidence.source else set()
-    if evidence.node is None:
-        subject = f"delegate id {evidence.delegate_id}"
-        lookup = _OF_AN_ID.format(instruction=instruction.index, key=evidence.delegate_id)
-    else:
+    instruction = None if finding.instruction is None else program.instructions[finding.instruction]
+    expected = _acceptable_operators(method, evidence.source)
+    if evidence.node is not None:
         alignment = align(method)
-        node = alignment.after.by_name[evidence.node]
-        alike = (alignment.counterpart(other) for other in alignment.after.operators if other.op == node.op)
+        op = alignment.after.by_name[evidence.node].op
+        alike = (alignment.counterpart(other) for other in alignment.after.operators if other.op == op)
         expected |= {other.label for other in alike if other}
-        imports.modules.update(LIBRARIES.get(node.op.partition(".")[0], ()))
+        imports.modules.update(LIBRARIES.get(op.partition(".")[0], ()))
         if method.passes_only:
-            subject, lookup = node.op, _OF_TRANSFORMED_NODES.format(name=node.op)
+            subject, lookup = op, _OF_TRANSFORMED_NODES.format(name=op)
+        elif instruction is None:
+            return None
         elif instruction.kind == "kernel":
             subject, lookup = instruction.op, _OF_KERNELS.format(name=instruction.op.partition(".")[0])
         else:
             imports.lines.add("from executorch.exir.lowered_backend_module import get_lowered_backend_modules")
-            subject, lookup = f"the delegated {node.op}", _OF_DELEGATED_NODES.format(name=node.op)
+            subject, lookup = f"the delegated {op}", _OF_DELEGATED_NODES.format(name=op)
+    elif instruction and evidence.delegate_id is not None:
+        subject = f"delegate id {evidence.delegate_id}"
+        lookup = _OF_AN_ID.format(instruction=instruction.index, key=evidence.delegate_id)
+    else:
+        return None
     imports.lines.add("from executorch.exir.debug_handle_utils import get_greatest_ancestor_node_identifier")
     subject = subject.replace('"', "'").replace("{", "(").replace("}", ")")
     start = _BEFORE_THE_PASSES if method.passes_only else _EMITTED
     return start + _NAMES + lookup + _COMPARISON.format(expected=sorted(expected), subject=subject, verdict=VERDICT)
+
+
+def _acceptable_operators(method: Method, source: Node | None) -> set[str]:
+    """A mended pass may fuse, and keep the handle of either operator."""
+    operators = method.record.graph.operators
+    if source is None:
+        return {node.label for node in operators}
+    reached = {handle for handles in method.record.maps.handles.values() for handle in handles}
+    return {source.label, *(node.label for node in operators if node.handle not in reached)}

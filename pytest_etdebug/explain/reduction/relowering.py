@@ -1,0 +1,92 @@
+"""How a smaller model goes the way of the one that failed: as a case to try, and as a test to write."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+from pytest_etdebug.data.case import Backend, Case
+from pytest_etdebug.data.lowered import Lowered
+from pytest_etdebug.explain.reduction.lowering_text import LoweringText, Part
+from pytest_etdebug.explain.reduction.spelling import Imports, Unspellable
+
+
+@dataclass(frozen=True)
+class Relowering(ABC):
+    lowered: Lowered
+    text: LoweringText
+    needs_a_run: bool
+
+    @property
+    def has_own_pipeline(self) -> bool:
+        """Whether the user's pipeline can be called as it is, where the observed calls don't show the fault."""
+        return False
+
+    @abstractmethod
+    def source(self, parts: Collection[Part], imports: Imports) -> str: ...
+
+    @abstractmethod
+    def case(self, made: Mapping[str, Any], parts: Collection[Part] | None) -> Case:
+        """``made`` is what the model's source and ours define. Without ``parts``, it takes the user's pipeline."""
+
+    @abstractmethod
+    def own_call(self, imports: Imports) -> str:
+        """The fixture's method, called as the user did. What can't be imported is a name for them to define."""
+
+    def test_of(self, parts: Collection[Part], imports: Imports) -> tuple[list[str], str]:
+        """The definitions and the call of a test, for parts that can all be imported."""
+        return [], self.own_call(imports)
+
+    def _own_passes(self, imports: Imports) -> str:
+        passes = self.lowered.case.passes if self.lowered.case else ()
+        return ", ".join(_spelled(one, getattr(one, "__name__", type(one).__name__), imports) for one in passes)
+
+
+class PassesAlone(Relowering):
+    def source(self, parts: Collection[Part], imports: Imports) -> str:
+        return self.text.source_of_passes(parts, imports)
+
+    def case(self, made: Mapping[str, Any], parts: Collection[Part] | None) -> Case:
+        passes = tuple(part.pass_object for part in self.text.passes(parts or ()))
+        return Case(made["model"], made["inputs"], passes=passes, tolerance=self.lowered.tolerance)
+
+    def own_call(self, imports: Imports) -> str:
+        return f"check_passes(model, inputs, [{self._own_passes(imports)}])"
+
+
+class WholeLowering(Relowering):
+    @property
+    def has_own_pipeline(self) -> bool:
+        return self.lowered.case is not None
+
+    def source(self, parts: Collection[Part], imports: Imports) -> str:
+        return self.text.source(parts, imports)
+
+    def case(self, made: Mapping[str, Any], parts: Collection[Part] | None) -> Case:
+        lowered = self.lowered
+        runner = lowered.runner if self.needs_a_run else "none"
+        if parts is None and lowered.case is not None:
+            backend = replace(lowered.backend, quantizer=None)  # the cut is quantized already
+            return Case(made["model"], made["inputs"], backend=backend, passes=lowered.case.passes, runner=runner)
+        runtime = {name: getattr(lowered.backend, name) for name in ("libraries", "delegate_id", "ignore_ids")}
+        backend = Backend("reduced", lower_module=made["lower"], **runtime)
+        return Case(made["model"], made["inputs"], backend=backend, runner=runner, tolerance=lowered.tolerance)
+
+    def own_call(self, imports: Imports) -> str:
+        case, passes = self.lowered.case, self._own_passes(imports)
+        backend = _spelled(case.backend, "BACKEND", imports) if case else "YOUR_BACKEND"
+        return f"check(model, inputs, backend={backend}{passes and f', passes=[{passes}]'}, snapshot=False)"
+
+    def test_of(self, parts: Collection[Part], imports: Imports) -> tuple[list[str], str]:
+        imports.lines.add("from pytest_etdebug import Backend")
+        libraries = [str(path) for path in self.lowered.backend.libraries] if self.needs_a_run else []
+        backend = f'Backend("reduced", lower_module=lower{f", libraries={libraries}" * bool(libraries)})'
+        runner = "" if self.needs_a_run else ', runner="none"'
+        return [self.source(parts, imports)], f"check(model, inputs, backend={backend}{runner}, snapshot=False)"
+
+
+def _spelled(value: Any, name: str, imports: Imports) -> str:
+    try:
+        return imports.literal(value)
+    except Unspellable:
+        return f"YOUR_{name}"
