@@ -181,6 +181,9 @@ def test_a_wrong_result_becomes_a_script_that_runs_the_program(project):
     assert "relative errors" in run_script(project, "relutoclamp").text
     project.write("mine.py", source.replace("self.low)", "0.0)"))
     assert run_script(project, "relutoclamp").status == 0
+    script = project.root / "reduced/relutoclamp.py"
+    script.write_text(script.read_text().replace("execute(list(inputs))", "execute(list(inputs))[1:]"))
+    assert "should have the shapes" in run_script(project, "relutoclamp").text
 
 
 def test_a_pass_that_cannot_be_imported_gives_a_test_and_says_why(project):

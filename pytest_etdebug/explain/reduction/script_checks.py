@@ -39,6 +39,9 @@ raise SystemExit(0 if set(got) <= set(expected) else {verdict!r})
 _OF_OUTPUTS = """expected = tree_leaves(model(*inputs))
 program = Runtime.get().load_program(lower(model, inputs).buffer)
 got = program.load_method("forward").execute(list(inputs))
+if (shapes := [a.shape for a in got]) != (due := [b.shape for b in expected]):
+    print(f"the outputs should have the shapes {{due}}; they have {{shapes}}")
+    raise SystemExit({verdict!r})
 errors = [float((a.double() - b.double()).norm() / (b.double().norm() + 1e-9)) for a, b in zip(got, expected)]
 print(f"each output should be within 5 % of the model's; their relative errors are {{errors}}")
 raise SystemExit(0 if all(error <= 0.05 for error in errors) else {verdict!r})
