@@ -12,12 +12,13 @@ from executorch.devtools.etdump import schema_flatcc as flatcc
 from executorch.exir.emit._emitter import _Emitter
 from support import passes
 from support.models import HEALTHY, Fn, ramp
-from support.pipelines import emitted, toy_mapping
+from support.pipelines import emitted, rewritten_dump, toy_mapping
 from support.verdicts import errors, rules, said
 
 from pytest_etdebug import Backend, CommandRunner
 from pytest_etdebug.lowering.presets import PRESETS
 from pytest_etdebug.readers import dumps
+from pytest_etdebug.runners import local
 
 X = (ramp(2, 3),)
 each_runner = pytest.mark.parametrize("runner", [pytest.param("local", marks=pytest.mark.needs_tracing), "none"])
@@ -138,6 +139,31 @@ def test_ids_in_vulkans_format(etdebug, two_ids, tmp_path, logged, expected):
     backend = Backend("vulkan", **PRESETS["vulkan"].ids)
 
     assert rules(etdebug.run(two_ids, backend=backend, runner=device_logging(logged, tmp_path))) == expected
+
+
+def silence_an_id(events):
+    events[:] = [e for e in events if not (e.debug_event and e.debug_event.delegate_debug_id_int == 0)]
+
+
+def wrap_the_timer(events):
+    for timed in (e.profile_event for e in events if e.profile_event and e.profile_event.delegate_debug_id_int == 0):
+        timed.start_time, timed.end_time = 2**32 - 1_000_000, 1_000_000
+
+
+@pytest.mark.needs_tracing
+@pytest.mark.parametrize(("edit", "defect"), [(silence_an_id, "gap-raises"), (wrap_the_timer, "delegate-timer-wrap")])
+def test_what_a_device_may_log_meets_a_known_defect(etdebug, monkeypatch, two_ids, edit, defect):
+    stock = local.run
+
+    def run_and_edit(job, *arguments):
+        ended = stock(job, *arguments)
+        rewritten_dump(job.file("etdump"), job.file("etdump"), lambda blocks: [edit(block.events) for block in blocks])
+        return ended
+
+    monkeypatch.setattr(local, "run", run_and_edit)
+    run = etdebug.run(two_ids, backend=toy.backend())
+
+    assert (errors(run), rules(run, "known") - {"object-keys"}) == ([], {defect})
 
 
 def test_ignore_ids_takes_patterns(etdebug, two_ids, tmp_path):
