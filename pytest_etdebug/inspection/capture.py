@@ -143,17 +143,18 @@ class _RecordQuestions:
             from_file = inspectors.from_file() if inspectors.file else None
         except RoundTripFailure as failure:
             self.round_trip_error, inspectors = str(failure), replace(inspectors, file=None)
-        from_object = inspectors.from_object(self._record)
 
         method = with_values(method, self._lowered, ran, self.parsed() if self._live else None)
         gap = None
         if method.values.logged and self._live and not method.record.hidden:
             graphs = records.programs_of(self._record, method.name)
             gap = NumericGap(method, ran.dump.replayable_call, graphs, self._lowered.inputs[method.name])
+        of_file = self._with_gap(method, from_file, self.parsed(), gap) if from_file else None
+        del from_file  # each Inspector holds its own copy of the logged tensors
         return replace(
             method,
-            from_object=self._with_gap(method, from_object, self._record, gap),
-            from_file=self._with_gap(method, from_file, self.parsed(), gap) if from_file else None,
+            from_file=of_file,
+            from_object=self._with_gap(method, inspectors.from_object(self._record), self._record, gap),
             probed=self._probed(method) if inspectors.file else None,
         )
 
