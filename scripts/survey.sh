@@ -5,16 +5,33 @@ set -uo pipefail
 cd "$(dirname "$0")/.."
 bin=$PWD/${VENV:-.venv}/bin
 out=$PWD/build/survey
-mkdir -p "$out"
+
+# Status 1 may mean findings or a crash, so the JSON reports must tell the two apart.
+surveyed() {
+  local name=$1
+  shift
+  rm -f "$out/$name.json"
+  "$@"
+  (($? <= 1)) && "$bin/python" scripts/survey_ran.py "$out/$name.json"
+}
+
+under_pytest() {
+  local name=$1
+  shift
+  surveyed "$name" "$bin/pytest" -q -n 2 --dist worksteal --disable-warnings \
+    --etdebug-reduce="$out/$name" --etdebug-json="$out/$name.json" "$@"
+}
 
 presets() {
+  rm -f "$out"/presets/*.json
   # $PRESETS is split on purpose.
   SURVEY=$out/presets PYTEST_ADDOPTS="--etdebug-random=${RANDOM_MODELS:-20} ${PYTEST_ADDOPTS:-}" \
     scripts/backends.sh ${PRESETS:-}
+  (($? <= 1)) && "$bin/python" scripts/survey_ran.py "$out"/presets/*.json
 }
 
 passes() {
-  "$bin/pytest" -q -n 2 --disable-warnings --etdebug --etdebug-reduce="$out/passes" bench/{shared,optional}_passes.py
+  under_pytest passes --etdebug bench/{shared,optional}_passes.py
 }
 
 xnnpack_tests() {
@@ -23,22 +40,40 @@ xnnpack_tests() {
   for file in "$bin"/../lib/python*/site-packages/executorch/backends/xnnpack/test/ops/test_*.py; do
     modules+=("executorch.backends.xnnpack.test.ops.$(basename "$file" .py)")
   done
-  "$bin/pytest" -q -n 2 --dist worksteal --disable-warnings --etdebug-audit --etdebug-reduce="$out/xnnpack" \
-    --pyargs "${modules[@]}"
+  under_pytest xnnpack --etdebug-audit --pyargs "${modules[@]}"
+}
+
+export_llama() {
+  local name=$1
+  shift
+  rm -f "$out/$name.pte"
+  surveyed "$name" "$bin/etdebug" audit --reduce="$out/$name" --json="$out/$name.json" \
+    -m executorch.examples.models.llama.export_llama --params scripts/llama.json --output_name "$out/$name.pte" "$@" &&
+    [[ -f $out/$name.pte ]]
 }
 
 llama() {
-  local export=(-m executorch.examples.models.llama.export_llama --params scripts/llama.json --output-dir "$out")
-  "$bin/etdebug" audit --reduce="$out/llama" "${export[@]}"
-  "$bin/etdebug" audit --reduce="$out/llama" "${export[@]}" --use_kv_cache --use_sdpa_with_kv_cache \
-    --xnnpack --xnnpack-extended-ops --quantization_mode 8da4w --group_size 32
+  local status=0
+  export_llama llama || status=2
+  export_llama llama-xnnpack --use_kv_cache --use_sdpa_with_kv_cache --xnnpack --xnnpack-extended-ops \
+    --quantization_mode 8da4w --group_size 32 || status=2
+  return "$status"
 }
 
-(($#)) || set -- presets passes xnnpack_tests llama
-status=0
+parts=(presets passes xnnpack_tests llama)
 for part in "$@"; do
-  [[ $(type -t "$part") == function ]] || { echo "no such part: $part" >&2 && exit 2; }
-  "$part" 2>&1 | tee "$out/$part.txt"
-  ((PIPESTATUS[0] <= 1)) || status=2
+  [[ " ${parts[*]} " == *" $part "* ]] || { echo "no such part: $part; there are ${parts[*]}" >&2 && exit 2; }
 done
+(($#)) || set -- "${parts[@]}"
+mkdir -p "$out"
+status=0
+results=()
+for part in "$@"; do
+  if "$part" 2>&1 | tee "$out/$part.txt"; then
+    results+=("$part: ran")
+  else
+    results+=("$part: COULD NOT RUN") && status=2
+  fi
+done
+printf '%s\n' "${results[@]}"
 exit "$status"
