@@ -2,6 +2,8 @@
 
 import pytest
 import torch
+from executorch.backends.xnnpack.operators.node_visitor import get_node_visitors
+from executorch.backends.xnnpack.partition.xnnpack_partitioner import XnnpackPartitioner
 from hypothesis import given
 from hypothesis import strategies as st
 from support import passes
@@ -107,6 +109,25 @@ def test_the_host_sees_a_changed_result_inside_a_delegate(etdebug):
     run = etdebug.run(**chain(passes=[passes.ChangesTheResult()]), backend="xnnpack", runner="none")
 
     assert [(error.rule, error.culprit) for error in run.errors] == [("value", "ChangesTheResult")]
+
+
+@needs_tracing
+def test_a_wrong_result_says_where_to_look_and_what_its_reader_can_do(etdebug, monkeypatch):
+    visitors = {name: type(get_node_visitors(None, {}, None)[f"aten.{name}.default"]) for name in ("sigmoid", "tanh")}
+    monkeypatch.setattr(visitors["sigmoid"], "define_node", visitors["tanh"].define_node)
+    with etdebug.audit() as runs:
+        manager = emitted(Fn(torch.sigmoid), ramp(4), partitioner=XnnpackPartitioner())
+
+    suspect = "The transformed graph is right on the host, so look at XnnpackBackend; if that is only lower precision"
+    assert [error.evidence.remedy for error in runs[0].errors] == [f"{suspect}, accept it in a baseline."]
+    assert [error.evidence.remedy for error in etdebug.run(manager).errors] == [f"{suspect}, set rtol and atol."]
+
+
+@needs_tracing
+def test_the_host_does_not_clear_a_pass_that_changed_the_result(etdebug):
+    [error] = etdebug.run(**chain(passes=[passes.ChangesTheResult()])).errors
+
+    assert error.evidence.remedy.startswith("A pass or a kernel changed the result")
 
 
 def test_an_operator_that_reads_planned_memory_stops_the_host_replay():

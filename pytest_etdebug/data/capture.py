@@ -185,6 +185,8 @@ class Method:
     """The instructions of a ``.pte`` that came without its graph."""
     passes_only: bool = False
     """Nothing was emitted: each operator of the transformed graph stands for an instruction."""
+    audited: bool = False
+    """Other code lowered it, so a remedy can't ask for an argument of ours."""
     synthetic: bool = False
     runtime_error: str | None = None
     from_object: Inspection | None = None

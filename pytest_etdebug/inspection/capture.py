@@ -84,8 +84,10 @@ def _read_methods(lowered: Lowered) -> list[Method]:
         by_method = dict(zip(emitted, by_method.values(), strict=True))
     if sorted(by_method) != emitted:
         raise ETDebugError(f"wrong-node: the record has the methods {sorted(by_method)}, and the program {emitted}")
+    audited = lowered.emitted_at is not None
     return [
-        Method(name, r, program=programs.read(lowered.manager, name, lowered.trace)) for name, r in by_method.items()
+        Method(name, record, program=programs.read(lowered.manager, name, lowered.trace), audited=audited)
+        for name, record in by_method.items()
     ]
 
 

@@ -123,7 +123,10 @@ def _check_ids(method: Method, index: int, delegate: Delegate, logged: list[Dele
         else:
             nodes = some((graph.where(handle) for handle in maps.handles.get(index, ())), 2)
             problem = f"while running {nodes}, and its map has only {some(map(repr, delegate.ids))}"
-            remedy = "Map every id that the runtime logs, or give a Backend with delegate_id= or ignore_ids=."
+            otherwise = (
+                "accept this in a baseline" if method.audited else "give a Backend with delegate_id= or ignore_ids="
+            )
+            remedy = f"Map every id that the runtime logs, or {otherwise}."
         message = f"{subject} logged id {delegate_id!r} {problem}"
         yield finding(method, "unmapped-id", message, remedy, instruction=index)
 

@@ -263,7 +263,21 @@ class ValueCheck:
         problem = f"{'it has' if value.node else 'logged'} the value of {real.where()}, handle {real.handle}"
         return self._finding(value, f"{problem}: a misattribution, not a numerical error", "Give it that handle.", real)
 
+    def _suspect(self, value: LoggedValue) -> str:
+        """Who may have changed a result. The host can clear the passes, since it runs the graph that they made."""
+        if value.node:
+            return "A pass changed the result"
+        method = self._method
+        on_host = [other for other in method.host_values.logged if other.handles[0] in value.handles]
+        if value.others or not on_host or not all(other.match for other in on_host):
+            return "A pass or a kernel changed the result"
+        delegate = method.record.maps.delegates.get(value.instruction)
+        return (
+            f"The transformed graph is right on the host, so look at {delegate.backend if delegate else 'the kernel'}"
+        )
+
     def _mismatch(self, value: LoggedValue) -> Finding:
-        remedy = "A pass or a kernel changed the result; if that is only lower precision, set rtol and atol."
+        way_out = "accept it in a baseline" if self._method.audited else "set rtol and atol"
+        remedy = f"{self._suspect(value)}; if that is only lower precision, {way_out}."
         which = "another value" if value.others else "a value that no node has"
         return self._finding(value, f"{'it has' if value.node else 'logged'} {which}: {value.difference}", remedy, None)
