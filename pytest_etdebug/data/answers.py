@@ -80,6 +80,7 @@ class GapTable:
     skipped: str | None = None
     raised_on: frozenset[int] = frozenset()
     """The due rows whose events had to be left out, after it raised, to get the rest."""
+    workarounds: frozenset[str] = frozenset()
 
 
 @dataclass(frozen=True)

@@ -29,6 +29,16 @@ class Attempt:
         return self.parsed() if self.parsed and isinstance(self.record, str) else self.record
 
 
+@dataclass(frozen=True)
+class GapAttempt:
+    """The same for ``calculate_numeric_gap``."""
+
+    record: Any
+    """With one method."""
+    against_edge: bool
+    """Whether to ask for the edge graph, where it would take the exported one."""
+
+
 class Defect:
     id: ClassVar[str]
     summary: ClassVar[str]
@@ -42,6 +52,10 @@ class Defect:
 
     def second_attempt(self, attempt: Attempt, answer: Inspection) -> Attempt | None:
         """The same for an answer that shows this defect. It counts only if the new answer does not."""
+        return None
+
+    def rescue_gap(self, attempt: GapAttempt) -> GapAttempt | None:
+        """There is no numeric gap, since a graph raised. If this defect predicts that, the attempt that avoids it."""
         return None
 
     def shows_in(self, answer: Inspection) -> bool:

@@ -170,7 +170,8 @@ class _RecordQuestions:
             inspection = replace(inspection, way_back=way_back.carried_back(narrowed, due))
         # Events that resolve wrongly are reported as such, and would spoil any table.
         if gap and answer.has_values and set(inspection.events) == set(expected_events(method)):
-            inspection = replace(inspection, gap=gap.table(answer.inspector, narrowed, inspection.way_back))
+            table = gap.table(answer.inspector, narrowed, inspection.way_back)
+            inspection = replace(inspection, gap=table, workarounds=inspection.workarounds | table.workarounds)
         return inspection
 
     def _probed(self, method: Method) -> Inspection | None:

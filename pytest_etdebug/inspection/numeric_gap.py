@@ -15,6 +15,7 @@ from pytest_etdebug._util.quiet import silenced
 from pytest_etdebug.data.answers import DueRow, GapRow, GapTable, WayBack
 from pytest_etdebug.data.capture import EDGE_GRAPH, EXPORTED_GRAPH, DumpEvent, Method
 from pytest_etdebug.data.resolver import resolve
+from pytest_etdebug.defects.base import GapAttempt
 from pytest_etdebug.defects.registry import DEFECTS
 from pytest_etdebug.inspection.questions import all_same
 from pytest_etdebug.inspection.way_back import handles_put_back
@@ -51,11 +52,20 @@ class NumericGap:
 
     def table(self, inspector: Any, record: Any, way_back: WayBack | None) -> GapTable:
         """``record`` has one method."""
-        graph = self.method.record.reference
-        if graph == EDGE_GRAPH and way_back and way_back.found is not None:
-            graph = EXPORTED_GRAPH
         # Left to itself the Inspector would raise again where the way back did, and we have reported that.
-        asked = "edge_dialect_exported_program" if way_back and way_back.error else None
+        attempt = GapAttempt(record, against_edge=bool(way_back and way_back.error))
+        table = self._table(inspector, attempt, way_back)
+        for defect in DEFECTS.values():
+            if table.error and (again := defect.rescue_gap(attempt)):
+                attempt, workarounds = again, table.workarounds | {defect.id}
+                table = replace(self._table(inspector, attempt, way_back), workarounds=workarounds)
+        return table
+
+    def _table(self, inspector: Any, attempt: GapAttempt, way_back: WayBack | None) -> GapTable:
+        graph, record = self.method.record.reference, attempt.record
+        if graph == EDGE_GRAPH and way_back and way_back.found is not None and not attempt.against_edge:
+            graph = EXPORTED_GRAPH
+        asked = "edge_dialect_exported_program" if attempt.against_edge else None
         asked = asked if graph in (EDGE_GRAPH, EXPORTED_GRAPH) else graph
         try:
             due = self._due[graph] = self._due.get(graph) or self._work_out(graph, way_back)

@@ -95,6 +95,13 @@ def with_state(program: Any, state: dict[str, Any]) -> Any:
     return duplicate
 
 
+def with_flat_outputs(program: Any) -> Any:
+    """A shallow copy whose ``module()`` returns the graph's outputs as they are."""
+    duplicate, (root, *others) = copy.copy(program), program.module_call_graph
+    duplicate._module_call_graph = [replace(root, signature=replace(root.signature, out_spec=None)), *others]
+    return duplicate
+
+
 def carry_handles_back(record: Any) -> bool:
     """Writes handles into the exported program, as the Inspector does before it compares values."""
     carry = _member("executorch.devtools.inspector._inspector", "propagate_back_debug_handle")

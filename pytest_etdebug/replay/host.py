@@ -54,6 +54,8 @@ class Host(torch.fx.Interpreter):
                 arguments.append(remaining.pop(0))
             elif spec.kind == InputKind.TOKEN:
                 arguments.append(torch.empty(0))
+            elif spec.target not in state:
+                raise HostFailure(self._prefix + spec.arg.name, LookupError(f"the program lacks its {spec.target}"))
             else:
                 arguments.append(torch.zeros_like(state[spec.target]) if spec.target in zeroed else state[spec.target])
         with torch.no_grad():
