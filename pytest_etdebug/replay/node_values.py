@@ -37,7 +37,8 @@ class NodeValues(Host):
             return args[0].reshape(args[1])
         if target is executorch_call_delegate:
             partition = NodeValues(args[0].original_module, self._values, f"{self._prefix}{self._node.name}/")
-            results, returned = partition.interpret(args[1:]), self._node.meta.get("val")
+            # A module that was lowered beforehand is called with lists and tuples as they were.
+            results, returned = partition.interpret(pytree.tree_leaves(args[1:])), self._node.meta.get("val")
             # The new values of the buffers that it took over come first, and are not returned.
             return results[len(results) - len(returned) :] if isinstance(returned, list | tuple) else results[-1]
         outs = [argument.name for argument in getattr(schema_of(target), "arguments", ()) if argument.is_out]
