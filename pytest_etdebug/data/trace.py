@@ -7,6 +7,8 @@ from typing import Any, Literal
 from pytest_etdebug.data.graph import Graph
 from pytest_etdebug.data.results import DelegateId
 
+EARLIER_EMISSION = "an earlier to_executorch on the same manager"
+
 
 @dataclass(frozen=True)
 class Place:

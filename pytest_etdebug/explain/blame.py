@@ -8,7 +8,7 @@ from pytest_etdebug.data import facts
 from pytest_etdebug.data.capture import Method
 from pytest_etdebug.data.graph import Graph, Node
 from pytest_etdebug.data.results import Finding
-from pytest_etdebug.data.trace import Step, Trace
+from pytest_etdebug.data.trace import EARLIER_EMISSION, Step, Trace
 from pytest_etdebug.explain.damage import Damage, right_handle, same_fault, walk
 from pytest_etdebug.explain.excerpts import excerpt
 from pytest_etdebug.rules.alignment import Alignment, Fault
@@ -54,6 +54,8 @@ def with_origin(finding: Finding, culprit: Culprit | None, trace: Trace) -> Find
         return replace(finding, detail=f"origin: not known; {reason}\n{finding.detail}".rstrip())
     if culprit.step.place.is_executorchs:
         finding = with_remedy(finding, _remedy_for_executorchs_code(culprit))
+    elif culprit.step.name == EARLIER_EMISSION:
+        finding = with_remedy(finding, "Call to_executorch() only once on a manager: it overwrites the handles.")
     return replace(finding, origin=culprit.step.origin, detail=excerpt(culprit.damage) if culprit.damage else "")
 
 

@@ -16,7 +16,7 @@ from torch.export import ExportedProgram
 from pytest_etdebug._util.files import shown
 from pytest_etdebug._util.quiet import OWN_FOLDER, is_installed_file, is_library_file
 from pytest_etdebug.data.graph import Graph
-from pytest_etdebug.data.trace import Place, Step
+from pytest_etdebug.data.trace import EARLIER_EMISSION, Place, Step
 
 EXECUTORCH_FOLDER = os.path.dirname(os.path.dirname(exir.__file__)) + os.sep
 TORCH_FOLDER = os.path.dirname(torch.__file__) + os.sep
@@ -89,7 +89,7 @@ def _place(name: str, file: str, line: int) -> Place:
 
 def caller_of(frame: FrameType | None) -> str:
     """The innermost line outside the machinery of lowering. Empty if we called it ourselves."""
-    while frame and frame.f_code.co_filename.startswith(_MACHINERY):
+    while frame and frame.f_code.co_filename.startswith(_MACHINERY) and not _is_test(frame.f_code.co_filename):
         if frame.f_globals.get("__name__") == f"{__package__}.lower":
             return ""
         frame = frame.f_back
@@ -102,14 +102,19 @@ def users_line(frame: FrameType) -> str:
         file = outer.f_code.co_filename
         if outer.f_globals.get("__name__", "").startswith(("_pytest", "runpy")):
             break
-        if not is_library_file(file) or os.path.basename(file).startswith("test_"):
+        if not is_library_file(file) or _is_test(file):
             return f"{shown(file)}:{line}"
     return caller_of(frame) or "an unknown line"
 
 
+def _is_test(file: str) -> bool:
+    """ExecuTorch keeps its tests among its code."""
+    return os.path.basename(file).startswith("test_")
+
+
 def between(earlier: str, later: str, location: str) -> Place:
     if earlier == "to_executorch":
-        return Place("an earlier to_executorch on the same manager", location)
+        return Place(EARLIER_EMISSION, location)
     return Place(f"the code between {earlier} and {later}", location)
 
 

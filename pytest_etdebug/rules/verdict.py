@@ -77,7 +77,7 @@ def _of_the_whole(capture: Capture) -> Iterator[Finding]:
     if capture.refusal:
         yield finding(None, "runtime", capture.refusal, nothing_checked=True)
     if capture.round_trip_error:
-        yield finding(None, "round-trip", capture.round_trip_error, _likely_remedy(methods))
+        yield finding(None, "round-trip", capture.round_trip_error, _likely_remedy(capture.round_trip_error, methods))
     if capture.record_lost_in:
         problem = f"the program carries no ETRecord: it was asked for, and lost in {capture.record_lost_in}"
         yield finding(None, "round-trip", problem, "Use the manager that transform or to_backend returns.")
@@ -91,7 +91,11 @@ def _of_the_whole(capture: Capture) -> Iterator[Finding]:
         yield finding(None, "resolution", problem, severity="note")
 
 
-def _likely_remedy(methods: Iterable[Method]) -> str:
+def _likely_remedy(error: str, methods: Iterable[Method]) -> str:
+    if "output node Argument(as_float" in error:
+        return "A Python float among the model's outputs does this; return a tensor in its place."
+    if "torch.SymFloat" in error:
+        return "A float that is computed from a dynamic size does this; compute it with tensors."
     nodes = [node for method in methods for graph in method.record.graphs.values() for node in graph.nodes]
     if any(re.search(r"[,;()\[\]]", path) for node in nodes for path, _ in node.modules):
         return "A comma, a semicolon or a bracket in a module's name does this; rename the module."
