@@ -4,7 +4,7 @@ import contextlib
 import copy
 import random
 import traceback
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -84,16 +84,15 @@ def arguments(inputs: Any) -> tuple[Any, ...]:
     return tuple(inputs) if type(inputs) in (tuple, list) else (inputs,)
 
 
+def deep_copy(owner: Any, members: Iterable[Any]) -> Any:
+    """Members that are computed from parameters, as weight_norm leaves them, refuse a plain deep copy."""
+    computed = (member for member in members if isinstance(member, torch.Tensor) and not member.is_leaf)
+    return copy.deepcopy(owner, {id(tensor): tensor.detach().clone() for tensor in computed})
+
+
 def inference_copy(model: Any) -> Any:
-    # Tensors computed from parameters, as weight_norm leaves them, refuse to be deep-copied.
-    computed = {
-        id(value): value.detach().clone()
-        for module in model.modules()
-        for value in vars(module).values()
-        if isinstance(value, torch.Tensor) and not value.is_leaf
-    }
     with stage("copying the model"):
-        duplicate = copy.deepcopy(model, computed)
+        duplicate = deep_copy(model, (value for module in model.modules() for value in vars(module).values()))
     # A module that came out of torch.export has its mode built in, and says so by raising.
     with contextlib.suppress(NotImplementedError):
         duplicate.eval()

@@ -18,6 +18,7 @@ from torch.export import ExportedProgram
 from pytest_etdebug._util.errors import describe
 from pytest_etdebug._util.quiet import OWN_FOLDER, fewer_collections
 from pytest_etdebug.data.trace import Call, Trace
+from pytest_etdebug.lowering.export import deep_copy
 from pytest_etdebug.lowering.histories import Histories, History, Lowering, graph_ids
 from pytest_etdebug.lowering.pass_observer import OpenStep, PassObserver
 from pytest_etdebug.lowering.patches import RAISED, Leave, Patches
@@ -76,6 +77,8 @@ class _Observer:
         self._failure = self._failure or f"observing the lowering failed: {describe(error)}"
 
     def _enter_constructor(self, manager: Any, /, *args: Any, **kwargs: Any) -> Leave | None:
+        if self._passes.in_preprocess:
+            return None
         caller = _outside_this_package()
         given = internals.to_edge_arguments(caller)
         if given is None and caller.f_globals is vars(internals.lowering_module()):
@@ -91,12 +94,15 @@ class _Observer:
             return
         given = dict(given or {"name": "EdgeProgramManager", "programs": {}, "generate_etrecord": False})
         name, exported, asked = given.pop("name"), dict(given.pop("programs")), given.pop("generate_etrecord")
-        lowering = Lowering(exported, graphs, graph_ids(modules), bool(asked))
+        # Passes take tensors out of dicts that these share with the edge programs.
+        intact = {method: internals.with_state(program, {}) for method, program in exported.items()}
+        lowering = Lowering(intact, graphs, graph_ids(modules), bool(asked))
         self.histories.remember(manager, lowering, History(name, graphs, (Call(name, given),)))
         if not asked and self.listeners[-1].wants_records:
             record = ETRecord()
             record.add_exported_program(exported)
-            record.add_edge_dialect_program(copy.deepcopy(manager))
+            constants = (c for method in manager.methods for c in manager.exported_program(method).constants.values())
+            record.add_edge_dialect_program(deep_copy(manager, constants))
             lowering.record = record
 
     def _note_users_record(self, record: Any) -> None:
@@ -113,7 +119,9 @@ class _Observer:
         if self._passes.open_steps:
             self._passes.open_steps[-1].before_emission = self._passes.graphs_of(programs)
 
-    def _enter_stage(self, name: str, manager: Any, /, *args: Any, **kwargs: Any) -> Leave:
+    def _enter_stage(self, name: str, manager: Any, /, *args: Any, **kwargs: Any) -> Leave | None:
+        if self._passes.in_preprocess:
+            return None  # a program that a backend makes there is its blob, and no record knows of it
         self._passes.find_backends()
         before, opened = self._passes.graphs_of(manager), OpenStep()
         known = self.histories.of_manager(manager, modules_in(manager), before)

@@ -54,6 +54,10 @@ class PassObserver:
     def open_steps(self) -> list[OpenStep]:
         return self._stack.steps
 
+    @property
+    def in_preprocess(self) -> bool:
+        return any(step.mapped_nodes is not None for step in self.open_steps)
+
     def install(self) -> None:
         wrap, stages = self._patches.wrap, internals.lowering_module()
         for base in _PASS_CLASSES:

@@ -1,0 +1,117 @@
+"""Pipelines and models that are rare in examples, and common in existing code."""
+
+import pytest
+import torch
+import toy
+from executorch import exir
+from executorch.exir.backend.backend_api import to_backend
+from executorch.exir.backend.backend_details import BackendDetails, PreprocessResult
+from executorch.exir.passes.constant_prop_pass import constant_prop_pass
+from support.models import Chain, Fn, ramp
+from support.verdicts import errors, rules
+from torch.export.experimental import _export_forward_backward
+
+X = (ramp(2, 3),)
+
+
+def edge_of(model, inputs=X, **options):
+    return exir.to_edge(torch.export.export(model, inputs), **options)
+
+
+def audited(etdebug, lower):
+    with etdebug.audit() as runs:
+        lower()
+    [run] = runs
+    return run
+
+
+def with_constants():
+    return Fn(lambda self, x: self.linear(x + torch.tensor(4.0) * 2).relu(), linear=torch.nn.Linear(3, 3))
+
+
+def folded_by_hand():
+    edge = edge_of(with_constants())
+    constant_prop_pass(edge.exported_program())
+    return edge.to_executorch()
+
+
+def folded_at_emission():
+    config = exir.ExecutorchBackendConfig(do_quant_fusion_and_const_prop=True)
+    return edge_of(with_constants(), generate_etrecord=True).to_executorch(config)
+
+
+@pytest.mark.parametrize("lower", [folded_by_hand, folded_at_emission])
+def test_constant_propagation_is_no_error(etdebug, can_trace, lower):
+    run = audited(etdebug, lower)
+
+    assert (errors(run), "gap-folded-constants" in rules(run, "known")) == ([], can_trace)
+
+
+def test_a_training_graph_is_no_error(etdebug, can_trace):
+    model = Fn(lambda self, x: self.linear(x).square().mean(), linear=torch.nn.Linear(3, 2))
+    joint = _export_forward_backward(torch.export.export(model, X))
+
+    run = audited(etdebug, lambda: exir.to_edge(joint).to_executorch())
+
+    assert (errors(run), "gap-training-graph" in rules(run, "known")) == ([], can_trace)
+
+
+def test_a_constant_that_was_computed_from_a_parameter(etdebug):
+    model = Fn(lambda self, x: x + self.doubled, doubled=torch.nn.Parameter(torch.ones(3)) * 2)
+
+    run = audited(etdebug, lambda: edge_of(model).to_executorch())
+
+    assert (errors(run), run.coverage.resolved) == ([], 1)
+
+
+class NestingBackend(BackendDetails):
+    @staticmethod
+    def preprocess(edge_program, compile_specs):
+        return PreprocessResult(exir.EdgeProgramManager(edge_program).to_executorch().buffer)
+
+
+def test_a_program_inside_a_blob_is_not_taken_for_the_models(etdebug):
+    partitioner = toy.ToyPartitioner()
+    partitioner.delegation = partitioner.delegation._replace(backend_id="NestingBackend")
+    methods = {name: torch.export.export(Chain(), X) for name in ("a", "b")}
+
+    run = audited(etdebug, lambda: exir.to_edge(methods).to_backend(partitioner).to_executorch())
+
+    assert errors(run) == []
+
+
+def test_a_module_that_was_lowered_beforehand_takes_a_list(etdebug):
+    import executorch.backends.xnnpack.xnnpack_preprocess  # noqa: F401
+
+    inputs = ([ramp(2, 3), ramp(2, 3)],)
+    inner = to_backend("XnnpackBackend", edge_of(Fn(lambda x: x[0] * x[1]), inputs).exported_program(), [])
+
+    run = audited(etdebug, lambda: edge_of(Fn(lambda self, x: self.inner(x), inner=inner), inputs).to_executorch())
+
+    assert ["lowered beforehand" in error.message for error in run.errors] == [True]
+
+
+def test_a_second_emission_is_told_what_to_do(etdebug):
+    with etdebug.audit() as runs:
+        edge = edge_of(Chain())
+        edge.to_executorch()
+        edge.to_executorch()
+
+    assert (errors(runs[0]), "only once on a manager" in runs[1].errors[0].message) == ([], True)
+
+
+@pytest.mark.parametrize(
+    ("function", "shapes", "remedy"),
+    [
+        (lambda x: (x.sin(), 1.5), None, "A Python float among"),
+        (lambda x: x * torch.sym_float(x.shape[0]), [{0: torch.export.Dim("n", max=9)}], "from a dynamic size"),
+    ],
+    ids=["output", "size"],
+)
+def test_a_float_that_the_record_cannot_hold_is_named(etdebug, function, shapes, remedy):
+    program = torch.export.export(Fn(function), X, dynamic_shapes=shapes and [tuple(shapes)])
+    lenient = exir.EdgeCompileConfig(_check_ir_validity=False)
+
+    run = audited(etdebug, lambda: exir.to_edge(program, compile_config=lenient).to_executorch())
+
+    assert [(error.rule, remedy in error.message) for error in run.errors] == [("round-trip", True)]
