@@ -29,13 +29,18 @@ class QuantizedEmbedding(nn.Module):
         ).sin()
 
 
+def with_constant_output():
+    return Fn(lambda self, x: (x.sin(), self.table.cos()), buffers={"table": ramp(2)})
+
+
 @pytest.mark.parametrize(
     ("option", "arguments"),
     [
         ("run_reinplace_pass", HEALTHY["cache"]),
         ("do_quant_fusion_and_const_prop", lambda: {"model": QuantizedEmbedding(), "inputs": torch.tensor([1, 5])}),
+        ("do_quant_fusion_and_const_prop", lambda: {"model": with_constant_output(), "inputs": ramp(2)}),
     ],
-    ids=["reinplace", "quant_fusion"],
+    ids=["reinplace", "quant_fusion", "constant_output"],
 )
 def test_option(etdebug, option, arguments):
     def lower(program):
