@@ -7,6 +7,7 @@ from executorch import exir
 from executorch.exir.backend.backend_api import to_backend
 from executorch.exir.backend.backend_details import BackendDetails, PreprocessResult
 from executorch.exir.passes.constant_prop_pass import constant_prop_pass
+from support import passes
 from support.models import Chain, Fn, ramp
 from support.verdicts import errors, rules
 from torch.export.experimental import _export_forward_backward
@@ -78,6 +79,32 @@ def test_a_program_inside_a_blob_is_not_taken_for_the_models(etdebug):
     run = audited(etdebug, lambda: exir.to_edge(methods).to_backend(partitioner).to_executorch())
 
     assert errors(run) == []
+
+
+def of_two_lowerings(bad):
+    first, second = edge_of(Fn(torch.sin)), edge_of(Chain()).transform([bad]).to_backend(toy.ToyPartitioner())
+    return {"forward": first.exported_program(), "second": second.exported_program()}
+
+
+def one_of_two(bad):
+    edge = exir.to_edge({"a": torch.export.export(Fn(torch.sin), X), "b": torch.export.export(Chain(), X)})
+    return edge.transform({"b": [bad]}).exported_program("b")
+
+
+def renamed(bad):
+    return {"encode": edge_of(Chain()).transform([bad]).exported_program()}
+
+
+@pytest.mark.parametrize("programs", [of_two_lowerings, one_of_two, renamed])
+def test_a_manager_that_is_put_together_by_hand(etdebug, programs):
+    with etdebug.audit() as runs:
+        exir.EdgeProgramManager(programs(passes.Rewrite())).to_executorch()
+        exir.EdgeProgramManager(programs(passes.KeepsOnlyVal())).to_executorch()
+
+    assert [{(error.rule, error.culprit) for error in run.errors} for run in runs] == [
+        set(),
+        {("missing-handle", "KeepsOnlyVal")},
+    ]
 
 
 def test_a_module_that_was_lowered_beforehand_takes_a_list(etdebug):

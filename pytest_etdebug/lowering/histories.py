@@ -30,6 +30,12 @@ class Lowering:
     preprocesses: list[Preprocess] = field(default_factory=list)
     number: int = field(default_factory=lambda: next(_numbers))
 
+    def has_just(self, graphs: Mapping[str, Graph]) -> bool:
+        """Whether these are its own methods, under their own names."""
+        return graphs.keys() == self.edge_graphs.keys() and all(
+            graph.origins & self.edge_graphs[name].origins or not graph.origins for name, graph in graphs.items()
+        )
+
 
 @dataclass(frozen=True)
 class History:

@@ -22,6 +22,7 @@ from pytest_etdebug.lowering.export import deep_copy
 from pytest_etdebug.lowering.histories import Histories, History, Lowering, graph_ids
 from pytest_etdebug.lowering.pass_observer import OpenStep, PassObserver
 from pytest_etdebug.lowering.patches import RAISED, Leave, Patches
+from pytest_etdebug.lowering.regrouping import regrouped
 from pytest_etdebug.lowering.steps import (
     between,
     caller_of,
@@ -88,8 +89,12 @@ class _Observer:
 
     def _note_new_manager(self, manager: Any, given: dict[str, Any] | None) -> None:
         modules, graphs = modules_in(manager), self._passes.graphs_of(manager)
-        if given is None and (known := self.histories.of_manager(manager, modules, graphs)):
-            lost = f"the EdgeProgramManager made at {caller_of(sys._getframe())}"
+        known = self.histories.of_manager(manager, modules, graphs) if given is None else None
+        made_at = caller_of(sys._getframe())
+        if known and not known[0].has_just(graphs):
+            known = regrouped(self.histories, modules, graphs, made_at)
+        if known:
+            lost = f"the EdgeProgramManager made at {made_at}"
             self.histories.remember(manager, known[0], replace(known[1], record_lost_in=lost))
             return
         given = dict(given or {"name": "EdgeProgramManager", "programs": {}, "generate_etrecord": False})
