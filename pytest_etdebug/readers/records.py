@@ -1,6 +1,7 @@
 """Reads an ETRecord into plain values, and takes it through a file."""
 
 import copy
+import pickle
 import traceback
 import zlib
 from collections.abc import Mapping
@@ -12,6 +13,7 @@ from executorch.devtools import etrecord
 from torch.utils import _pytree as pytree
 
 from pytest_etdebug._util.errors import ETDebugError, causes, root_cause, unknown
+from pytest_etdebug._util.errors import describe as describe_error
 from pytest_etdebug._util.quiet import silenced
 from pytest_etdebug.data.capture import EDGE_GRAPH, EXPORTED_GRAPH, Delegate, Maps, Record
 from pytest_etdebug.readers import internals
@@ -38,7 +40,11 @@ def parse(path: Path) -> Any:
         with silenced():
             return etrecord.parse_etrecord(str(path))
     except Exception as error:
-        raise RoundTripFailure(f"the record saves but does not parse: {root_cause(error)}{_place(error)}") from error
+        cause = causes(error)[-1]
+        if isinstance(cause, pickle.UnpicklingError):  # torch buries what it refused to load under general advice
+            cause = cause.__context__ or cause
+        problem = f"the record saves but does not parse: {describe_error(cause, limit=600)}{_place(error)}"
+        raise RoundTripFailure(problem) from error
 
 
 def _place(error: Exception) -> str:
