@@ -1,5 +1,7 @@
 """Pipelines and models that are rare in examples, and common in existing code."""
 
+import pathlib
+
 import pytest
 import torch
 import toy
@@ -26,26 +28,26 @@ def audited(etdebug, lower):
     return run
 
 
-def with_constants():
-    return Fn(lambda self, x: self.linear(x + torch.tensor(4.0) * 2).relu(), linear=torch.nn.Linear(3, 3))
-
-
-def folded_by_hand():
-    edge = edge_of(with_constants())
+def folded_by_hand(program):
+    edge = exir.to_edge(program)
     constant_prop_pass(edge.exported_program())
     return edge.to_executorch()
 
 
-def folded_at_emission():
+def folded_at_emission(program):
     config = exir.ExecutorchBackendConfig(do_quant_fusion_and_const_prop=True)
-    return edge_of(with_constants(), generate_etrecord=True).to_executorch(config)
+    return exir.to_edge(program, generate_etrecord=True).to_executorch(config)
 
 
 @pytest.mark.parametrize("lower", [folded_by_hand, folded_at_emission])
 def test_constant_propagation_is_no_error(etdebug, can_trace, lower):
-    run = audited(etdebug, lower)
+    model = Fn(lambda self, x: self.linear(x + torch.tensor(4.0) * 2).relu(), linear=torch.nn.Linear(3, 3))
+    program = torch.export.export(model, X)
 
-    assert (errors(run), "gap-folded-constants" in rules(run, "known")) == ([], can_trace)
+    run = audited(etdebug, lambda: lower(program))
+
+    has_defect = can_trace and "lifted_tensor_0" not in program.constants
+    assert (errors(run), "gap-folded-constants" in rules(run, "known")) == ([], has_defect)
 
 
 def test_a_training_graph_is_no_error(etdebug, can_trace):
@@ -142,3 +144,27 @@ def test_a_float_that_the_record_cannot_hold_is_named(etdebug, function, shapes,
     run = audited(etdebug, lambda: exir.to_edge(program, compile_config=lenient).to_executorch())
 
     assert [(error.rule, remedy in error.message) for error in run.errors] == [("round-trip", True)]
+
+
+def test_a_weight_that_torch_will_not_load_is_named(etdebug):
+    model = torch.nn.Linear(3, 2)
+    model.weight.note = pathlib.PurePosixPath("any object")
+
+    [error] = audited(etdebug, lambda: edge_of(model).to_executorch()).errors
+
+    assert "does not parse: UnpicklingError: Unsupported global: GLOBAL pathlib" in error.message
+
+
+@pytest.mark.needs_tracing
+@pytest.mark.parametrize("after", [lambda x: x, torch.sin], ids=["alone", "among others"])
+def test_a_custom_kernel_that_logs_no_value_is_no_error(etdebug, after):
+    from executorch.extension.llm.custom_ops import custom_ops  # noqa: F401
+
+    heads, gates = ramp(1, 2, 4, 4), ramp(1, 2, 4).sigmoid()
+    inputs = (heads, heads.cos(), heads.sin(), gates, gates / 2, torch.zeros(1, 2, 4, 4))
+    model = Fn(lambda *operands: after(torch.ops.llama.gated_delta_rule(*operands)[0]))
+    lenient = exir.EdgeCompileConfig(_check_ir_validity=False)
+
+    run = audited(etdebug, lambda: edge_of(model, inputs, compile_config=lenient).to_executorch())
+
+    assert (errors(run), run.coverage.values < 1, "runtime" in rules(run, "note")) == ([], True, False)

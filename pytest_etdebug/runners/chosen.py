@@ -7,6 +7,7 @@ import torch
 
 from pytest_etdebug._util.errors import ETDebugError
 from pytest_etdebug._util.references import is_reference, resolve
+from pytest_etdebug.data.capture import Instruction
 from pytest_etdebug.data.case import Backend, CommandRunner, Runner, Settings, runner_name, takes
 from pytest_etdebug.defects.registry import DEFECTS
 from pytest_etdebug.readers import dumps
@@ -91,6 +92,12 @@ class ChosenRunner:
                     raise
         raise first
 
+    def _ought_to_log(self, instruction: Instruction) -> bool:
+        """A custom kernel that is registered by hand logs nothing. Only the local runner is known to log at all."""
+        if self.runner == "local" and instruction.kind == "kernel":
+            return instruction.op.startswith("aten::")
+        return not instruction.op.startswith("executorch_prim")
+
     def _takes(self, placeholder: str) -> bool:
         return not isinstance(self.runner, CommandRunner) or takes(self.runner, placeholder)
 
@@ -116,7 +123,7 @@ class ChosenRunner:
         lost = None
         if wanted and job.program and not dump.replayable_call.values:
             ran = {event.instruction for event in dump.events}
-            if any(i.index in ran and not i.op.startswith("executorch_prim") for i in job.program.operators):
+            if any(i.index in ran and self._ought_to_log(i) for i in job.program.operators):
                 lost = "logged no operator's value into it" if buffer.exists() else "did not write it"
         results = torch.load(outputs, weights_only=True) if outputs.exists() else None
         return RunnerOutput(dump, results, values_lost=lost and f"the runner was given a debug buffer, and {lost}")
