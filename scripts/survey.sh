@@ -31,7 +31,7 @@ presets() {
 }
 
 passes() {
-  under_pytest passes --etdebug bench/{shared,optional}_passes.py
+  under_pytest passes --etdebug bench/{shared,optional}_passes.py bench/wrong_results.py
 }
 
 xnnpack_tests() {
