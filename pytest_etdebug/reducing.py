@@ -35,7 +35,7 @@ class Reducing:
     def _scripts_for(self, checked: Checked) -> Iterator[str]:
         """A line for each failing cause. Whichever test meets a cause first reduces it for all."""
         for cause in checked.failing_causes:
-            stem = readable(cause.name).replace("-", "_").replace(".", "_").strip("_").lower()
+            stem = _stem(cause, checked.capture.backend)
             claim = self.shared / f"etdebug-reduced-{stem}"
             try:
                 claim.touch(exist_ok=False)
@@ -73,3 +73,11 @@ class Reducing:
         quiet = replace(self.settings, on_stage=lambda stage: None, list_passes=False)
         with tempfile.TemporaryDirectory(prefix="etdebug-") as folder, silenced():
             return check(case, quiet, Policy(strict=self.strict), Path(folder))
+
+
+def _stem(cause: Cause, backend: str) -> str:
+    """Without an origin, only the backend and the operator can tell two bugs of one rule apart."""
+    name, source = cause.name, cause.lead.evidence.source
+    if not cause.lead.culprit:
+        name += f" {backend} {source.family if source else ''}"
+    return readable(name).replace("-", "_").replace(".", "_").strip("_").lower()

@@ -186,6 +186,18 @@ def test_a_wrong_result_becomes_a_script_that_runs_the_program(project):
     assert "should have the shapes" in run_script(project, "relutoclamp").text
 
 
+@pytest.mark.slow
+@pytest.mark.needs_tracing
+def test_wrong_results_without_an_origin_do_not_share_a_script(project):
+    project.write("test_it.py", (Path(__file__).parents[1] / "bench/wrong_results.py").read_text())
+
+    of_nonzero, _, of_linear = project.pytest("--etdebug-reduce=reduced").text.partition("_ test_folded_transpose _")
+
+    assert "reduced/value_portable_nonzero.py" in of_nonzero
+    assert "nonzero.py" not in of_linear.partition("= etdebug =")[0]
+    assert "value: instruction 0 names linear" in of_linear
+
+
 def test_a_pass_that_cannot_be_imported_gives_a_test_and_says_why(project):
     project.write_test("""
         from support.passes import KeepsOnlyVal
