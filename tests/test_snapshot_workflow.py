@@ -132,6 +132,7 @@ WITH_ERROR = f"{BROKEN_PASS}def test_model(etdebug):\n    etdebug.check(Model('e
 @pytest.mark.parametrize(
     "next_test", [model_test(), WITH_ERROR, "def test_model(etdebug): 1 / 0"], ids=["passes", "error", "raises"]
 )
+@pytest.mark.slow
 def test_pending_file_goes_away(recorded, next_test):
     recorded.write_test(model_test("exp"))
     assert recorded.pytest().status == 1
@@ -188,6 +189,7 @@ def stored(tmp_path_factory):
 
 
 @pytest.mark.parametrize("danger", [pytest.param(d, marks=[pytest.mark.slow] * (d == "worker crash")) for d in DANGERS])
+@pytest.mark.slow
 def test_nothing_is_lost(project, stored, danger):
     test, arguments = DANGERS[danger]
     project.write(SNAPSHOT, stored.decode())
@@ -200,6 +202,7 @@ def test_nothing_is_lost(project, stored, danger):
     assert project.files("*") == {SNAPSHOT: stored}
 
 
+@pytest.mark.slow
 def test_snapshots_of_an_uncollected_case_file_are_kept(recorded):
     recorded.write("it.etdebug.yaml", "cases: [{name: a, model: 'tiny:Model', inputs: {shape: 4}}]")
     assert recorded.pytest("--etdebug", "--snapshot-update").status == 0
@@ -267,6 +270,7 @@ def test_awkward_ids_get_their_own_files(project):
     assert "orphan" not in project.pytest().text
 
 
+@pytest.mark.slow
 def test_a_file_as_people_save_it_still_matches_and_is_left_alone(recorded):
     text = recorded.files()[SNAPSHOT].decode().replace("\n  ", "\n      ").replace("\n", "  # checked\r\n")
     (recorded.root / SNAPSHOT).write_bytes(content := text.encode("utf-8-sig"))
@@ -288,6 +292,7 @@ def test_a_file_as_people_save_it_still_matches_and_is_left_alone(recorded):
     ],
     ids=["conflict", "truncated", "encoding", "empty"],
 )
+@pytest.mark.slow
 def test_damage_is_named_and_repaired(project, stored, damage, cause):
     project.write_test(model_test())
     project.write(SNAPSHOT, "").write_bytes(damage(stored))
@@ -316,6 +321,7 @@ def test_files_get_ordinary_modes(recorded):
 
 
 @pytest.mark.parametrize(("call", "code"), [("fsync", "ENOSPC"), ("replace", "EROFS")])
+@pytest.mark.slow
 def test_a_failed_write_fails_the_test_and_leaves_the_old_file(recorded, call, code):
     before = recorded.files("*")
     recorded.write_test(model_test("exp"))
@@ -436,6 +442,7 @@ def test_a_missing_snapshot_is_not_the_expected_failure(project):
     assert result.text.count("[XPASS(strict)] mended") >= 2
 
 
+@pytest.mark.slow
 def test_snapshots_are_counted_and_details_list_every_orphan(recorded, stored):
     for number in range(7):
         recorded.write(f"__etdebug__/test_it/test_gone{number}.yaml", stored.decode())
