@@ -113,7 +113,7 @@ def _openvino() -> dict[str, Any]:
     package = Path(importlib.import_module("openvino").__file__ or "").parent
     for library in sorted(package.glob("libs/libopenvino_c.so*"))[:1]:
         os.environ.setdefault("OPENVINO_LIB_PATH", str(library))
-    # On a CPU with bfloat16 it would compute in that, and no compile spec can forbid it.
+    # On a CPU with bfloat16 it would compute in that, which the tolerance of float32 does not allow.
     os.environ.setdefault("ONEDNN_MAX_CPU_ISA", "AVX2")
     partitioner = _load("openvino.partitioner").OpenvinoPartitioner
     spec = importlib.import_module("executorch.exir.backend.compile_spec_schema").CompileSpec
