@@ -139,4 +139,7 @@ class Project:
 
 @functools.cache
 def warm_up():
+    # Forks write no bytecode, so each would compile these again and rewrite their asserts.
+    from pytest_etdebug.session import closing, fixtures, item_checks, syrupy_bridge  # noqa: F401
+
     warm.warm_up()
