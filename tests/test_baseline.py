@@ -146,6 +146,7 @@ INCOMPLETE = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", INCOMPLETE)
 def test_an_incomplete_run_loses_no_entry(tmp_path, kind):
     project, (test, arguments) = Project(tmp_path / "project"), INCOMPLETE[kind]

@@ -47,6 +47,7 @@ def test_help_imports_nothing_heavy(project):
     }
 
 
+@pytest.mark.slow
 def test_show_is_plain_and_fits_when_piped(files):
     result = files.cold("etdebug", "show", RECORD, "--etdump", DUMP, "--verbose", "--show-stack-trace")
 

@@ -53,6 +53,7 @@ each_bad_pass = pytest.mark.parametrize(
 )
 
 
+@pytest.mark.slow
 @each_bad_pass
 def test_bad_pass_among_harmless_ones(etdebug, bad_pass, rule, model):
     harmless = [passes.Retrace(), passes.remove_dead_code]

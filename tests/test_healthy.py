@@ -115,6 +115,7 @@ def test_two_output_delegate(etdebug):
     assert [(e.backend, e.num_outs) for e in run.from_file if e.name == "DELEGATE_CALL"] == [("XnnpackBackend", 2)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("backend", ["portable", "xnnpack-int8-static"])
 def test_nothing_of_the_users_changes(etdebug, backend):
     def forward(self, x):

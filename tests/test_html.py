@@ -75,6 +75,7 @@ def page(report, browser):
     assert trouble == []
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("pane", "text"), [("source", "b.cos()"), ("graph", "aten_cos_default ="), ("instructions", "aten::cos.out")]
 )

@@ -213,6 +213,7 @@ def test_a_flows_own_inputs_skips_and_expected_failures(project):
     assert result.outcomes.items() >= {"passed": 1, "skipped": 1, "xfailed": 1}.items()
 
 
+@pytest.mark.slow
 def test_each_of_vulkans_ids_is_held_against_its_own_operator(etdebug):
     run = etdebug.run(
         torch.nn.Sequential(torch.nn.Linear(3, 4), torch.nn.ReLU(), torch.nn.Linear(4, 2)), X, backend="vulkan"

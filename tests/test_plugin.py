@@ -167,6 +167,7 @@ def test_a_case_file_can_say_all_that_check_can(project):
     assert result.text.count(", 8]}") == 3
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "options",
     [["--import-mode=importlib"], ["-p", "no:syrupy"], ["--random-order", "-p", "no:cacheprovider"]],

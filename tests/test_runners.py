@@ -36,6 +36,7 @@ def test_local_runner_gives_outputs_and_files(etdebug):
     assert (run.coverage.resolved, run.coverage.reachable, run.coverage.values) == (1, 1, 1)
 
 
+@pytest.mark.slow
 @needs_tracing
 @pytest.mark.parametrize("backend", ["portable", "xnnpack"])
 def test_threads_that_the_user_started_do_not_hang_the_child(etdebug, backend):
@@ -169,6 +170,7 @@ def test_a_command_that_cannot_work_is_refused(argv):
         CommandRunner(argv)
 
 
+@pytest.mark.slow
 @needs_tracing
 @pytest.mark.parametrize("ids", ["int", "string"])
 def test_one_snapshot_under_all_three_runners(project, ids):
@@ -248,6 +250,7 @@ def hung_process(project):
     return int(path.read_text())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("test", [pytest.param("test_local", marks=needs_tracing), "test_command"])
 def test_a_hung_runtime_fails_and_is_ended(project, test):
     project.write_test(HANGS)

@@ -80,6 +80,7 @@ def test_one_insertion_in_200_operators_gives_a_short_diff(project):
     assert len(report.splitlines()) <= 10
 
 
+@pytest.mark.slow
 def test_accept_and_refuse_without_torch(recorded):
     recorded.write_test(model_test("exp"))
     assert recorded.pytest().status == 1
@@ -99,6 +100,7 @@ def test_accept_and_refuse_without_torch(recorded):
     assert recorded.pytest().status == 0
 
 
+@pytest.mark.slow
 def test_review_in_a_terminal(project):
     project.write_test("""
         @pytest.mark.parametrize("op", ["cos", "exp", "sin"])
@@ -254,6 +256,7 @@ def test_syrupys_own_snapshots_are_left_to_it(project):
     assert story("test_with.py", model_test()) == story("test_without.py", "", "-p", "no:etdebug")
 
 
+@pytest.mark.slow
 def test_awkward_ids_get_their_own_files(project):
     project.write_test("""
         @pytest.fixture
@@ -411,6 +414,7 @@ def test_no_way_to_skip_or_to_expect_a_failure_changes_a_snapshot(project, store
     assert "there are no orphans" in result.text
 
 
+@pytest.mark.slow
 @has_subtests
 def test_a_skipped_subtest_does_not_hand_its_snapshot_to_the_next(project):
     test = """

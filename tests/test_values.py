@@ -153,6 +153,7 @@ def test_the_sieve_passes_whatever_is_close(pairs, given_tolerance):
     assert closeness.sieve(reference, noise, tolerance)(closeness.glimpse(logged)) >= close
 
 
+@pytest.mark.slow
 def test_many_nodes_under_one_handle_are_not_each_compared_in_full(etdebug, monkeypatch):
     calls, stock = [], closeness.is_close
     monkeypatch.setattr(closeness, "is_close", lambda *args, **kwargs: calls.append(1) or stock(*args, **kwargs))
