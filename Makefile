@@ -34,7 +34,7 @@ lint: $(VENV)/.installed
 	$(BIN)/lint-imports
 
 schema: $(VENV)/.installed
-	$(BIN)/python -m pytest_etdebug.sources.case_files.model >pytest_etdebug/suites/case-file.schema.json
+	$(BIN)/python -m pytest_etdebug.sources.case_files.model >pytest_etdebug/sources/case_files/case-file.schema.json
 
 bench: $(VENV)/.installed
 	$(BIN)/python bench/run.py $(ONLY)

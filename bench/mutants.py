@@ -25,7 +25,7 @@ from pytest_etdebug.policy.policy import Policy
 from pytest_etdebug.readers.graphs import family, operators_of
 from pytest_etdebug.rules.alignment import is_plumbing
 from pytest_etdebug.sources.cases import lower_case
-from pytest_etdebug.suites import models
+from pytest_etdebug.sources.suite import models
 
 RUNNERS = ("local", "none")
 Mutant = namedtuple("Mutant", "group name case guilty")

@@ -13,7 +13,7 @@ from pytest_etdebug.sources.case_files.folder_imports import importable
 from pytest_etdebug.sources.case_files.reader import CaseSpec
 from pytest_etdebug.sources.case_files.scalars import Reference
 
-BUILT_IN_CASES = Path(__file__).parents[1] / "suites" / "built_in.yaml"
+BUILT_IN_CASES = Path(__file__).parents[1] / "sources" / "suite" / "built_in.yaml"
 
 
 class CaseTest(pytest.Function):
