@@ -39,6 +39,8 @@ class Checked:
     """Of the findings that fail, and then of those that the baseline accepts."""
     losses: Mapping[str, Mapping[str, int]] = field(default_factory=dict)
     """For each guilty step, how many handles it dropped, invented and misplaced."""
+    unchecked: Mapping[str, str] = field(default_factory=dict)
+    """For each rule that could not be applied, or only in part, why."""
 
     @property
     def failing_causes(self) -> list[Cause]:
