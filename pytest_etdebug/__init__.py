@@ -8,7 +8,7 @@ if TYPE_CHECKING:
     from pytest_etdebug.commands.show import show
     from pytest_etdebug.data.case import Backend, CommandRunner
     from pytest_etdebug.data.results import Coverage, Event, Finding
-    from pytest_etdebug.run import Run
+    from pytest_etdebug.reports.run import Run
     from pytest_etdebug.session.fixtures import ETDebug
 
 __all__ = ["Backend", "CommandRunner", "Coverage", "ETDebug", "ETDebugError", "Event", "Finding", "Run", "show"]
@@ -22,7 +22,7 @@ _HOMES = {
     "ETDebugError": "_util.errors",
     "Event": "data.results",
     "Finding": "data.results",
-    "Run": "run",
+    "Run": "reports.run",
     "show": "commands.show",
 }
 

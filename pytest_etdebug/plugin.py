@@ -12,7 +12,7 @@ from pytest_etdebug.session.entries import ATTRIBUTE, empty_entry
 from pytest_etdebug.session.results import SessionResults
 
 if TYPE_CHECKING:
-    from pytest_etdebug.run import Run
+    from pytest_etdebug.reports.run import Run
     from pytest_etdebug.session.fixtures import ETDebug, SnapshotAssertion
     from pytest_etdebug.session.item_checks import ItemChecks
 

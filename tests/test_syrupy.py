@@ -3,7 +3,7 @@
 import yaml
 from support.models import chain
 
-from pytest_etdebug.run import checked_of
+from pytest_etdebug.reports.run import checked_of
 from pytest_etdebug.snapshots import text
 from pytest_etdebug.snapshots.model import snapshot_of
 

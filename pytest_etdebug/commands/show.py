@@ -18,8 +18,8 @@ from pytest_etdebug.policy.policy import Policy
 from pytest_etdebug.readers.screening import is_dump
 from pytest_etdebug.reports import html as page
 from pytest_etdebug.reports.data import case_data
+from pytest_etdebug.reports.run import Run, checked_of
 from pytest_etdebug.reports.terminal import Printer, make_console
-from pytest_etdebug.run import Run, checked_of
 
 PathLike = str | os.PathLike[str]
 

@@ -10,7 +10,7 @@ from typing import Any
 from pytest_etdebug import pipeline
 from pytest_etdebug.data.case import Case, GivenFiles, Runner, Tolerance, as_tuple
 from pytest_etdebug.data.checked import Checked
-from pytest_etdebug.run import Run
+from pytest_etdebug.reports.run import Run
 from pytest_etdebug.session.failure import Failure
 from pytest_etdebug.session.item_checks import ItemChecks
 

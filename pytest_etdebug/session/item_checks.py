@@ -21,9 +21,9 @@ from pytest_etdebug.reducing import Reducing
 from pytest_etdebug.reports import artifacts
 from pytest_etdebug.reports.data import CaseData, case_data, rules_of, unchecked_case
 from pytest_etdebug.reports.html import page_data
+from pytest_etdebug.reports.run import Run, checked_of
 from pytest_etdebug.reports.text import causes_text, printable
 from pytest_etdebug.rules.registry import rule_ids
-from pytest_etdebug.run import Run, checked_of
 from pytest_etdebug.session import baseline_names, options
 from pytest_etdebug.session.entries import ATTRIBUTE, empty_entry
 from pytest_etdebug.session.failure import Failure, failure_from

@@ -6,7 +6,7 @@ from typing import Any
 import pytest
 from syrupy.assertion import SnapshotAssertion
 
-from pytest_etdebug.run import Run, checked_of
+from pytest_etdebug.reports.run import Run, checked_of
 
 _INSTALLED = pytest.StashKey[bool]()
 _DEPTH = 4  # also ends a cycle
