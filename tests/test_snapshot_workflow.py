@@ -44,7 +44,7 @@ def test_lifecycle(project):
     assert "pytest_etdebug/" not in changed.text
 
     updated = project.pytest("--snapshot-update")
-    assert f"changed {SNAPSHOT}: exp is new; it runs as aten::exp.out (and 1 more)" in updated.text
+    assert f"changed {SNAPSHOT}: exp is new; it runs as aten::exp.out and 1 more" in updated.text
     assert project.pytest().status == 0
 
 

@@ -7,7 +7,18 @@ def plural(count: int, noun: str) -> str:
     return f"{count} {noun}{'' if count == 1 else 's'}"
 
 
+def abridged(
+    lines: Iterable[str], limit: int, noun: str, *, everything: bool = False, hint: str = "-v shows all"
+) -> list[str]:
+    """The first lines, and one that counts the rest: "... and 3 more notes; -v shows all"."""
+    lines = list(lines)
+    if everything or len(lines) <= limit:
+        return lines
+    return [*lines[:limit], f"... and {plural(len(lines) - limit, f'more {noun}')}; {hint}"]
+
+
 def some(items: Iterable[object], limit: int = 6) -> str:
+    """The same within a sentence, without repeats: "a, b and 3 more"."""
     texts = list(dict.fromkeys(str(item) for item in items))
     more = f" and {len(texts) - limit} more" if len(texts) > limit else ""
     return ", ".join(texts[:limit]) + more

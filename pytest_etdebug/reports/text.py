@@ -1,11 +1,12 @@
 """Findings and snapshot changes as plain text."""
 
+import functools
 import re
 import textwrap
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
-from pytest_etdebug._util.wording import sentence
+from pytest_etdebug._util.wording import abridged, sentence
 from pytest_etdebug.data.results import Finding
 from pytest_etdebug.reports.data import CauseData
 
@@ -34,36 +35,29 @@ def causes_text(causes: Sequence[CauseData], *, everything: bool, width: int = 1
 
 def notes_text(findings: Sequence[Finding], *, everything: bool, width: int = 100) -> str:
     """Known defects and notes, which have no cause to be grouped by."""
-    blocks, counts = [], Counter[str]()
+    by_rule = defaultdict(list)
     for finding in findings:
-        counts[finding.rule] += 1
-        if everything or counts[finding.rule] <= _EXAMPLES:
-            blocks.append("\n".join(_wrapped(f"{finding.rule} ({finding.severity}): {finding.message}", width, "")))
-    hidden = [f"{count - _EXAMPLES} more {rule}" for rule, count in counts.items() if count > _EXAMPLES]
-    if hidden and not everything:
-        blocks.append(f"... and {', '.join(hidden)}; -v shows all")
-    return printable("\n".join(blocks))
+        text = f"{finding.rule} ({finding.severity}): {finding.message}"
+        by_rule[finding.rule].append("\n".join(_wrapped(text, width, "")))
+    blocks = (abridged(texts, _EXAMPLES, f"{rule} finding", everything=everything) for rule, texts in by_rule.items())
+    return printable("\n".join(text for block in blocks for text in block))
 
 
 def _cause_lines(cause: CauseData, everything: bool, width: int) -> Iterator[str]:
-    def first(lines: Sequence[str], limit: int, what: str) -> list[str]:
-        if everything or len(lines) <= limit:
-            return list(lines)
-        return [*lines[:limit], f"... and {len(lines) - limit} more {what}; -v shows all"]
-
+    first = functools.partial(abridged, everything=everything)
     label = cause["rule"] + " (accepted)" * cause["accepted"]
     example, *others = cause["examples"]
     if len(cause["operators"]) > 1:
         yield from _wrapped(f"{label}: {cause['summary']} (its own → what it has now):", width, "")
-        yield from (f"    {line}" for line in first(cause["operators"], _OPERATORS, "operators"))
+        yield from (f"    {line}" for line in first(cause["operators"], _OPERATORS, "operator"))
         yield from _wrapped(f"For example, {sentence(example)}", width)
     else:
         yield from _wrapped(f"{label}: {sentence(example)}", width, "")
-    for line in first(others, _EXAMPLES - 1, "findings") if everything or not cause["origin"] else ():
+    for line in first(others, _EXAMPLES - 1, "finding") if everything or not cause["origin"] else ():
         yield from _wrapped(line if line.startswith("...") else f"Also, {sentence(line)}", width)
     if cause["origin"]:
         yield f"  origin: {cause['origin']}"
-    yield from (f"  {line}" for line in first(cause["excerpt"].splitlines(), _DETAIL_LINES, "lines"))
+    yield from (f"  {line}" for line in first(cause["excerpt"].splitlines(), _DETAIL_LINES, "line"))
     yield from _wrapped(cause["remedy"], width)
     if cause["script"]:
         yield f"  {cause['script']}"
@@ -83,7 +77,5 @@ def _wrapped(text: str, width: int, indent: str = "  ") -> list[str]:
 
 
 def changes_text(changes: Sequence[str], *, everything: bool, how_to_see_all: str) -> str:
-    lines = list(changes if everything else changes[:_CHANGES])
-    if len(lines) < len(changes):
-        lines.append(f"... and {len(changes) - len(lines)} more changes; {how_to_see_all}")
+    lines = abridged(changes, _CHANGES, "change", everything=everything, hint=how_to_see_all)
     return printable("\n".join(f"  {line}" for line in lines))

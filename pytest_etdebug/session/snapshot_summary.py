@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from pytest_etdebug._util.files import shown
-from pytest_etdebug._util.wording import plural
+from pytest_etdebug._util.wording import abridged, plural
 from pytest_etdebug.reports.closing import FinalSummary
 from pytest_etdebug.session.entries import Census
 from pytest_etdebug.session.results import SessionResults
@@ -52,11 +52,10 @@ def _unused(results: SessionResults, census: Census) -> list[orphans.Unused]:
 
 def _listed(unused: list[orphans.Unused], *, details: bool) -> Iterator[str]:
     certain = [entry.path for entry in unused if entry.kept_because is None]
-    yield from (f"orphan {shown(path)}" for path in (certain if details else certain[:_ORPHANS_SHOWN]))
+    lines = (f"orphan {shown(path)}" for path in certain)
+    yield from abridged(lines, _ORPHANS_SHOWN, "orphan", everything=details, hint="--snapshot-details lists all")
     if details:
         yield from (f"not used, and kept: {shown(e.path)}: {e.kept_because}" for e in unused if e.kept_because)
-    elif len(certain) > _ORPHANS_SHOWN:
-        yield f"... and {len(certain) - _ORPHANS_SHOWN} more; --snapshot-details lists all"
     if certain:
         yield f"no test uses {plural(len(certain), 'snapshot file')}; --etdebug-prune removes orphans"
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from pytest_etdebug._util.errors import ETDebugError
 from pytest_etdebug._util.files import shown, write_atomically
-from pytest_etdebug._util.wording import plural
+from pytest_etdebug._util.wording import plural, some
 from pytest_etdebug._util.yaml_files import YAMLError, read_bytes
 from pytest_etdebug.snapshots import text
 from pytest_etdebug.snapshots.diff import changes
@@ -45,7 +45,7 @@ class Comparison:
     @property
     def headline(self) -> str:
         if self.changes:
-            return self.changes[0] + (f" (and {len(self.changes) - 1} more)" if len(self.changes) > 1 else "")
+            return some(self.changes, 1)
         entries = [entry for method in self.new.values() for entry in method]
         return f"{plural(len(entries), 'instruction')}, {plural(sum(bool(e.backend) for e in entries), 'delegate')}"
 
