@@ -1,0 +1,48 @@
+"""What we work out about the inside of a delegate that gives no map. No Inspector says any of it."""
+
+from dataclasses import dataclass
+
+from pytest_etdebug.data.results import DelegateId
+
+
+@dataclass(frozen=True)
+class InnerNode:
+    """A node of the delegate's own graph, or several that its runtime ran as one."""
+
+    kind: str
+    """The backend's name for it, such as ``Conv2d``."""
+    handles: tuple[int, ...] = ()
+    """Of the operators that it computes, fused ones included, in the graph's order. Overhead computes none."""
+    events: tuple[DelegateId, ...] = ()
+    """The ``delegate_id`` of each of the dump's events that is its own."""
+    serves: int | None = None
+    """For overhead that the backend inserted, such as a transpose, the position of the node that needs it."""
+
+
+@dataclass(frozen=True)
+class WrongHandle:
+    """A node that does one operator's work under another's handle."""
+
+    kind: str
+    carried: int
+    due: int | None
+    """``None`` if we can't tell which operator it stands for."""
+
+
+@dataclass(frozen=True)
+class Inside:
+    """One delegate instruction."""
+
+    backend: str
+    nodes: tuple[InnerNode, ...] = ()
+    """In the order of execution. Empty if the delegate's graph can't be read."""
+    unattributed: str | None = None
+    """Why the graph can't be read, or why some or all of the events belong to no node."""
+    reached: frozenset[int] = frozenset()
+    """The operators that a node's own handle leads to. Others in ``nodes`` are known only by their place."""
+    lacks_handles: bool = False
+    wrong_handles: tuple[WrongHandle, ...] = ()
+
+    def layer_of(self, node: InnerNode) -> tuple[int, ...]:
+        """The handles of the operators that a node's time counts for."""
+        return node.handles if node.serves is None else self.nodes[node.serves].handles
