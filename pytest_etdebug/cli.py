@@ -4,11 +4,11 @@ import argparse
 import io
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Any
 
 from pytest_etdebug._util.errors import ETDebugError
+from pytest_etdebug.checking.options import TABLE
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -56,7 +56,7 @@ def _parser() -> argparse.ArgumentParser:
     for reader in (show, check, diff):
         text = "a module or shared library that defines custom operators (repeatable)"
         reader.add_argument("--import", dest="imports", action="append", default=[], metavar="NAME", help=text)
-    _add_audit_options(command("audit", "run an export script, and check every program that it emits"))
+    _add_script_options(command("audit", "run an export script, and check every program that it emits"))
     for name, summary in (("review", "accept, reject or skip each pending snapshot"), ("accept", "accept them all")):
         command(name, summary).add_argument(
             "paths", nargs="*", type=Path, metavar="PATH", help="folders, snapshots or pending files (default: .)"
@@ -66,25 +66,12 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
-def _add_audit_options(audit: argparse.ArgumentParser) -> None:
-    audit.usage = "etdebug audit [OPTIONS] SCRIPT.py [ARGS]\n       etdebug audit [OPTIONS] -m MODULE [ARGS]"
-
-    def option(name: str, text: str, **settings: Any) -> None:
-        """Spelled as under pytest, or without the prefix."""
-        audit.add_argument(f"--{name}", f"--etdebug-{name}", help=text, **settings)
-
-    option("runner", "local, none or module:attr of a CommandRunner", metavar="RUNNER")
-    option("timeout", "time limit for each execution (default: 300)", type=float, default=300.0, metavar="SECONDS")
-    option("strict", "fail on known defects of ExecuTorch too", action="store_true")
-    option("baseline", "a file of findings that are accepted for now", type=Path, metavar="PATH")
-    option("baseline-update", "write the baseline from this run", action="store_true")
-    option(
-        "fail-under", "a floor for mean coverage (repeatable)", action="append", default=[], metavar="MEASURE=PERCENT"
-    )
-    option("reduce", "write a small standalone script for each cause", type=Path, metavar="DIR")
-    option("artifacts", "keep each failing program's record, .pte and dump", type=Path, metavar="DIR")
-    option("json", "write a JSON report", type=Path, metavar="PATH")
-    option("html", "write an HTML report", type=Path, metavar="PATH")
+def _add_script_options(audit: argparse.ArgumentParser, names: Iterable[str] = TABLE) -> None:
+    """What ``audit_script`` reads. Each of the table's options is spelled as under pytest, or without the prefix."""
+    audit.usage = f"{audit.prog} [OPTIONS] SCRIPT.py [ARGS]\n       {audit.prog} [OPTIONS] -m MODULE [ARGS]"
+    for name in names:
+        flag = name.replace("_", "-")
+        audit.add_argument(f"--{flag}", f"--etdebug-{flag}", **TABLE[name].for_argparse())
     audit.add_argument("--allow", action="append", default=[], metavar="RULE", help="treat a rule as a note")
     audit.add_argument(
         "-v", "--verbose", action="store_true", help="print every finding, and the passes that lost handles"
@@ -108,9 +95,9 @@ def _dispatch(argv: list[str]) -> int:
         return review.review(**options) if name == "review" else review.accept(**options)
 
     if name == "audit":
-        from pytest_etdebug.commands.audit import Options, audit
+        from pytest_etdebug.commands.audit import audit
 
-        return audit(Options(**options))
+        return audit(options)
 
     from pytest_etdebug.commands import check, show
 

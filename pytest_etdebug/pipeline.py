@@ -2,13 +2,15 @@
 
 import contextlib
 import functools
+import tempfile
 import traceback
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from pytest_etdebug._util.errors import ETDebugError, describe
-from pytest_etdebug._util.quiet import contained, fewer_collections
+from pytest_etdebug._util.quiet import contained, fewer_collections, silenced
 from pytest_etdebug._util.references import later_imports
 from pytest_etdebug.data.case import Case, GivenFiles, Settings
 from pytest_etdebug.data.checked import Checked
@@ -77,6 +79,17 @@ def check_generated(
         from pytest_etdebug.sources.generated.lowering import lower_generated
 
         return check(lower_generated(name, backend, on_source, settings, folder), settings, policy, folder)
+
+
+def attempts(settings: Settings, *, strict: bool) -> Callable[[bool, Case], Checked]:
+    """How a reduction checks its candidates: quietly, and with nothing allowed or accepted."""
+
+    def attempt(passes_only: bool, case: Case) -> Checked:
+        work = check_passes if passes_only else check_case
+        with tempfile.TemporaryDirectory(prefix="etdebug-") as folder, silenced():
+            return work(case, replace(settings, list_passes=False), Policy(strict=strict), Path(folder))
+
+    return attempt
 
 
 def audit(emission: "Emission", perform: Perform, on_outcome: OnOutcome) -> None:

@@ -96,8 +96,7 @@ def _etdebug_checks(request: pytest.FixtureRequest, tmp_path_factory: pytest.Tem
 
     syrupy_bridge.install(request.config, explain)
     checks = _checks_of(request.node)
-    checks.base_folder = tmp_path_factory.getbasetemp()
-    checks.use_baseline(audited=False)
+    checks.ledger().base_folder = tmp_path_factory.getbasetemp()
     return checks
 
 

@@ -7,6 +7,7 @@ from typing import Any
 
 from pytest_etdebug.data.capture import Instruction
 from pytest_etdebug.data.case import Backend, Case, Runner, Tolerance
+from pytest_etdebug.data.graph import Graph
 from pytest_etdebug.data.trace import Trace
 
 NOT_OBSERVED = Trace(unavailable="the lowering was not observed")
@@ -55,3 +56,5 @@ class Lowered:
     case: Case | None = None
     """What we were handed, if we did the lowering."""
     record_lost_in: str | None = None
+    graphs: Mapping[str, tuple[Graph, Graph]] = field(default_factory=dict)
+    """In place of a record: each method's graph before and after passes, where there is no program to run."""

@@ -50,7 +50,7 @@ class Audit:
     def pytest_runtest_setup(self, item: pytest.Item) -> Generator[None, None, None]:
         self._current = None if item.get_closest_marker("no_etdebug_audit") else self._checks_of(item)
         if self._current:
-            self._current.use_baseline(audited=True)
+            self._current.ledger(audited=True)
             for path in [path for path in self._emitted_on_import if item.path.is_relative_to(path)]:
                 for emission in self._emitted_on_import.pop(path):
                     pipeline.audit(emission, self._perform, self._on_outcome)
@@ -64,8 +64,8 @@ class Audit:
             forget_finished_lowerings()
 
     def _perform(self, work: pipeline.Work) -> Checked | None:
-        return self._current.check(work, audited=True) if self._current else None
+        return self._current.ledger(audited=True).check(work) if self._current else None
 
     def _on_outcome(self, outcome: Checked | str, emitted_at: str) -> None:
         assert self._current is not None
-        self._current.add_audited(outcome, emitted_at)
+        self._current.ledger(audited=True).add_audited(outcome, emitted_at)

@@ -18,21 +18,22 @@ from pytest_etdebug.session.snapshot_summary import add_snapshots
 
 def close(results: SessionResults, session: pytest.Session) -> list[str]:
     config, cases = results.config, list(_cases(results))
-    closing, asserted = FinalSummary(cases, config.option.verbose > 0), [case for case in cases if not case["audited"]]
+    given = options.of(config)
+    closing, asserted = FinalSummary(cases, given.verbose), [case for case in cases if not case["audited"]]
     if options.is_enabled(config) and (asserted or not options.is_auditing(config)):
         closing.add(summary.case_table(asserted) if asserted else ["no case was checked"])
-    closing.add_defects_and_notes(strict=options.is_strict(config))
+    closing.add_defects_and_notes(strict=given.strict)
     for backend, own in summary.suites(cases).items():
         closing.add(summary.scorecard(backend, own), fails=summary.delegated_nothing(own))
         _add_generated(closing, own)
     is_dry_run = config.option.collectonly or config.getoption("setuponly", False)
     if options.is_auditing(config) and not is_dry_run:
         closing.add_audit()
-    closing.add_floors({} if is_dry_run else options.floors(config))
-    if (baseline := options.path(config, "baseline")) and not is_dry_run:
-        closing.add_baseline(baseline, _outcome(results, session), updating=config.option.etdebug_baseline_update)
+    closing.add_floors({} if is_dry_run else given.fail_under)
+    if given.baseline and not is_dry_run:
+        closing.add_baseline(given.baseline, _outcome(results, session), updating=given.baseline_update)
     add_snapshots(closing, results, session)
-    closing.write_reports(options.path(config, "html"), options.path(config, "json"), session.exitstatus)
+    closing.write_reports(given.html, given.json, session.exitstatus)
     if closing.has_failed and session.exitstatus == pytest.ExitCode.OK:
         session.exitstatus = pytest.ExitCode.TESTS_FAILED
     return closing.lines()
@@ -66,5 +67,5 @@ def _outcome(results: SessionResults, session: pytest.Session) -> Outcome:
             accepted[name] = Counter({Entry(origin, rule, operator): count for origin, rule, operator, count in rows})
             if results.outcome_for_files(nodeid) == "passed":
                 finished.add(name)
-    unapplied = unapplied_ids(strict=options.is_strict(results.config), runner=options.settings(results.config).runner)
+    unapplied = unapplied_ids(strict=options.of(results.config).strict, runner=options.of(results.config).runner)
     return Outcome(accepted, finished, unapplied)

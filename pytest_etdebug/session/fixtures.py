@@ -125,7 +125,7 @@ class ETDebug:
             else:
                 runs.append(self._checks.add(outcome))
 
-        with pipeline.auditing(self._checks.check, on_outcome):
+        with pipeline.auditing(self._checks.ledger().check, on_outcome):
             yield runs
         if problems or not runs:
             raise Failure("\n\n".join(problems) or "the audit saw no lowering (no call of to_executorch) in its block")

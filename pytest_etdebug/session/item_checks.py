@@ -1,34 +1,25 @@
 """One test's checks: their results, their files, and what goes into its reports."""
 
 import json
-import shutil
-import tempfile
 import weakref
-from collections import Counter
 from collections.abc import Callable, Iterable
-from dataclasses import replace
-from pathlib import Path
 from typing import TypeVar
 
 import pytest
 
 from pytest_etdebug._util.errors import ETDebugError, Unsupported
-from pytest_etdebug.data.checked import Checked, Files
+from pytest_etdebug.checking.ledger import Ledger
+from pytest_etdebug.data.checked import Checked
 from pytest_etdebug.pipeline import Work
-from pytest_etdebug.policy.baseline import Allowance, Entries, entries_of
-from pytest_etdebug.policy.policy import Policy
-from pytest_etdebug.reducing import Reducing
 from pytest_etdebug.reports import artifacts
 from pytest_etdebug.reports.data import CaseData, case_data, rules_of, unchecked_case
-from pytest_etdebug.reports.html import page_data
 from pytest_etdebug.reports.run import Run, checked_of
-from pytest_etdebug.reports.text import causes_text, printable
+from pytest_etdebug.reports.text import printable
 from pytest_etdebug.rules.registry import rule_ids
 from pytest_etdebug.session import baseline_names, options
 from pytest_etdebug.session.entries import ATTRIBUTE, empty_entry
 from pytest_etdebug.session.failure import Failure, failure_from
 from pytest_etdebug.session.item_snapshots import ItemSnapshots
-from pytest_etdebug.session.progress import Progress
 from pytest_etdebug.session.results import SessionResults
 from pytest_etdebug.snapshots import names
 
@@ -41,26 +32,22 @@ class ItemChecks:
         self._item, self._config = item, item.config
         results = item.config.pluginmanager.get_plugin(SessionResults.NAME)
         assert isinstance(results, SessionResults)
-        self._results, self._terminal = results, results.terminal or 2
+        self._context = results.context
         self._snapshots = ItemSnapshots(item)
-        self._cases: list[CaseData] = []
         self._case_of: weakref.WeakKeyDictionary[Run, CaseData] = weakref.WeakKeyDictionary()
-        self._files: list[Files] = []
-        self._folders: list[Path] = []
-        self._allowances: dict[bool, Allowance] = {}
-        self._accepted: dict[bool, Entries] = {}
-        self._late_failures: list[str] = []
-        self.base_folder: Path | None = None
+        self._ledgers: dict[bool, Ledger] = {}
         self.explanation = ""
         """Why the last ``==`` was false. pytest cuts an assertion's explanation short, so it gets a section."""
 
-    def use_baseline(self, *, audited: bool) -> None:
-        """From here on, what the baseline has for this test and the test does not meet counts as mended."""
-        self._accepted.setdefault(audited, Counter())
-        if options.path(self._config, "baseline") and audited not in self._allowances:
-            entries = options.baseline(self._config).get(baseline_names.of_test(self._item.nodeid, audited=audited))
-            updating = self._config.option.etdebug_baseline_update
-            self._allowances[audited] = Allowance(entries or Counter(), updating=updating)
+    def ledger(self, *, audited: bool = False) -> Ledger:
+        """From its first use on, what the baseline has for it and the test does not meet counts as mended."""
+        if audited not in self._ledgers:
+            self._ledgers[audited] = Ledger(self._context, baseline_names.of_test(self._item.nodeid, audited=audited))
+        return self._ledgers[audited]
+
+    @property
+    def _cases(self) -> list[CaseData]:
+        return [case for ledger in self._ledgers.values() for case in ledger.cases]
 
     def attempt(self, backend: object, work: Callable[[], _T]) -> _T:
         """Work that can't be done fails the test with its message, and still gets a row in the reports."""
@@ -69,58 +56,22 @@ class ItemChecks:
             return work()
         except ETDebugError as error:
             name = backend if isinstance(backend, str) else getattr(backend, "name", type(backend).__name__)
-            self._cases.append(unchecked_case(str(name), str(error)))
+            self.ledger().cases.append(unchecked_case(str(name), str(error)))
             if isinstance(error, Unsupported):
                 pytest.skip(str(error))
             raise failure_from(error) from None
 
     def perform(self, backend: object, work: Work, allow: Iterable[object]) -> Run:
         __tracebackhide__ = True
-        return self.add(self.attempt(backend, lambda: self.check(work, rule_ids(allow))))
-
-    def check(self, work: Work, allow: frozenset[str] = frozenset(), *, audited: bool = False) -> Checked:
-        self.use_baseline(audited=audited)
-        self._folders.append(Path(tempfile.mkdtemp(prefix="etdebug-", dir=self.base_folder)))
-        policy = Policy(allow, options.is_strict(self._config), self._allowances.get(audited))
-        with Progress(self._item.nodeid, self._terminal) as progress:
-            settings = replace(options.settings(self._config), on_stage=progress.enter_stage)
-            checked = work(settings, policy, self._folders[-1])
-        self._accepted[audited] += entries_of(checked.findings)
-        return checked
+        return self.add(self.attempt(backend, lambda: self.ledger().check(work, rule_ids(allow))))
 
     def add(self, checked: Checked) -> Run:
         run = Run(checked)
-        self._case_of[run] = case = case_data(checked)
-        if options.path(self._config, "html"):
-            case["page"] = page_data(checked.capture)
-        self._cases.append(case)
-        self._files.append(checked.artifacts.files)
+        self._case_of[run] = self.ledger().add(checked)
         return run
 
-    def add_audited(self, outcome: Checked | str, emitted_at: str) -> None:
-        """``outcome`` may be why the program could not be checked. The test fails only once it has ended."""
-        if isinstance(outcome, str):
-            self._cases.append(unchecked_case(error=outcome))
-            problem: str | None = outcome
-        else:
-            problem = self.errors_of(self.add(outcome))
-        self._cases[-1].update({"audited": True, "emitted_at": emitted_at})
-        if problem:
-            self._late_failures.append(f"the audit of the program emitted at {emitted_at} failed:\n{problem}")
-        elif self._folders:  # a test may lower a thousand models
-            self._files.pop()
-            shutil.rmtree(self._folders.pop(), ignore_errors=True)
-
     def errors_of(self, run: Run) -> str | None:
-        checked = checked_of(run)
-        case = self._case_of.get(run) or case_data(checked)
-        causes = [cause for cause in case["causes"] if not cause["accepted"]]
-        if causes and (folder := options.path(self._config, "reduce")):
-            with Progress(self._item.nodeid, self._terminal) as progress:
-                settings = replace(options.settings(self._config), on_stage=progress.enter_stage)
-                limit, strict = options.reduce_seconds(self._config), options.is_strict(self._config)
-                Reducing(folder, self._results.shared_folder, settings, limit, strict).add_scripts(checked, causes)
-        return causes_text(causes, everything=self._config.option.verbose > 0) or None
+        return self.ledger().errors_of(checked_of(run), self._case_of.get(run) or case_data(checked_of(run)))
 
     def failure_of(self, run: Run, name: str | None, *, snapshot: bool) -> str | None:
         case = self._case_of.get(run) or unchecked_case()
@@ -135,7 +86,7 @@ class ItemChecks:
         return message
 
     def note_report(self, report: pytest.TestReport, *, is_subtest: bool) -> None:
-        if self._late_failures and not is_subtest and (report.when != "setup" or not report.passed):
+        if True in self._ledgers and not is_subtest and (report.when != "setup" or not report.passed):
             self._add_late_failures(report)
         self._snapshots.note_report(report, is_subtest=is_subtest)
         if report.when == "teardown":
@@ -154,17 +105,19 @@ class ItemChecks:
             entry["cases"] = self._cases
             self._snapshots.describe_in(entry)
         entry["accepted"] = {
-            baseline_names.of_test(self._item.nodeid, audited=audited): [(*key, n) for key, n in entries.items()]
-            for audited, entries in self._accepted.items()
+            ledger.name: [(*key, n) for key, n in ledger.accepted.items()] for ledger in self._ledgers.values()
         }
         vars(report)[ATTRIBUTE] = json.loads(json.dumps(entry))
 
     def remove_files(self) -> None:
-        while self._folders:
-            shutil.rmtree(self._folders.pop(), ignore_errors=True)
+        for ledger in self._ledgers.values():
+            ledger.remove_files()
 
     def _add_late_failures(self, report: pytest.TestReport) -> None:
-        distinct, self._late_failures = list(dict.fromkeys(self._late_failures)), []
+        ledger = self.ledger(audited=True)
+        distinct, ledger.failures = list(dict.fromkeys(ledger.failures)), []
+        if not distinct:
+            return
         if len(distinct) > _LATE_FAILURES_SHOWN and self._config.option.verbose <= 0:
             distinct[_LATE_FAILURES_SHOWN:] = [f"... and {len(distinct) - _LATE_FAILURES_SHOWN} more; -v shows all"]
         if report.passed:
@@ -187,7 +140,8 @@ class ItemChecks:
             report.user_properties += found + [("etdebug_events", "synthetic")] * case["synthetic"]
 
     def _keep_artifacts(self) -> str:
-        root, files, self._files = options.path(self._config, "artifacts"), self._files, []
+        root = options.of(self._config).artifacts
+        files = [ledger.files.pop(number) for ledger in self._ledgers.values() for number in list(ledger.files)]
         if root is None:
             return ""
         name = names.safe_name(self._item.nodeid)

@@ -5,12 +5,15 @@ import tempfile
 from collections.abc import Callable
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pytest
 
 from pytest_etdebug.session import options
 from pytest_etdebug.session.entries import ATTRIBUTE, Census, TestEntry
+
+if TYPE_CHECKING:
+    from pytest_etdebug.checking.ledger import Context
 
 
 class SessionResults:
@@ -36,6 +39,13 @@ class SessionResults:
         # Nothing is being captured at this moment, so this is the real standard error.
         self.terminal = os.dup(2)
         self.config.add_cleanup(lambda: os.close(self.terminal))  # type: ignore[arg-type]
+
+    @cached_property
+    def context(self) -> "Context":
+        from pytest_etdebug.checking.ledger import Context
+
+        given = options.of(self.config)
+        return Context(given, given.settings(), options.baseline(self.config), self.shared_folder, self.terminal or 2)
 
     @cached_property
     def shared_folder(self) -> Path:

@@ -1,20 +1,15 @@
-"""From a failing check to a small script for each of its causes. This runs the pipeline on each candidate."""
+"""From a failing check to a small script for each of its causes."""
 
-import tempfile
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from pytest_etdebug import pipeline
 from pytest_etdebug._util.errors import ETDebugError
 from pytest_etdebug._util.files import shown, write_atomically
-from pytest_etdebug._util.quiet import silenced
-from pytest_etdebug.data.case import Case, Settings
+from pytest_etdebug.data.case import Case
 from pytest_etdebug.data.checked import Checked
 from pytest_etdebug.data.results import Cause
-from pytest_etdebug.policy.policy import Policy
-from pytest_etdebug.reports.data import CauseData
 from pytest_etdebug.snapshots.names import readable
 
 
@@ -23,16 +18,12 @@ class Reducing:
     folder: Path
     shared: Path
     """A folder that all processes of this run see, and no other run."""
-    settings: Settings
-    seconds: float = 120.0
-    strict: bool = False
+    attempt: Callable[[bool, Case], Checked]
+    """Checks a candidate: only its passes, or its whole lowering."""
+    seconds: float
+    say: Callable[[str], None]
 
-    def add_scripts(self, checked: Checked, causes: Sequence[CauseData]) -> None:
-        """``causes`` are the failing ones, as the reports hold them."""
-        for cause, script in zip(causes, self._scripts_for(checked), strict=True):
-            cause["script"] = script
-
-    def _scripts_for(self, checked: Checked) -> Iterator[str]:
+    def scripts_for(self, checked: Checked) -> Iterator[str]:
         """A line for each failing cause. Whichever test meets a cause first reduces it for all."""
         for cause in checked.failing_causes:
             stem = _stem(cause, checked.capture.backend)
@@ -55,12 +46,10 @@ class Reducing:
                 yield line
 
     def _reduce(self, checked: Checked, cause: Cause, stem: str) -> str:
-        with pipeline.working(Settings()):
-            from pytest_etdebug.explain.reduction.reducer import reduced
+        from pytest_etdebug.explain.reduction.reducer import reduced
 
-            passes_only = any(method.passes_only for method in checked.capture.methods)
-            attempt = partial(self._attempt, pipeline.check_passes if passes_only else pipeline.check_case)
-            result = reduced(checked, cause, attempt, self.seconds, self.settings.on_stage)
+        passes_only = any(method.passes_only for method in checked.capture.methods)
+        result = reduced(checked, cause, partial(self.attempt, passes_only), self.seconds, self.say)
         path = self.folder / f"{'test_' * bool(result.no_script_because)}{stem}.py"
         write_atomically(path, result.text)
         if result.no_script_because:
@@ -68,11 +57,6 @@ class Reducing:
                 f"no standalone script, since {result.no_script_because}; reduced test ({result.size}): {shown(path)}"
             )
         return f"reduced script ({result.size}): {shown(path)}"
-
-    def _attempt(self, check: Callable[[Case, Settings, Policy, Path], Checked], case: Case) -> Checked:
-        quiet = replace(self.settings, on_stage=lambda stage: None, list_passes=False)
-        with tempfile.TemporaryDirectory(prefix="etdebug-") as folder, silenced():
-            return check(case, quiet, Policy(strict=self.strict), Path(folder))
 
 
 def _stem(cause: Cause, backend: str) -> str:

@@ -1,0 +1,91 @@
+"""The checks of one test or script: their cases, their files, and their part of the baseline."""
+
+import shutil
+import tempfile
+from collections import Counter
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from pytest_etdebug import pipeline
+from pytest_etdebug.checking.options import Options
+from pytest_etdebug.checking.progress import Progress
+from pytest_etdebug.data.case import Settings
+from pytest_etdebug.data.checked import Checked, Files
+from pytest_etdebug.explain.reduction.reducing import Reducing
+from pytest_etdebug.policy.baseline import Allowance, Baseline, Entry, entries_of
+from pytest_etdebug.policy.policy import Policy
+from pytest_etdebug.reports.data import CaseData, case_data, unchecked_case
+from pytest_etdebug.reports.html import page_data
+from pytest_etdebug.reports.text import causes_text
+
+
+@dataclass(frozen=True)
+class Context:
+    """What all ledgers of a run have in common."""
+
+    options: Options
+    settings: Settings
+    baseline: Baseline
+    folder: Path
+    """One that all processes of this run see, and no other run."""
+    terminal: int = 2
+
+
+class Ledger:
+    def __init__(self, context: Context, name: str) -> None:
+        self._context, self._options, self.name = context, context.options, name
+        stored, updating = context.baseline.get(name, Counter()), context.options.baseline_update
+        self._allowance = Allowance(stored, updating=updating) if context.options.baseline else None
+        self._folders: list[Path] = []
+        self.base_folder: Path | None = None
+        self.accepted = Counter[Entry]()
+        self.cases: list[CaseData] = []
+        self.files: dict[int, Files] = {}
+        """By the case's number, from 1."""
+        self.failures: list[str] = []
+
+    def check(self, work: pipeline.Work, allow: frozenset[str] = frozenset()) -> Checked:
+        self._folders.append(Path(tempfile.mkdtemp(prefix="etdebug-", dir=self.base_folder)))
+        policy = Policy(allow | self._options.allow, self._options.strict, self._allowance)
+        with Progress(self.name, self._context.terminal) as progress:
+            checked = work(replace(self._context.settings, on_stage=progress.enter_stage), policy, self._folders[-1])
+        self.accepted += entries_of(checked.findings)
+        return checked
+
+    def add(self, checked: Checked) -> CaseData:
+        self.cases.append(case := case_data(checked))
+        self.files[len(self.cases)] = checked.artifacts.files
+        if self._options.html:
+            case["page"] = page_data(checked.capture)
+        return case
+
+    def add_audited(self, outcome: Checked | str, emitted_at: str) -> None:
+        """``outcome`` may be why the program could not be checked."""
+        if isinstance(outcome, str):
+            self.cases.append(unchecked_case(error=outcome))
+            problem: str | None = outcome
+        else:
+            problem = self.errors_of(outcome, self.add(outcome))
+        self.cases[-1].update({"audited": True, "emitted_at": emitted_at})
+        if problem:
+            self.failures.append(f"the audit of the program emitted at {emitted_at} failed:\n{problem}")
+        if not (problem and self._options.artifacts):  # a test may lower a thousand models
+            self.files.pop(len(self.cases), None)
+            shutil.rmtree(self._folders.pop(), ignore_errors=True)
+
+    def errors_of(self, checked: Checked, case: CaseData) -> str | None:
+        options, causes = self._options, [cause for cause in case["causes"] if not cause["accepted"]]
+        if causes and options.reduce:
+            with Progress(self.name, self._context.terminal) as progress:
+                attempt = pipeline.attempts(self._context.settings, strict=options.strict)
+                reducing = Reducing(
+                    options.reduce, self._context.folder, attempt, options.reduce_seconds, progress.enter_stage
+                )
+                with pipeline.working(Settings()):
+                    for cause, line in zip(causes, reducing.scripts_for(checked), strict=True):
+                        cause["script"] = line
+        return causes_text(causes, everything=options.verbose) or None
+
+    def remove_files(self) -> None:
+        while self._folders:
+            shutil.rmtree(self._folders.pop(), ignore_errors=True)
