@@ -1,8 +1,11 @@
 import functools
+import gc
+import sys
 from importlib.metadata import version
 
 import pytest
 from hypothesis import HealthCheck, settings
+from support import shortcuts
 from support.project import Project
 
 settings.register_profile(
@@ -20,6 +23,12 @@ def pytest_configure(config):
     # On a wheel that can't trace, all that needs only lowering is still tested.
     if not wheel_can_trace():
         config.option.etdebug_runner = "none"
+
+
+def pytest_collection_finish():
+    if "torch" in sys.modules:
+        shortcuts.take()
+    gc.freeze()  # the imports' objects need never be walked again
 
 
 def pytest_runtest_setup(item):

@@ -14,7 +14,7 @@ SNAPSHOT = "__etdebug__/test_it/test_model.yaml"
 
 
 def model_test(ops="sin cos", before="", after=""):
-    return f"{before}\ndef test_model(etdebug):\n    etdebug.check(Model({ops!r}), X)\n    {after}\n"
+    return f"{before}\ndef test_model(etdebug):\n    etdebug.check(ready({ops!r}))\n    {after}\n"
 
 
 @pytest.fixture

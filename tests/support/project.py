@@ -1,8 +1,10 @@
 """A user's project in a temporary folder, with real pytest runs in it."""
 
 import functools
+import gc
 import os
 import re
+import runpy
 import subprocess
 import sys
 import tempfile
@@ -13,9 +15,12 @@ from pathlib import Path
 
 import pytest
 
+from pytest_etdebug._util.quiet import contained
 from pytest_etdebug.commands import warm
+from support import shortcuts
 
 BIN = Path(sys.executable).parent
+CRASHED = 70
 
 MODEL = """
 import torch
@@ -71,7 +76,13 @@ class Project:
         return path
 
     def write_test(self, body, name="test_it.py"):
-        return self.write(name, "import pytest, torch\nfrom tiny import Model, X\n" + textwrap.dedent(body))
+        """In the body, ``ready("sin cos")`` is that model's program, which all projects share: see ``ready``."""
+        header = "import pytest, torch\nfrom tiny import Model, X"
+        if "ready(" in body:
+            header += "; from support.project import ready"
+            for ops in re.findall(r"""ready\(["']([\w ]+)["']\)""", body):
+                ready(ops)
+        return self.write(name, f"{header}\n{textwrap.dedent(body)}")
 
     def configure(self, lines):
         self.write("pytest.ini", f"[pytest]\npythonpath = .\netdebug_runner = {self.runner}\n" + textwrap.dedent(lines))
@@ -84,7 +95,8 @@ class Project:
     def pytest(self, *arguments, **environment):
         """In a fork of this process, which has paid for the imports already."""
         base = tempfile.mkdtemp(dir=self.root.parent)
-        options = ["-W", "ignore::pytest.PytestAssertRewriteWarning", "--basetemp", base, "-p", "no:hypothesispytest"]
+        options = ["-W", "ignore::pytest.PytestAssertRewriteWarning", "--basetemp", base]
+        options += ["-p", "no:hypothesispytest", "-p", "no:anyio"]
         return self.forked(lambda: pytest.main([*options, *map(str, arguments)]), environment)
 
     def etdebug(self, *arguments, **environment):
@@ -92,8 +104,24 @@ class Project:
 
         return self.forked(lambda: main([str(argument) for argument in arguments]), environment)
 
+    def python(self, script, *arguments, without=(), **environment):
+        """A script, in a fork too, where the packages ``without`` can't be imported."""
+
+        def work():
+            sys.argv[:] = map(str, (script, *arguments))
+            sys.path.insert(0, str(Path(script).resolve().parent))
+            sys.modules.update({name: None for name in sys.modules if name.partition(".")[0] in without})
+            try:
+                runpy.run_path(str(script), run_name="__main__")
+            except Exception:
+                traceback.print_exc()
+                return 1
+            return 0
+
+        return self.forked(work, environment)
+
     def cold(self, program, *arguments, typed="", **environment):
-        """In a new process."""
+        """In a new process. If that imports torch, it costs as much as 30 forks."""
         done = subprocess.run(
             [BIN / program, *map(str, arguments)],
             cwd=self.root,
@@ -116,8 +144,9 @@ class Project:
             return Result(status, output.read())
 
     def _be_child(self, work, environment, output):
-        status = 70
+        status = 1
         try:
+            gc.freeze()  # a collection would copy every page that it walks
             sys.modules["torch"].set_num_threads(1)
             os.chdir(self.root)
             environment = clean_environment(**environment)
@@ -130,7 +159,13 @@ class Project:
             os.dup2(output, 2)
             sys.stdout = sys.stderr = open(1, "w", buffering=1, encoding="utf-8", closefd=False)  # noqa: SIM115
             status = int(work())
+        except SystemExit as stop:
+            if isinstance(stop.code, int | None):
+                status = stop.code or 0
+            else:
+                print(stop.code)
         except BaseException:
+            status = CRASHED
             traceback.print_exc()
         finally:
             sys.stdout.flush()
@@ -138,7 +173,19 @@ class Project:
 
 
 @functools.cache
+def ready(ops):
+    """``Model(ops)``, lowered. Checking it costs a third, which suits tests that are not about lowering or blame."""
+    shortcuts.take()
+    from support.pipelines import emitted
+
+    exec(MODEL, tiny := {"__name__": "tiny"})
+    with contained():
+        return emitted(tiny["Model"](ops), *tiny["X"])
+
+
+@functools.cache
 def warm_up():
+    shortcuts.take()
     # Forks write no bytecode, so each would compile these again and rewrite their asserts.
     from pytest_etdebug.session import closing, fixtures, item_checks, syrupy_bridge  # noqa: F401
 
