@@ -1,13 +1,14 @@
 """Gets a dump for each method of a lowering: from the runner, from the user's files, or made up."""
 
 import re
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from pytest_etdebug.data.capture import DumpEvent, Method
 from pytest_etdebug.data.case import Settings
 from pytest_etdebug.data.checked import Files
 from pytest_etdebug.data.lowered import DeviceFiles, Lowered
+from pytest_etdebug.defects.registry import DEFECTS
 from pytest_etdebug.readers import dumps, internals, programs, synthetic_dumps
 from pytest_etdebug.runners.chosen import ChosenRunner
 from pytest_etdebug.runners.jobs import Job, Refusal, RunFailure, RunnerOutput
@@ -41,7 +42,7 @@ def execute(lowered: Lowered, methods: list[Method], settings: Settings, folder:
             if lowered.runner == "none":
                 output = None
             elif not lowered.runs_if_possible:
-                output = runner.execute(job)
+                output = _around_defects(runner, job)
             else:
                 output = _if_possible(runner, job, lowered, obtained)
         except RunFailure as failure:
@@ -58,6 +59,24 @@ def execute(lowered: Lowered, methods: list[Method], settings: Settings, folder:
     return obtained
 
 
+def _around_defects(runner: ChosenRunner, job: Job) -> RunnerOutput:
+    """Runs again without a debug buffer, where a known defect predicts what happened with one."""
+    assert job.program is not None
+    if reason := runner.why_no_values(job):
+        return runner.without_values(job, reason)
+    try:
+        output, failure = runner.execute(job), None
+        dtypes = {str(tensor.dtype) for tensor in output.dump.replayable_call.tensors}
+    except RunFailure as error:
+        failure, dtypes = error, set()
+    for defect in DEFECTS.values():
+        if cause := defect.prevents_logging(job.program, failure.kind if failure else None, dtypes):
+            return replace(runner.without_values(job, f"ExecuTorch can't log {cause}"), defect=defect.id)
+    if failure:
+        raise failure
+    return output
+
+
 def _if_possible(runner: ChosenRunner, job: Job, lowered: Lowered, obtained: MethodDumps) -> RunnerOutput | None:
     is_local = lowered.runner == "local"
     if job.method not in lowered.inputs:
@@ -67,7 +86,7 @@ def _if_possible(runner: ChosenRunner, job: Job, lowered: Lowered, obtained: Met
             runner.check_ready(job.pte.parent)  # a command that is not there is the user's mistake
         try:
             runner.check_ready(job.pte.parent)
-            return runner.execute(job)
+            return _around_defects(runner, job)
         except Refusal as refusal:
             reason = refusal.reason
         except RunFailure as failure:

@@ -1,4 +1,4 @@
-"""Gets a dump from a runner, with values where that works."""
+"""Executes a job on the runner that was chosen, and reads its dump."""
 
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -8,8 +8,7 @@ import torch
 from pytest_etdebug._util.errors import ETDebugError
 from pytest_etdebug._util.references import is_reference, resolve
 from pytest_etdebug.data.capture import Instruction
-from pytest_etdebug.data.case import Backend, CommandRunner, Runner, Settings, runner_name, takes
-from pytest_etdebug.defects.registry import DEFECTS
+from pytest_etdebug.data.case import Backend, CommandRunner, FailureKind, Runner, Settings, runner_name, takes
 from pytest_etdebug.readers import dumps
 from pytest_etdebug.runners import command, local
 from pytest_etdebug.runners.jobs import Job, RunFailure, RunnerOutput
@@ -44,23 +43,14 @@ class ChosenRunner:
         elif self.runner == "local":
             local.check_ready(self.backend, self.settings, folder)
 
-    def execute(self, job: Job) -> RunnerOutput:
+    def why_no_values(self, job: Job) -> str | None:
         if not self._takes("debug_buffer"):
-            return self._without_values(job, "the runner's command has no {debug_buffer}")
-        if job.debug_buffer_size > MAX_DEBUG_BUFFER:
-            return self._without_values(job, f"they need more than the limit of {MAX_DEBUG_BUFFER // 2**30} GiB")
-        try:
-            outcome: RunnerOutput | RunFailure = self._attempt_with_enough_room(job)
-        except RunFailure as failure:
-            outcome = failure
-        failed = outcome.kind if isinstance(outcome, RunFailure) else None
-        logged = [] if isinstance(outcome, RunFailure) else outcome.dump.replayable_call.tensors
-        for defect in DEFECTS.values() if job.program else ():
-            if cause := defect.prevents_logging(job.program, failed, {str(tensor.dtype) for tensor in logged}):  # type: ignore[arg-type]
-                return replace(self._without_values(job, f"ExecuTorch can't log {cause}"), defect=defect.id)
-        if isinstance(outcome, RunFailure):
-            raise outcome
-        return outcome
+            return "the runner's command has no {debug_buffer}"
+        too_many = job.debug_buffer_size > MAX_DEBUG_BUFFER
+        return f"they need more than the limit of {MAX_DEBUG_BUFFER // 2**30} GiB" if too_many else None
+
+    def without_values(self, job: Job, reason: str) -> RunnerOutput:
+        return replace(self._attempt(replace(job, debug_buffer_size=0)), values_skipped=reason)
 
     def fails_untraced(self, job: Job) -> bool:
         """Whether the program fails of itself, so that the debugging tools are not to blame."""
@@ -70,7 +60,7 @@ class ChosenRunner:
             return True
         return False
 
-    def _attempt_with_enough_room(self, job: Job) -> RunnerOutput:
+    def execute(self, job: Job) -> RunnerOutput:
         """A full buffer aborts the runtime. What a loop or a delegate will log can't be known beforehand."""
         try:
             return self._attempt(job)
@@ -101,9 +91,6 @@ class ChosenRunner:
     def _takes(self, placeholder: str) -> bool:
         return not isinstance(self.runner, CommandRunner) or takes(self.runner, placeholder)
 
-    def _without_values(self, job: Job, reason: str) -> RunnerOutput:
-        return replace(self._attempt(replace(job, debug_buffer_size=0)), values_skipped=reason)
-
     def _attempt(self, job: Job) -> RunnerOutput:
         etdump, buffer, outputs = job.file("etdump"), job.file("debug.bin"), job.file("outputs")
         for stale in (etdump, buffer, outputs):
@@ -118,8 +105,8 @@ class ChosenRunner:
         try:
             dump = dumps.read(etdump, buffer if wanted and buffer.exists() else None, self.backend)
         except ETDebugError as error:
-            kind = "damaged dump" if isinstance(error, dumps.DamagedDump) else "failed"
-            raise RunFailure(kind, f"{error}{ended.last_words}") from error  # type: ignore[arg-type]
+            kind: FailureKind = "damaged dump" if isinstance(error, dumps.DamagedDump) else "failed"
+            raise RunFailure(kind, f"{error}{ended.last_words}") from error
         lost = None
         if wanted and job.program and not dump.replayable_call.values:
             ran = {event.instruction for event in dump.events}
