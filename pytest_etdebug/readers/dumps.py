@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import TypeAlias
 
 import torch
 from executorch.devtools.etdump import schema_flatcc as flatcc
@@ -24,8 +24,10 @@ from pytest_etdebug.readers.screening import screen_dump
 
 FRAMEWORK_EVENTS = frozenset({"Method::init", "Method::execute", "Program::load_method"})
 PLAIN_IDS = Backend("")
-LoggedTensors = dict[tuple[int, DelegateId | None], list[Any]]
-"""What was logged for each instruction and id: tensors, and lists of them."""
+Entry: TypeAlias = torch.Tensor | list[torch.Tensor | None] | None
+LoggedTensors = dict[tuple[int, DelegateId | None], list[Entry]]
+"""What was logged for each instruction and id."""
+_Buffer = mmap.mmap | bytes
 _TIMER_RANGE = 2**32
 
 
@@ -45,10 +47,10 @@ class MethodCall:
     values: LoggedTensors = field(default_factory=dict)
     raw_values: LoggedTensors = field(default_factory=dict)
     """The same by the ids as logged."""
-    outputs: list[Any] = field(default_factory=list)
+    outputs: list[Entry] = field(default_factory=list)
 
     @property
-    def tensors(self) -> list[Any]:
+    def tensors(self) -> list[torch.Tensor]:
         return flat([*(entry for entries in self.raw_values.values() for entry in entries), *self.outputs])
 
 
@@ -73,12 +75,12 @@ class Dump:
         return any(len(other) != len(first) or not all(map(torch.equal, first, other)) for other in others)
 
 
-def flat(entries: Sequence[Any]) -> list[Any]:
+def flat(entries: Sequence[Entry]) -> list[torch.Tensor]:
     members = (member for entry in entries for member in (entry if isinstance(entry, list) else [entry]))
     return [member for member in members if member is not None]
 
 
-def decode(path: Path) -> list[Any]:
+def decode(path: Path) -> list[flatcc.RunData]:
     """The dump's blocks, as ExecuTorch's schema has them."""
     try:
         screen_dump(path)
@@ -90,7 +92,7 @@ def decode(path: Path) -> list[Any]:
         raise DamagedDump(f"the dump {shown(path)} is damaged: it does not decode") from error
 
 
-def write(blocks: list[Any], path: Path) -> None:
+def write(blocks: list[flatcc.RunData], path: Path) -> None:
     content = serialize_to_etdump_flatcc(flatcc.ETDumpFlatCC(0, blocks))
     path.write_bytes(len(content).to_bytes(4, "little") + content)
 
@@ -99,7 +101,9 @@ def read(path: Path, debug_buffer: Path | None, backend: Backend = PLAIN_IDS) ->
     return of_blocks(decode(path), path, debug_buffer, backend)
 
 
-def of_blocks(blocks: list[Any], path: Path, debug_buffer: Path | None = None, backend: Backend = PLAIN_IDS) -> Dump:
+def of_blocks(
+    blocks: list[flatcc.RunData], path: Path, debug_buffer: Path | None = None, backend: Backend = PLAIN_IDS
+) -> Dump:
     buffer = _mapped(debug_buffer)
     read_blocks = [_read_block(block, buffer, backend) for block in blocks]
     calls = tuple(call for call in read_blocks if call.events)
@@ -119,7 +123,7 @@ def of_blocks(blocks: list[Any], path: Path, debug_buffer: Path | None = None, b
     return Dump(path, debug_buffer, tuple(events.values()), frozenset(unowned), calls, order)
 
 
-def _read_block(block: Any, buffer: Any, backend: Backend) -> MethodCall:
+def _read_block(block: flatcc.RunData, buffer: _Buffer | None, backend: Backend) -> MethodCall:
     call = MethodCall(-1 if block.bundled_input_index is None else block.bundled_input_index)
     # An instruction's or an id's events stay together, in the place of the first.
     timed: dict[tuple[int, DelegateId | None], dict[str, list[int]]] = defaultdict(dict)
@@ -151,24 +155,24 @@ def _read_block(block: Any, buffer: Any, backend: Backend) -> MethodCall:
     return call
 
 
-def _raw_id(event: Any) -> DelegateId | None:
+def _raw_id(event: flatcc.ProfileEvent | flatcc.DebugEvent) -> DelegateId | None:
     if event.delegate_debug_id_int not in (None, -1):
         return int(event.delegate_debug_id_int)
     return event.delegate_debug_id_str or None
 
 
-def _is_output(value: Any) -> bool:
+def _is_output(value: flatcc.Value) -> bool:
     return bool(value.output and value.output.bool_val)
 
 
-def _mapped(path: Path | None) -> Any:
+def _mapped(path: Path | None) -> _Buffer | None:
     if path is None:
         return None
     with path.open("rb") as file:
         return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY) if path.stat().st_size else b""
 
 
-def _decode(value: Any, buffer: Any) -> Any:
+def _decode(value: flatcc.Value, buffer: _Buffer) -> Entry:
     if value.tensor_list is not None:
         return [_decode_tensor(tensor, buffer) for tensor in value.tensor_list.tensors]
     if value.tensor is not None:
@@ -180,7 +184,7 @@ def _decode(value: Any, buffer: Any) -> Any:
     return torch.tensor(number, dtype=torch.float64 if isinstance(number, float) else None)
 
 
-def _decode_tensor(tensor: Any, buffer: Any) -> Any:
+def _decode_tensor(tensor: flatcc.Tensor, buffer: _Buffer) -> torch.Tensor | None:
     """``None`` for a tensor that the runtime's filter left out."""
     sizes = tensor.sizes or []
     count = torch.Size(sizes).numel()

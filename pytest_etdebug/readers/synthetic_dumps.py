@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Any
 
 from executorch.devtools.etdump import schema_flatcc as flatcc
 
@@ -33,7 +32,7 @@ def events_of_plan(maps: Maps, plan: Sequence[Instruction] | None) -> list[DumpE
 
 
 def write(events: Iterable[DumpEvent], path: Path) -> dumps.Dump:
-    def profile_event(event: DumpEvent, ticks: int) -> Any:
+    def profile_event(event: DumpEvent, ticks: int) -> flatcc.Event:
         name = event.name if event.raw_id is None else None
         as_int = event.raw_id if isinstance(event.raw_id, int) else -1
         as_text = None if isinstance(event.raw_id, int | None) else str(event.raw_id)

@@ -3,11 +3,14 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from pytest_etdebug.data.capture import Program
 from pytest_etdebug.data.case import FailureKind
 from pytest_etdebug.readers.dumps import Dump
+
+if TYPE_CHECKING:
+    from executorch.exir import ExecutorchProgramManager
 
 
 class RunFailure(Exception):
@@ -35,7 +38,7 @@ class Job:
     program: Program | None = None
     inputs: Sequence[Any] = ()
     weights: Path | None = None
-    manager: Any = None
+    manager: "ExecutorchProgramManager | None" = None
     debug_buffer_size: int = 0
     traced: bool = True
 

@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 from executorch.devtools import ETRecord
+from executorch.devtools.etdump.schema_flatcc import RunData
 
 from pytest_etdebug._util.errors import ETDebugError, root_cause, unknown
 from pytest_etdebug._util.files import shown
@@ -45,7 +46,7 @@ def from_files(given: GivenFiles, folder: Path) -> Lowered:
     return Lowered(backend, record, inputs=inputs, tolerance=given.tolerance.or_that_of(backend), files=files)
 
 
-def _parse(path: Path) -> Any:
+def _parse(path: Path) -> ETRecord:
     try:
         return records.parse(path)
     except records.RoundTripFailure as failure:
@@ -53,7 +54,7 @@ def _parse(path: Path) -> Any:
         raise ETDebugError(f"the record {shown(path)} does not parse: {cause}") from failure
 
 
-def _backend(given: Any, record: Any) -> Backend:
+def _backend(given: object, record: ETRecord) -> Backend:
     """Only for how its runtime logs, so a preset need not be installed."""
     if given is None:
         maps = (internals.raw_maps(record)["delegate map"] or {}).values()
@@ -70,7 +71,7 @@ def _dump_by_method(
 ) -> dict[str, Path]:
     """A block does not name its method, so each goes to the one that it fits best."""
     blocks = dumps.decode(path)
-    by_method: dict[str, list[Any]] = defaultdict(list)
+    by_method: dict[str, list[RunData]] = defaultdict(list)
     for block in blocks if len(methods) > 1 else ():
         if events := dumps.of_blocks([block], path).events:
             misfits = {name: len(record_misfits(part, events)) for name, part in methods.items()}
@@ -85,9 +86,9 @@ def _dump_by_method(
     return found
 
 
-def _inputs(given: GivenFiles, record: Any, ran: list[str]) -> tuple[dict[str, list[Any]], frozenset[str]]:
+def _inputs(given: GivenFiles, record: ETRecord, ran: list[str]) -> tuple[dict[str, list[Any]], frozenset[str]]:
     """Each method's inputs, and the methods for which they are only a guess."""
-    stated = _loaded(given.inputs) if isinstance(given.inputs, os.PathLike | str) else given.inputs
+    stated = _loaded(Path(given.inputs)) if isinstance(given.inputs, os.PathLike | str) else given.inputs
     by_method = isinstance(stated, Mapping) and bool(stated.keys() & set(ran))
     inputs, guessed = {}, set()
     for name in ran:
@@ -106,7 +107,7 @@ def _inputs(given: GivenFiles, record: Any, ran: list[str]) -> tuple[dict[str, l
     return inputs, frozenset(guessed)
 
 
-def _loaded(path: Any) -> Any:
+def _loaded(path: Path) -> Any:
     try:
         return torch.load(path, weights_only=True, map_location="cpu")
     except OSError as error:
