@@ -16,7 +16,7 @@ SUITE = "etdebug-suite"
 _SUITE_ID = re.compile(rf"(?:.*/)?{SUITE}(?:::(?P<model>[^\[]+)(?:\[(?P<backend>.+)\])?)?")
 _SUITE_IDS = pytest.StashKey[list[tuple[str | None, str | None]]]()
 _OPTIONS = pytest.StashKey[Options]()
-_BASELINE = pytest.StashKey[dict[str, Any]]()
+_BASELINE: pytest.StashKey["Baseline"] = pytest.StashKey()
 _START_METHODS = ("auto", "fork", "spawn")
 _ONLY_PYTESTS = {
     "": Option("collect *.etdebug.yaml files, and print the table of cases"),
@@ -34,7 +34,8 @@ def add_options(parser: pytest.Parser) -> None:
         key = f"etdebug_{name}".rstrip("_")
         group.addoption(f"--{key.replace('_', '-')}", **row.for_argparse())
         if row.lasting:
-            parser.addini(key, row.text, type="args" if row.repeatable else "string" if row.metavar else "bool")
+            kind: Any = "args" if row.repeatable else "string" if row.metavar else "bool"
+            parser.addini(key, row.text, type=kind)
     parser.addini("etdebug_reduce_seconds", "time limit for reducing one cause", default="120")
     parser.addini("etdebug_start_method", "how the local runner starts: auto, fork or spawn", default="auto")
     parser.addini("etdebug_suite_snapshots", "folder in which the built-in suite keeps snapshots")
