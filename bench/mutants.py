@@ -19,11 +19,10 @@ from support.pipelines import edited_toy, toy_mapping
 from pytest_etdebug import pipeline
 from pytest_etdebug._util.wording import columns
 from pytest_etdebug.data.case import Case, Settings
-from pytest_etdebug.data.graph import Node
+from pytest_etdebug.data.operators import Trait, has
 from pytest_etdebug.lowering.export import StageFailed
 from pytest_etdebug.policy.policy import Policy
 from pytest_etdebug.readers.graphs import family, operators_of
-from pytest_etdebug.rules.alignment import is_plumbing
 from pytest_etdebug.sources.cases import lower_case
 from pytest_etdebug.sources.suite import models
 
@@ -76,7 +75,7 @@ class Fault(passes.Edit):
 
     def edit(self, module):
         module = next(iter(module.children())) if self.in_body else module
-        nodes = [n for n in operators_of(module) if not is_plumbing(Node("", family=family(n.target)))]
+        nodes = [n for n in operators_of(module) if not has(family(n.target), Trait.PLUMBING)]
         if self.only_with in (None, *map(family, (node.target for node in nodes))):
             choose = random.Random(self.seed).choice
             node = choose(nodes)

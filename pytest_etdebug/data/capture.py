@@ -6,6 +6,7 @@ from typing import Literal
 
 from pytest_etdebug.data.answers import EventKey, Inspection
 from pytest_etdebug.data.graph import Graph, Node
+from pytest_etdebug.data.operators import family_of as family_of
 from pytest_etdebug.data.results import DelegateId
 from pytest_etdebug.data.trace import Preprocess
 
@@ -219,8 +220,3 @@ class Capture:
     """Why an observed program was checked without running it."""
     record_lost_in: str | None = None
     time_unit: str = "ns"
-
-
-def family_of(operator_name: str) -> str:
-    """``add`` for ``aten::add_.Tensor``."""
-    return operator_name.rpartition("::")[2].partition(".")[0].rstrip("_")

@@ -2,12 +2,13 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Literal
 
 from pytest_etdebug._util.files import shown
+from pytest_etdebug.data.operators import Trait, has
 
 NOT_A_HANDLE = -1
 """Stands for whatever a pass stored as a handle that is no integer."""
@@ -41,7 +42,7 @@ class Node:
     """The operator without namespace, overload or in-place mark: ``add`` for ``aten.add_.Tensor``."""
     inputs: tuple[str, ...] = ()
     params: str = ""
-    """The positional arguments that are not nodes."""
+    """The positional arguments that are not nodes. For a constant, its name in the model's state."""
     handle: int | None = None
     source: str = ""
     """The name of the oldest ``from_node`` ancestor, which is the node's name in the exported model."""
@@ -62,6 +63,10 @@ class Node:
     @property
     def label(self) -> str:
         return self.source or self.name.rpartition("/")[2]
+
+    @property
+    def is_plumbing(self) -> bool:
+        return has(self.family, Trait.PLUMBING)
 
     @property
     def module(self) -> str:
@@ -159,3 +164,13 @@ class Graph:
     def where(self, handle: int) -> str:
         node = self.named(handle)
         return node.where() if node else "no node"
+
+
+def reach(start: Iterable[Node], onward: Callable[[Node], Iterable[Node]]) -> Iterator[Node]:
+    """These nodes and all that ``onward`` leads to, each once, depth first."""
+    pending, seen = list(start), set()
+    while pending:
+        if (node := pending.pop()).name not in seen:
+            seen.add(node.name)
+            yield node
+            pending += onward(node)

@@ -3,6 +3,7 @@
 import builtins
 import keyword
 import operator
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -11,8 +12,8 @@ from executorch.exir.lowered_backend_module import LoweredBackendModule
 from torch.export.graph_signature import InputKind
 from torch.utils import _pytree as pytree
 
-from pytest_etdebug.data.capture import family_of
 from pytest_etdebug.data.graph import NOT_A_HANDLE, Graph, Kind, Node
+from pytest_etdebug.data.operators import family_of
 from pytest_etdebug.readers.internals import schema_name
 
 
@@ -100,11 +101,12 @@ class Description:
             self._has_shape_nodes,
         )
 
-    def _add_graph(self, module: Any, prefix: str, constants: set[int], *, in_body: bool) -> None:
+    def _add_graph(self, module: Any, prefix: str, constants: dict[int, str], *, in_body: bool) -> None:
         names: dict[Any, str] = {}
         for position, node in enumerate(module.graph.find_nodes(op="placeholder")):
             kind: Kind = "constant" if position in constants else "input"
-            names[node] = self._add(node, prefix + node_name(node), kind, names, in_body)
+            names[node] = name = self._add(node, prefix + node_name(node), kind, names, in_body)
+            self._nodes[name] = replace(self._nodes[name], params=constants.get(position, ""))
         self._add_calls(module, prefix, names, in_body=in_body, delegated=False)
         output = module.graph.output_node()
         self._returns_number |= any(isinstance(value, int | float) for value in pytree.tree_leaves(output.args))
@@ -128,7 +130,7 @@ class Description:
                 results[node] = self._add_partition(node, lowered, f"{prefix}{node.name}/", names, in_body)
             else:
                 for body in bodies(node):
-                    self._add_graph(body, f"{prefix}body{body_count}/", set(), in_body=True)
+                    self._add_graph(body, f"{prefix}body{body_count}/", {}, in_body=True)
                     body_count += 1
                 kind: Kind = "item" if node.target is operator.getitem else "operator"
                 names[node] = self._add(node, prefix + node.name, kind, names, in_body, delegated)
@@ -202,9 +204,9 @@ def module_stack(stack: Any) -> tuple[tuple[str, str], ...]:
     )
 
 
-def _constant_positions(signature: Any) -> set[int]:
+def _constant_positions(signature: Any) -> dict[int, str]:
     specs = signature.input_specs if signature else ()
-    return {position for position, spec in enumerate(specs) if spec.kind != InputKind.USER_INPUT}
+    return {at: spec.target or "" for at, spec in enumerate(specs) if spec.kind != InputKind.USER_INPUT}
 
 
 def _op_name(target: Any) -> str:

@@ -7,14 +7,13 @@ from typing import Any
 from pytest_etdebug.data.capture import Handles, Method, ValueComparison
 from pytest_etdebug.data.case import Tolerance
 from pytest_etdebug.data.emitted import emitted_graph, hidden_instructions
+from pytest_etdebug.data.operators import Trait, has
 from pytest_etdebug.data.resolver import resolve_handles
 from pytest_etdebug.readers.dumps import MethodCall, flat
 from pytest_etdebug.readers.programs import misfit_of_inputs
 from pytest_etdebug.replay.host import HostFailure, Impure, NoHostKernel
 from pytest_etdebug.replay.matching import Claim, Replay
 from pytest_etdebug.replay.node_values import NodeValues
-
-_SPLITS = ("split_copy", "split_with_sizes_copy", "unbind_copy")
 
 
 @dataclass(frozen=True)
@@ -88,7 +87,7 @@ def _host_claims(method: Method, computed: dict[str, list[Any]]) -> Iterator[Cla
 
 
 def _kernel_claim(index: int, handles: Handles, tensors: list[Any], kernel: str | None) -> Claim:
-    return Claim(index, handles, tensors, len(tensors) if kernel in _SPLITS else 1, kernel)
+    return Claim(index, handles, tensors, len(tensors) if has(kernel or "", Trait.SPLITS) else 1, kernel)
 
 
 def _claims(method: Method, call: MethodCall) -> Iterator[Claim]:

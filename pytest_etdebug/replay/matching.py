@@ -16,6 +16,7 @@ from torch.utils import _pytree as pytree
 
 from pytest_etdebug.data.capture import Handles, LoggedValue
 from pytest_etdebug.data.case import Tolerance
+from pytest_etdebug.data.operators import Trait, has
 from pytest_etdebug.data.results import DelegateId
 from pytest_etdebug.readers.graphs import bodies, family, handle_of, node_name
 from pytest_etdebug.readers.internals import is_random
@@ -27,7 +28,6 @@ from pytest_etdebug.replay.lookup import ValueIndex
 
 _QUANTIZED = (torch.int8, torch.uint8, torch.int16)
 _FEW_CLAIMS = 4
-_UNSET_MEMORY = ("empty", "empty_like", "empty_strided", "empty_permuted", "new_empty", "_empty_dim_order")
 
 
 @dataclass(frozen=True, eq=False)
@@ -167,9 +167,9 @@ class Replay(Host):
 
     def _after_quantization(self, node: Any, noise: Noise) -> Noise:
         name = family(node.target) if node.op == "call_function" else ""
-        if name.startswith("quantize_"):
+        if has(name, Trait.QUANTIZES):
             return Noise(noise.rtol, noise.magnitude, 1.0)
-        if name.startswith("dequantize_"):
+        if has(name, Trait.DEQUANTIZES):
             scale = self.map_nodes_to_values(node.args[2 if name.endswith("affine") else 1], node)
             return Noise(noise.rtol, noise.magnitude, float(torch.as_tensor(scale).max()))
         return noise
@@ -246,6 +246,6 @@ def _same_layout(ours: Sequence[Any], theirs: Sequence[Any]) -> bool:
 def _is_unpredictable(node: Any) -> bool:
     if node.op != "call_function":
         return False
-    if is_random(node.target) or family(node.target) in _UNSET_MEMORY:
+    if is_random(node.target) or has(family(node.target), Trait.LEAVES_MEMORY_UNSET):
         return True
     return any(_is_unpredictable(inner) for body in bodies(node) for inner in body.graph.nodes)

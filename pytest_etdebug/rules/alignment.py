@@ -5,25 +5,11 @@ flow can. Every test here needs positive evidence: a rewrite that it does not un
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Literal
 
-from pytest_etdebug.data.graph import Graph, Node
-
-# Operators that only move or convert data. Passes add and remove them freely, under either neighbour's handle.
-_PLUMBING = frozenset(
-    {
-        "_clone_dim_order", "_to_copy", "_to_dim_order_copy", "alias", "alias_copy", "choose_qparams", "clone",
-        "contiguous", "copy", "detach_copy", "dropout", "expand_copy", "lift_fresh_copy", "permute_copy",
-        "squeeze_copy", "sym_size", "t_copy", "transpose_copy", "unsqueeze_copy", "view_copy",
-    }
-)  # fmt: skip
-
-
-def is_plumbing(node: Node) -> bool:
-    return node.family in _PLUMBING or "quantize" in node.family
+from pytest_etdebug.data.graph import Graph, Node, reach
 
 
 @dataclass(frozen=True)
@@ -46,24 +32,29 @@ class Alignment:
         self._match()
         self._intact = {self.twins[name].name for name in self.exact}
         self._slots = self._find_slots()
+        self._faults = list(filter(None, map(self._fault_of, after.operators)))
 
     def faults(self) -> list[Fault]:
         return self._faults
 
-    @cached_property
-    def _faults(self) -> list[Fault]:
-        return list(self._find_faults())
-
-    def _find_faults(self) -> Iterator[Fault]:
-        for node in self.after.operators:
-            if not node.handle:
-                yield Fault("missing-handle", node, self.counterpart(node))
-            elif node.handle not in self.before.by_handle:
-                yield Fault("dangling-handle", node, self.counterpart(node))
-            elif source := self._by_position(node) or self._by_provenance(node) or self._displaced_by(node):
-                yield Fault("wrong-node", node, source)
-            elif self._is_stray(node):
-                yield Fault("wrong-node", node, None)
+    # A node ought to carry the handle of an earlier operator whose work it does. Three things can say whose work that
+    # is, the surest first: its position, its provenance, and the place that it fills. Where none speaks, a handle is
+    # right if anything ties the node to that handle's work.
+    def _fault_of(self, node: Node) -> Fault | None:
+        if not node.handle or node.handle not in self.before.by_handle:
+            return Fault("dangling-handle" if node.handle else "missing-handle", node, self.counterpart(node))
+        twin, named = self.twins.get(node.name), self._named_by(node)
+        has_work_left = not self._handle_is_intact(node.handle)
+        if twin and twin.handle != node.handle and twin.name not in self._intact:
+            return Fault("wrong-node", node, twin)
+        owns = node.name in self.exact or any(self._names(node, own) for own in self.before.by_handle[node.handle])
+        if named and not owns and not (has_work_left and self._was_fused(named[0], node.handle)):
+            return Fault("wrong-node", node, named[0])
+        if has_work_left:
+            return None
+        if displaced := self._displaced_by(node):
+            return Fault("wrong-node", node, displaced)
+        return None if twin or self._touches_own_handle(node) else Fault("wrong-node", node, None)
 
     def _match(self) -> None:
         by_handle, by_inputs = defaultdict(list), defaultdict(list)
@@ -131,23 +122,25 @@ class Alignment:
     def counterpart(self, node: Node) -> Node | None:
         if twin := self.twins.get(node.name):
             return twin
-        slot = self._slots.get(node.name)
-        named = [self._by_origin[origin] for origin in sorted(node.origins) if origin in self._by_origin]
+        slot, named = self._slots.get(node.name), self._named_by(node)
         # A whole run of rewritten nodes shares one slot, so provenance is the finer evidence, unless it is borrowed.
         if rewritten := [source for source in named if not self._handle_is_intact(source.handle)]:
             return slot if slot and self._names(node, slot) else rewritten[0]
         if slot and slot.kind == "operator" and (not slot.handle or slot.handle not in self.carried):
-            return slot if is_plumbing(node) else self._behind_vanished_views(slot)
+            return slot if node.is_plumbing else self._behind_vanished_views(slot)
         return next(iter(named), None)
 
     def _behind_vanished_views(self, slot: Node) -> Node:
         """A new ``linear`` stands for the product that vanished, not for the views of it that vanished too."""
         source = slot
-        while is_plumbing(source) and (operands := self.before.operands[source.name]):
+        while source.is_plumbing and (operands := self.before.operands[source.name]):
             source = operands[0]
             if source.kind != "operator" or source.handle in self.carried:
                 return slot
         return source
+
+    def _named_by(self, node: Node) -> list[Node]:
+        return [self._by_origin[origin] for origin in sorted(node.origins) if origin in self._by_origin]
 
     def _names(self, node: Node, source: Node) -> bool:
         return bool(node.origins & source.origins)
@@ -155,75 +148,47 @@ class Alignment:
     def _handle_is_intact(self, handle: int | None) -> bool:
         """Whether all the work under a handle is still done by unchanged nodes."""
         nodes = self.before.by_handle.get(handle or 0, [])
-        significant = [node for node in nodes if not is_plumbing(node)] or nodes
+        significant = [node for node in nodes if not node.is_plumbing] or nodes
         return all(node.name in self._intact for node in significant)
 
-    def _by_position(self, node: Node) -> Node | None:
-        """It is another handle's node: the same operator on the same inputs."""
-        twin = self.twins.get(node.name)
-        return twin if twin and twin.handle != node.handle and twin.name not in self._intact else None
+    def _has_vanished(self, earlier: Node) -> bool:
+        return earlier.kind == "operator" and earlier.handle not in self.carried
 
-    def _by_provenance(self, node: Node) -> Node | None:
-        """Its ``from_node`` leads to another handle's node, and no fusion explains that."""
-        sources = [self._by_origin[origin] for origin in sorted(node.origins) if origin in self._by_origin]
-        own = self.before.by_handle[node.handle or 0]
-        if not sources or node.name in self.exact or any(self._names(node, source) for source in own):
-            return None
-        fused = sources[0].handle not in self.carried and not self._handle_is_intact(node.handle)
-        return None if fused and self._joined(sources[0], node.handle) else sources[0]
+    def _was_fused(self, source: Node, handle: int) -> bool:
+        """Whether it has vanished, as has all that lay between it and a handle's nodes."""
 
-    def _joined(self, vanished: Node, handle: int | None) -> bool:
-        """Whether only vanished nodes lie between a node and a handle's nodes."""
-        seen, pending = {vanished.name}, [vanished]
-        while pending:
-            current = pending.pop()
-            for other in (*self.before.operands[current.name], *self.before.users[current.name]):
-                if other.handle == handle:
-                    return True
-                if other.kind == "operator" and other.name not in seen and other.handle not in self.carried:
-                    seen.add(other.name)
-                    pending.append(other)
-        return False
+        def onward(node: Node) -> Iterable[Node]:
+            return (*self.before.operands[node.name], *self.before.users[node.name]) if self._has_vanished(node) else ()
+
+        return self._has_vanished(source) and any(node.handle == handle for node in reach([source], onward))
 
     def _displaced_by(self, node: Node) -> Node | None:
-        """It took the place of an operator whose handle is gone, under a handle that has no work left for it."""
-        slot = self._slots.get(node.name)
-        if slot is None or not self._handle_is_intact(node.handle):
+        """The vanished operator whose place it fills, unless another node may have taken over that work."""
+        operands = self.after.operands[node.name]
+        if node.name not in self._slots or any(
+            operand.kind == "operator" and operand.handle not in self.before.by_handle for operand in operands
+        ):
             return None
-        if any(n.kind == "operator" and n.handle not in self.before.by_handle for n in self.after.operands[node.name]):
-            return None  # that operand, with its lost or invented handle, may be the vanished work
-        vanished: dict[str, Node] = {}
-        pending = [slot]
-        while pending:
-            current = pending.pop()
-            if current.kind != "operator" or current.name in vanished:
-                continue
-            if current.handle not in self.carried:
-                vanished[current.name] = current
-                pending += self.before.operands[current.name]
-            elif not self._handle_is_intact(current.handle):
-                return None  # that rewritten neighbour may have absorbed the vanished work
-        if any(self._names(node, source) for source in vanished.values()):
+        behind = list(reach([self._slots[node.name]], lambda n: self.before.operands[n.name] * self._has_vanished(n)))
+        vanished = list(filter(self._has_vanished, behind))
+        remaining = (other for other in behind if other.kind == "operator" and not self._has_vanished(other))
+        if any(self._names(node, other) for other in vanished) or not all(
+            self._handle_is_intact(other.handle) for other in remaining
+        ):
             return None
-        for source in vanished.values():
+        for source in vanished:
             rebuilt = (source.family, source.params) == (node.family, node.params)
-            if source.handle and (rebuilt or not (is_plumbing(source) or is_plumbing(node))):
+            if source.handle and (rebuilt or not (source.is_plumbing or node.is_plumbing)):
                 return source
         return None
 
-    def _is_stray(self, node: Node) -> bool:
-        """It is new, and nothing connects it with the finished work whose handle it has."""
-        if node.name in self.twins or not self._handle_is_intact(node.handle):
-            return False
-        seen, pending = {node.name}, [node]
-        while pending:
-            current = pending.pop()
-            operands = self.after.operands[current.name]
-            siblings = [user for operand in operands for user in self.after.users[operand.name]]
-            for other in (*operands, *self.after.users[current.name], *siblings):
-                if other.name in self.twins and other.handle == node.handle:
-                    return False
-                if other.kind == "operator" and other.name not in seen and other.name not in self.twins:
-                    seen.add(other.name)
-                    pending.append(other)
-        return True
+    def _touches_own_handle(self, new: Node) -> bool:
+        """Whether new nodes alone lie between it and an unchanged node of its handle."""
+
+        def onward(node: Node) -> Iterable[Node]:
+            if node.kind != "operator" or node.name in self.twins:
+                return ()
+            operands = self.after.operands[node.name]
+            return (*operands, *(user for one in (node, *operands) for user in self.after.users[one.name]))
+
+        return any(node.name in self.twins and node.handle == new.handle for node in reach([new], onward))

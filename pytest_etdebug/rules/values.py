@@ -11,7 +11,7 @@ from pytest_etdebug.data.capture import EDGE_GRAPH, TRANSFORMED_GRAPH, Delegate,
 from pytest_etdebug.data.graph import Node
 from pytest_etdebug.data.results import DelegateId, Finding
 from pytest_etdebug.defects.registry import DEFECTS
-from pytest_etdebug.rules.alignment import Alignment, is_plumbing
+from pytest_etdebug.rules.alignment import Alignment
 from pytest_etdebug.rules.findings import finding, known
 
 
@@ -91,11 +91,7 @@ class ValueCheck:
         """An id that has its own operator's value, and also claims one whose value another id logged."""
         for node in self._results(value) if value.delegate_id is not None and value.position == 0 else ():
             other = self._matched(value).get(node.name, value.delegate_id)
-            if (
-                other != value.delegate_id
-                and node.handle != self._graph.by_name[match].handle
-                and not is_plumbing(node)
-            ):
+            if other != value.delegate_id and node.handle != self._graph.by_name[match].handle and not node.is_plumbing:
                 problem = (
                     f"it logged the value of {self._graph.by_name[match].label}, and id {other!r} that of {node.label}"
                 )
@@ -136,7 +132,7 @@ class ValueCheck:
 
     def _took_over(self, value: LoggedValue, others: list[Node]) -> bool:
         """Whether this is the result of another operator, whose own handle has no such value."""
-        operators = [node for node in others if node.kind == "operator" and not is_plumbing(node)]
+        operators = [node for node in others if node.kind == "operator" and not node.is_plumbing]
         if not operators or len(operators) < len(others) or any(n.name in self._matched(value) for n in operators):
             return False
         node = self._program_node(value)
@@ -144,7 +140,7 @@ class ValueCheck:
             return False  # its provenance names both
         if node and (twin := self._alignment.twins.get(node.name)) and twin.handle == node.handle:
             return False  # it is its handle's own operator, moved
-        only_moves_data = node and all(map(is_plumbing, (node, *self._results(value))))
+        only_moves_data = node and all(one.is_plumbing for one in (node, *self._results(value)))
         if only_moves_data and all(other.handle in self._alignment.carried for other in operators):
             return False  # a permute that was moved past that operator, and perhaps turned into a view
         return self._done_elsewhere(value) or all(node.handle in self._accounted_for(value) for node in operators)

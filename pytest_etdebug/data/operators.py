@@ -1,0 +1,52 @@
+"""What we know of an operator by its family. One that is not listed computes."""
+
+from enum import Flag, auto
+
+
+class Trait(Flag):
+    COPIES = auto()
+    """It changes at most the dtype, the strides or the owner of its operand."""
+    REARRANGES = auto()
+    """It gives the same elements in another shape or order."""
+    QUANTIZES = auto()
+    DEQUANTIZES = auto()
+    SPLITS = auto()
+    """Each of its results is a part of its operand."""
+    VIEWS = auto()
+    """In an exported model, its result shares its operand's memory."""
+    LEAVES_MEMORY_UNSET = auto()
+    HOLDS_A_BLOCK = auto()
+    """It runs the operators of a ``with`` block."""
+    PLUMBING = COPIES | REARRANGES | QUANTIZES | DEQUANTIZES
+    """Passes add and remove these freely, under either neighbour's handle."""
+
+
+_SCHEMES = "affine per_channel per_channel_group per_tensor per_token"
+_CADENCE_SCHEMES = "per_tensor_asym8s per_tensor_asym8u per_tensor_asym16s per_tensor_asym16u per_tensor_asym32s"
+_FAMILIES = {
+    Trait.COPIES: """_clone_dim_order _to_copy _to_dim_order_copy alias alias_copy choose_qparams clone contiguous copy
+        detach_copy dropout expand_copy lift_fresh_copy requantize sym_size fake_quantize_per_channel_affine_cachemask
+        fake_quantize_per_tensor_affine_cachemask""",
+    Trait.REARRANGES: "permute_copy squeeze_copy t_copy transpose_copy unsqueeze_copy view_copy",
+    Trait.QUANTIZES: " ".join(f"quantize_{scheme}" for scheme in f"{_SCHEMES} {_CADENCE_SCHEMES}".split()),
+    Trait.DEQUANTIZES: " ".join(f"dequantize_{scheme}" for scheme in f"{_SCHEMES} {_CADENCE_SCHEMES}".split()),
+    Trait.SPLITS: "split_copy split_with_sizes_copy unbind_copy",
+    Trait.VIEWS: """alias as_strided chunk detach diagonal expand expand_as flatten movedim narrow numpy_T permute reshape
+        select slice split split_with_sizes squeeze t transpose unbind unflatten unfold unsqueeze view view_as""",
+    Trait.LEAVES_MEMORY_UNSET: "_empty_dim_order empty empty_like empty_permuted empty_strided new_empty",
+    Trait.HOLDS_A_BLOCK: "wrap_with_autocast wrap_with_set_grad_enabled",
+}
+_TRAITS = {
+    family: Trait(sum(trait.value for trait, others in _FAMILIES.items() if family in others.split()))
+    for families in _FAMILIES.values()
+    for family in families.split()
+}
+
+
+def has(family: str, trait: Trait) -> bool:
+    return family in _TRAITS and bool(_TRAITS[family] & trait)
+
+
+def family_of(operator_name: str) -> str:
+    """``add`` for ``aten::add_.Tensor``."""
+    return operator_name.rpartition("::")[2].partition(".")[0].rstrip("_")
