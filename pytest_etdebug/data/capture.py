@@ -6,6 +6,7 @@ from typing import Literal
 
 from pytest_etdebug.data.answers import EventKey, Inspection
 from pytest_etdebug.data.graph import Graph, Node
+from pytest_etdebug.data.inside import Inside
 from pytest_etdebug.data.operators import family_of as family_of
 from pytest_etdebug.data.results import DelegateId
 from pytest_etdebug.data.trace import Preprocess
@@ -83,6 +84,8 @@ class Instruction:
     """The map that the backend's ``preprocess`` returned."""
     preprocess: Preprocess | None = None
     """``None`` if the lowering was not observed."""
+    blob: bytes = field(default=b"", repr=False, compare=False)
+    """What it serialized."""
     blob_handles: Handles | None = None
     """Those in the delegate's serialized graph, where we can read it. 0 is none."""
 
@@ -197,6 +200,8 @@ class Method:
     values: ValueComparison = ValueComparison()
     host_values: ValueComparison = ValueComparison()
     """Those of the transformed graph, computed on the host."""
+    inside: Mapping[int, Inside] = field(default_factory=dict)
+    """By instruction, for the delegates whose blob we can read."""
 
     @property
     def paths(self) -> dict[str, Inspection]:

@@ -31,8 +31,9 @@ _FAMILIES = {
     Trait.QUANTIZES: " ".join(f"quantize_{scheme}" for scheme in f"{_SCHEMES} {_CADENCE_SCHEMES}".split()),
     Trait.DEQUANTIZES: " ".join(f"dequantize_{scheme}" for scheme in f"{_SCHEMES} {_CADENCE_SCHEMES}".split()),
     Trait.SPLITS: "split_copy split_with_sizes_copy unbind_copy",
-    Trait.VIEWS: """alias as_strided chunk detach diagonal expand expand_as flatten movedim narrow numpy_T permute reshape
-        select slice split split_with_sizes squeeze t transpose unbind unflatten unfold unsqueeze view view_as""",
+    Trait.VIEWS: """alias as_strided chunk detach diagonal expand expand_as flatten movedim narrow numpy_T permute
+        reshape select slice split split_with_sizes squeeze t transpose unbind unflatten unfold unsqueeze view
+        view_as""",
     Trait.LEAVES_MEMORY_UNSET: "_empty_dim_order empty empty_like empty_permuted empty_strided new_empty",
     Trait.HOLDS_A_BLOCK: "wrap_with_autocast wrap_with_set_grad_enabled",
 }
