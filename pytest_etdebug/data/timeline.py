@@ -1,0 +1,93 @@
+"""When the events of a dump happened, call by call, and the times that follow from that."""
+
+import statistics
+from collections import Counter, defaultdict
+from dataclasses import dataclass
+from functools import cached_property
+
+from pytest_etdebug.data.answers import EventKey
+from pytest_etdebug.data.case import TICKS_PER_MILLISECOND
+
+WHOLE_CALL: EventKey = (-1, "Method::execute", None)
+
+
+@dataclass(frozen=True, slots=True)
+class Span:
+    key: EventKey
+    start: int
+    ticks: int
+    unit: str | None = None
+    """Only where a delegate counts in another unit than the dump."""
+
+
+@dataclass(frozen=True)
+class Call:
+    spans: tuple[Span, ...]
+    """In the order in which they ended. The last is ``WHOLE_CALL``, which is made up if the runtime did not log it."""
+    shapes: tuple[tuple[int, ...], ...] = ()
+    """Of its outputs, if they were logged."""
+    stopped_in: int | None = None
+    """The instruction that failed."""
+
+
+@dataclass(frozen=True)
+class FailedCall:
+    instruction: int
+    problem: str
+
+
+@dataclass(frozen=True)
+class Times:
+    """One for each call."""
+
+    values: tuple[float, ...]
+    in_cycles: bool = False
+    """Else they are milliseconds."""
+
+    @property
+    def median(self) -> float:
+        return statistics.median(self.values)
+
+    @property
+    def ms(self) -> float | None:
+        return None if self.in_cycles else self.median
+
+    @property
+    def spread(self) -> float | None:
+        """The interquartile range."""
+        if len(self.values) < 2:
+            return None
+        low, _, high = statistics.quantiles(self.values, method="inclusive")
+        return high - low
+
+
+@dataclass(frozen=True)
+class Timeline:
+    calls: tuple[Call, ...] = ()
+    unit: str = "ns"
+    all_cold: bool = False
+    """Each call was the first of a process."""
+
+    @cached_property
+    def measured(self) -> tuple[Call, ...]:
+        """The calls that count: neither those that failed nor the first, cold one, while there are others."""
+        return (
+            tuple(call for call in self.calls[1:] if call.stopped_in is None)
+            or tuple(call for call in self.calls if call.stopped_in is None)
+            or self.calls
+        )
+
+    @cached_property
+    def times(self) -> dict[EventKey, Times]:
+        """An event's repeats within a call are added up, and a call without it counts as 0."""
+        ticks: dict[EventKey, Counter[int]] = defaultdict(Counter)
+        units = {}
+        for position, call in enumerate(self.measured):
+            for span in call.spans:
+                ticks[span.key][position] += span.ticks
+                units[span.key] = span.unit or self.unit
+        calls = range(len(self.measured))
+        return {
+            key: Times(tuple(ticks[key][n] / TICKS_PER_MILLISECOND[unit] for n in calls), unit == "cycles")
+            for key, unit in units.items()
+        }
