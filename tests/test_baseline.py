@@ -1,7 +1,9 @@
 """The baseline: its rules on plain values, and its workflow through real pytest runs."""
 
 import json
+import threading
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from support.project import Project
@@ -10,7 +12,8 @@ from pytest_etdebug import ETDebugError, Finding
 from pytest_etdebug.data.graph import Node
 from pytest_etdebug.data.results import Evidence
 from pytest_etdebug.policy import baseline_file
-from pytest_etdebug.policy.baseline import Allowance, Entry, Outcome, entry_of
+from pytest_etdebug.policy.accounts import Account, of_script
+from pytest_etdebug.policy.baseline import Allowance, Entry, Met, Outcome, entry_of, granted
 from pytest_etdebug.policy.policy import Policy
 
 FILE = """\
@@ -23,6 +26,15 @@ accepted:
         relu: 1
 """
 RELU, SIN = Entry("Pass", "missing-handle", "relu"), Entry("Pass", "missing-handle", "sin")
+
+
+def met(account, *entries, unapplied=()):
+    return Met(Account(account) if isinstance(account, str) else account, [(*e, 1) for e in entries], unapplied)
+
+
+def update(path, *all_met):
+    outcome = Outcome(all_met, [one.account.name for one in all_met])
+    return baseline_file.settle(path, outcome, updating=True, everything=False)
 
 
 def finding(rule="missing-handle", name="relu", module="", **evidence):
@@ -58,7 +70,7 @@ def test_an_update_never_accepts_that_nothing_was_checked():
 def test_an_update_replaces_only_what_ran_to_its_verdict():
     value = Entry("Pass", "value", "exp")
     stored = {name: Counter([RELU, RELU, value]) for name in ("finished", "cut short", "not run")}
-    outcome = Outcome({name: Counter([RELU, SIN]) for name in ("finished", "cut short")}, ["finished"], ["value"])
+    outcome = Outcome([met(name, RELU, SIN, unapplied=["value"]) for name in ("finished", "cut short")], ["finished"])
 
     assert outcome.mended(stored) == {"finished": Counter([RELU])}
     assert outcome.updated(stored) == {
@@ -91,6 +103,67 @@ def test_a_damaged_file_is_refused_even_by_an_update(tmp_path, content, cause):
 
     with pytest.raises(ETDebugError, match=cause):
         baseline_file.read(tmp_path / "file", updating=True)
+
+
+def test_updates_at_the_same_time_all_count(tmp_path):
+    names, start = [f"test_{n}" for n in range(8)], threading.Barrier(8)
+
+    with ThreadPoolExecutor(8) as pool:
+        list(pool.map(lambda name: (start.wait(), update(tmp_path / "file", met(name, RELU))), names))
+
+    assert baseline_file.read(tmp_path / "file", updating=False) == {name: Counter([RELU]) for name in names}
+    assert [path.name for path in tmp_path.iterdir()] == ["file"]
+
+
+def test_an_update_keeps_the_comments_of_what_it_keeps(tmp_path):
+    kept = FILE.replace("format", "# ours\nformat").replace("relu: 1", "relu: 1  # see: #12")
+    kept = kept.replace("  KeepsOnlyVal:", "  # reported\n  KeepsOnlyVal: # why")
+    gone = "  # mended by now\n  Pass:\n    missing-handle:\n      'a: #b':\n        sin: 1 # too\n"
+    (tmp_path / "file").write_text(f"{kept}{gone}# the end\n")
+
+    update(tmp_path / "file", met("a: #b"))
+
+    assert (tmp_path / "file").read_text() == f"{kept}# the end\n"
+
+
+def test_a_scripts_entries_are_its_own_from_any_folder_and_with_any_arguments(tmp_path, monkeypatch):
+    file = tmp_path / "file"
+
+    def account(folder, *words):
+        (tmp_path / folder).mkdir(exist_ok=True)
+        monkeypatch.chdir(tmp_path / folder)
+        return of_script(file, baseline_file.read(file, updating=True), words, is_module=False)
+
+    update(file, met(account("a", "export.py", "--big"), RELU))
+    update(file, met(account("b", "export.py", "--big")), met(account("a", "export.py", "--small")))
+
+    stored = baseline_file.read(file, updating=False)
+    assert stored == {"a/export.py --big": Counter([RELU])}
+    for words in (["../a/export.py", "--big"], [str(tmp_path / "a/export.py"), "--other"]):
+        assert granted(stored, account("b", *words)) == Counter([RELU])
+    assert not granted(stored, account("b", "export.py", "--big"))
+    assert granted({"export.py": Counter([SIN])}, account("a", "export.py")) == Counter([SIN])  # as released
+
+
+def test_an_entry_is_lent_only_if_its_owner_has_no_use_for_it():
+    stored, borrower = {"test": Counter([RELU])}, met(Account("fixture", lenders=["test"]), RELU)
+
+    assert list(Outcome([borrower, met("test")], []).overdrawn(stored)) == []
+    assert list(Outcome([borrower, met("test", RELU)], []).overdrawn(stored)) == [("fixture", Counter([RELU]))]
+
+
+def test_tests_go_by_their_path_from_the_baseline(project):
+    project.write_test(model_test() + model_test(passes="Rewrite()").replace("_model", "_other"), "v@1/test_a.py")
+    project.write_test(model_test(), "sub/test_b.py")
+    released = FILE.replace("test_it.py", "sub/test_b.py") + "      v:\n        relu: 1\n"
+    known = project.write("sub/known.yaml", released)
+    options = ("--etdebug-baseline=sub/known.yaml", "--snapshot-update", "--etdebug-runner=none")
+
+    assert project.pytest(*options).status == 0
+    project.pytest(*options, "--etdebug-baseline-update")
+    names = {"../v@1/test_a.py::test_model", "test_b.py::test_model", "v"}
+    assert baseline_file.read(known, updating=False).keys() == names
+    assert project.pytest(*options, "--rootdir=sub", "sub").status == 0
 
 
 def model_test(ops="sin relu cos", passes="KeepsOnlyVal()", before=""):

@@ -11,8 +11,10 @@ from pytest_etdebug.checking.options import Options
 from pytest_etdebug.checking.progress import Progress
 from pytest_etdebug.data.case import Settings
 from pytest_etdebug.data.checked import Checked, Files
+from pytest_etdebug.defects.registry import DEFECTS
 from pytest_etdebug.explain.reduction.reducing import Reducing
-from pytest_etdebug.policy.baseline import Allowance, Baseline, Entry, entries_of
+from pytest_etdebug.policy.accounts import Account
+from pytest_etdebug.policy.baseline import Allowance, Baseline, Entry, Met, entries_of, granted
 from pytest_etdebug.policy.policy import Policy
 from pytest_etdebug.reports.data import CaseData, case_data, unchecked_case
 from pytest_etdebug.reports.html import page_data
@@ -32,13 +34,13 @@ class Context:
 
 
 class Ledger:
-    def __init__(self, context: Context, name: str) -> None:
+    def __init__(self, context: Context, name: str, account: Account) -> None:
         self._context, self._options, self.name = context, context.options, name
-        stored, updating = context.baseline.get(name, Counter()), context.options.baseline_update
+        stored, updating = granted(context.baseline, account), context.options.baseline_update
+        self._account, self._accepted, self._unchecked = account, Counter[Entry](), set[str]()
         self._allowance = Allowance(stored, updating=updating) if context.options.baseline else None
         self._folders: list[Path] = []
         self.base_folder: Path | None = None
-        self.accepted = Counter[Entry]()
         self.cases: list[CaseData] = []
         self.files: dict[int, Files] = {}
         """By the case's number, from 1."""
@@ -49,7 +51,8 @@ class Ledger:
         policy = Policy(allow | self._options.allow, self._options.strict, self._allowance)
         with Progress(self.name, self._context.terminal) as progress:
             checked = work(replace(self._context.settings, on_stage=progress.enter_stage), policy, self._folders[-1])
-        self.accepted += entries_of(checked.findings)
+        self._accepted += entries_of(checked.findings)
+        self._unchecked.update(checked.unchecked)
         return checked
 
     def add(self, checked: Checked) -> CaseData:
@@ -85,6 +88,12 @@ class Ledger:
                     for cause, line in zip(causes, reducing.scripts_for(checked), strict=True):
                         cause["script"] = line
         return causes_text(causes, everything=options.verbose) or None
+
+    def met(self) -> Met:
+        # A known defect fails only a strict run, and may show in any rule.
+        defects = () if self._options.strict and not self._unchecked else DEFECTS
+        unapplied = sorted({*self._unchecked, *self._options.allow, *defects}) if self._allowance else []
+        return Met(self._account, [(*entry, count) for entry, count in self._accepted.items()], unapplied)
 
     def remove_files(self) -> None:
         while self._folders:

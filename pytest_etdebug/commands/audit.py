@@ -1,7 +1,6 @@
 """``etdebug audit``: runs an export script as Python would, and checks every program that it emits."""
 
 import contextlib
-import os
 import sys
 import tempfile
 from collections.abc import Callable, Mapping
@@ -11,18 +10,17 @@ from typing import Any
 
 from pytest_etdebug import pipeline
 from pytest_etdebug._util.errors import ETDebugError
-from pytest_etdebug._util.files import shown
 from pytest_etdebug._util.versions import untested_pair
 from pytest_etdebug.checking.ledger import Context, Ledger
 from pytest_etdebug.checking.options import Options
 from pytest_etdebug.commands.python_scripts import run_as_python_would
 from pytest_etdebug.data.checked import Checked
-from pytest_etdebug.policy import baseline_file
+from pytest_etdebug.policy import accounts, baseline_file
 from pytest_etdebug.policy.baseline import Outcome
 from pytest_etdebug.reports import artifacts
 from pytest_etdebug.reports.closing import FinalSummary
 from pytest_etdebug.reports.text import printable
-from pytest_etdebug.rules.registry import rule_ids, unapplied_ids
+from pytest_etdebug.rules.registry import rule_ids
 
 
 def audit(arguments: Mapping[str, Any]) -> int:
@@ -49,11 +47,12 @@ def audit_script(
         raise ETDebugError("this needs a script, or -m and a module")
     if not is_module and not Path(words[0]).exists():
         raise ETDebugError(f"the script {words[0]} does not exist")
-    name = f"-m {words[0]}" if is_module else Path(shown(os.path.abspath(words[0]))).as_posix()
+    name = f"-m {words[0]}" if is_module else accounts.as_typed(words[0])
     baseline = baseline_file.read(options.baseline, updating=options.baseline_update) if options.baseline else {}
+    account = accounts.of_script(options.baseline or Path(), baseline, words, is_module=is_module)
     with tempfile.TemporaryDirectory(prefix="etdebug-") as folder:
         context = Context(options, replace(options.settings(), **settings), baseline, Path(folder))
-        ledger = Ledger(context, Path(name).name if Path(name).is_absolute() else name)
+        ledger = Ledger(context, name, account)
         ledger.base_folder = context.folder
 
         def on_outcome(outcome: Checked | str, emitted_at: str) -> None:
@@ -82,9 +81,8 @@ def _summarize(options: Options, ledger: Ledger, scripts_status: int) -> int:
         closing.add([f"the script itself failed, with status {scripts_status}"])
     closing.add_floors(options.fail_under)
     if options.baseline:
-        unapplied = unapplied_ids(strict=options.strict, runner=options.runner)
-        finished = [ledger.name] if ledger.cases and not scripts_status and not ledger.failures else []
-        outcome = Outcome({ledger.name: ledger.accepted}, finished, unapplied)
+        met, is_finished = ledger.met(), ledger.cases and not scripts_status and not ledger.failures
+        outcome = Outcome([met], [met.account.name] if is_finished else [])
         closing.add_baseline(options.baseline, outcome, updating=options.baseline_update)
     closing.write_reports(options.html, options.json, scripts_status)
     sys.stderr.flush()

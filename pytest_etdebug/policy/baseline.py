@@ -1,12 +1,15 @@
 """The findings that are accepted for now, by test."""
 
+import functools
+import operator
 import re
 from collections import Counter
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from pytest_etdebug.data.results import Finding
+from pytest_etdebug.policy.accounts import Account
 
 UNKNOWN_ORIGIN = "origin not known"
 
@@ -25,12 +28,12 @@ Baseline = dict[str, Entries]
 def entry_of(finding: Finding) -> Entry:
     """Numbers shift when a layer is added elsewhere, so ``layers.2.fc`` and ``linear_5`` are taken without them."""
     source = finding.evidence.source
-    operator = "no operator"
+    label = "no operator"
     if source is not None:
         module = re.sub(r"(?<![^.])\d+(?![^.])", "N", source.module)
-        operator = re.sub(r"_\d+$", "", source.label) + (f" in {module}" if module else "")
+        label = re.sub(r"_\d+$", "", source.label) + (f" in {module}" if module else "")
     method = "" if finding.method in (None, "forward") else f" of {finding.method}"
-    return Entry(finding.culprit or UNKNOWN_ORIGIN, finding.rule, operator + method)
+    return Entry(finding.culprit or UNKNOWN_ORIGIN, finding.rule, label + method)
 
 
 def entries_of(findings: Iterable[Finding]) -> Entries:
@@ -39,6 +42,11 @@ def entries_of(findings: Iterable[Finding]) -> Entries:
 
 def _totals(entries: Entries) -> Counter[tuple[str, str]]:
     return Counter(entry[1:] for entry in entries.elements())
+
+
+def granted(baseline: Baseline, account: Account) -> Entries:
+    own = baseline.get(account.name, Counter()) | baseline.get(account.former_name or "", Counter())
+    return own or functools.reduce(operator.or_, (baseline.get(name, own) for name in account.lenders), own)
 
 
 class Allowance:
@@ -62,25 +70,59 @@ def without(entries: Entries, others: Entries) -> Entries:
     return +rest
 
 
+class Met(NamedTuple):
+    """What one test or script says about its entries. It is plain enough to cross from pytest-xdist's workers."""
+
+    account: Account
+    rows: Sequence[tuple[str, str, str, int]]
+    """Origin, rule, operator and count of what was accepted."""
+    unapplied_rules: Sequence[str] = ()
+
+    @classmethod
+    def from_json(cls, data: Sequence[Any]) -> "Met":
+        return cls(Account(*data[0]), *data[1:])
+
+    @property
+    def accepted(self) -> Entries:
+        return Counter({Entry(origin, rule, label): count for origin, rule, label, count in self.rows})
+
+
 @dataclass(frozen=True)
 class Outcome:
     """What a run says about the baseline."""
 
-    accepted: Mapping[str, Entries]
+    met: Sequence[Met]
     finished: Collection[str]
     """The tests that ran to their verdict, or no longer exist. Only their entries can be mended."""
-    unapplied_rules: Collection[str] = ()
 
     def mended(self, baseline: Baseline) -> Baseline:
-        found = {}
+        baseline, by_name, found = self._renamed(baseline), {met.account.name: met for met in self.met}, {}
         for test in baseline.keys() & set(self.finished):
-            unmet = without(baseline[test], self.accepted.get(test, Counter()))
-            found[test] = Counter({entry: n for entry, n in unmet.items() if entry.rule not in self.unapplied_rules})
+            met = by_name.get(test, Met(Account(test), ()))
+            unmet = without(baseline[test], met.accepted)
+            found[test] = Counter({entry: n for entry, n in unmet.items() if entry.rule not in met.unapplied_rules})
         return {test: entries for test, entries in found.items() if entries}
 
     def updated(self, baseline: Baseline) -> Baseline:
-        mended, found = self.mended(baseline), {}
-        for test in baseline.keys() | self.accepted.keys():
-            met = self.accepted.get(test, Counter())
-            found[test] = met + without(baseline.get(test, Counter()), met) - mended.get(test, Counter())
+        mended, found = self.mended(baseline), self._renamed(baseline)
+        for met in self.met:
+            found[met.account.name] = met.accepted + without(found.get(met.account.name, Counter()), met.accepted)
+        found |= {test: found[test] - entries for test, entries in mended.items()}
         return {test: entries for test, entries in found.items() if entries}
+
+    def overdrawn(self, baseline: Baseline) -> Iterator[tuple[str, Entries]]:
+        """The findings that were accepted on another's entries, which that one turned out to need itself."""
+        baseline, used = self._renamed(baseline), {met.account.name: met.accepted for met in self.met}
+        for met in self.met:
+            name, _, lenders = met.account
+            if lenders and name not in baseline:
+                spare = (without(baseline.get(lender, Counter()), used.get(lender, Counter())) for lender in lenders)
+                if excess := without(met.accepted, sum(spare, Counter())):
+                    yield name, excess
+
+    def _renamed(self, baseline: Baseline) -> Baseline:
+        found = dict(baseline)
+        for name, former_name, _ in (met.account for met in self.met):
+            if former_name in found:
+                found[name] = found.get(name, Counter()) | found.pop(former_name)
+        return found

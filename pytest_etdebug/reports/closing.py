@@ -29,6 +29,7 @@ class FinalSummary:
     def add_defects_and_notes(self, *, strict: bool) -> None:
         self.add(summary.defect_lines(self.cases, strict=strict))
         self.add(summary.note_lines(self.cases, everything=self.verbose))
+        self.add(summary.unchecked_lines(self.cases, everything=self.verbose))
         self.add(summary.loss_lines(self.cases) if self.verbose else [])
 
     def add_audit(self) -> None:
@@ -43,7 +44,7 @@ class FinalSummary:
         from pytest_etdebug.policy import baseline_file
 
         try:
-            self.add(list(baseline_file.settle(path, outcome, updating=updating, everything=self.verbose)))
+            self.add(baseline_file.settle(path, outcome, updating=updating, everything=self.verbose))
         except ETDebugError as error:
             self.add([f"FAILED: {error}"], fails=True)
 

@@ -61,6 +61,7 @@ class CaseData(TypedDict):
     audited: bool
     emitted_at: str | None
     not_run_because: str | None
+    unchecked: dict[str, str]
     losses: dict[str, dict[str, int]]
     page: list[Any]
 
@@ -78,7 +79,7 @@ def unchecked_case(backend: str = "", error: str | None = None) -> CaseData:
     return CaseData(
         test="", outcome="", suite=None, name=None, backend=backend, runner="", synthetic=False, events=0,
         delegates=None, coverage=asdict(Coverage()), findings=[], causes=[], snapshot=None, error=error, audited=False,
-        emitted_at=None, not_run_because=None, losses={}, page=[],
+        emitted_at=None, not_run_because=None, unchecked={}, losses={}, page=[],
     )  # fmt: skip
 
 
@@ -101,6 +102,7 @@ def case_data(checked: Checked) -> CaseData:
             "causes": [cause_data(cause, [positions[id(f)] for f in cause.findings]) for cause in checked.causes],
             "emitted_at": checked.lowered.emitted_at,
             "not_run_because": capture.not_run_because,
+            "unchecked": dict(checked.unchecked),
             "losses": {origin: dict(counts) for origin, counts in checked.losses.items()},
         }
     )

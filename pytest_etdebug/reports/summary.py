@@ -5,13 +5,14 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from pathlib import PurePosixPath
 
-from pytest_etdebug._util.wording import columns, plural
+from pytest_etdebug._util.wording import abridged, columns, plural, some
 from pytest_etdebug.data.results import MEASURES
 from pytest_etdebug.policy.floors import mean
 from pytest_etdebug.reports.data import CaseData, FindingData, known_defects, rules_of, run_causes, verdict
 from pytest_etdebug.reports.text import percent
 
 _NOTES = 8
+_REASONS = 5
 
 
 def case_table(cases: Sequence[CaseData]) -> list[str]:
@@ -48,13 +49,30 @@ def note_lines(cases: Sequence[CaseData], *, everything: bool) -> list[str]:
                 tests[finding["rule"], finding["message"].splitlines()[0]].add(case["test"])
     notes = sorted(tests.items(), key=lambda item: -len(item[1]))
     lines = []
-    for (rule, message), met in notes if everything else notes[:_NOTES]:
+    for (rule, message), met in notes:
         who = next(iter(met)).split("::", 1)[-1] if len(met) == 1 else plural(len(met), "test")
         lines.append(f"note ({rule}, {who}): {message}")
-    if len(lines) < len(notes):
-        rules = ", ".join(sorted({rule for (rule, _), _ in notes[_NOTES:]}))
-        lines.append(f"... and {plural(len(notes) - len(lines), 'more note')} ({rules}); -v shows all")
-    return lines
+    return abridged(lines, _NOTES, "note", everything=everything)
+
+
+def unchecked_lines(cases: Sequence[CaseData], *, everything: bool) -> list[str]:
+    """One for each reason, the most frequent first."""
+    counts, rules = Counter[str](), defaultdict(list)
+    for case in cases:
+        counts.update(dict.fromkeys(case["unchecked"].values(), 1))
+        for rule, reason in case["unchecked"].items():
+            rules[reason].append(rule)
+    lines = [
+        f"{some(rules[reason], 99 if everything else 4)} in {plural(count, 'case')}: {reason}"
+        for reason, count in counts.most_common()
+    ]
+    lines = abridged(lines, _REASONS, "reason", everything=everything)
+    return ["rules that were not applied, or only in part:", *(f"  {line}" for line in lines)] if lines else []
+
+
+def mended_xfail_lines(cases: Sequence[CaseData]) -> list[str]:
+    tests = [case["test"] for case in cases if case["outcome"] == "xpassed"]
+    return [f"expected to fail, but passed (remove the xfail if it is mended): {some(tests)}"] if tests else []
 
 
 def _is_in_audit_summary(case: CaseData, finding: FindingData) -> bool:
@@ -87,9 +105,8 @@ def audit_lines(cases: Sequence[CaseData]) -> list[str]:
         rows.append([backend, *map(str, (len(own), len(checked) - lowering_only, lowering_only, faulty)), *_means(own)])
     reasons = Counter(case["not_run_because"] or "the runner is none" for case in cases if case["synthetic"])
     lines = [f"audit of {plural(len(cases), 'program')}:", *(f"  {line}" for line in columns(rows))]
-    lines += [f"  lowering only, {plural(n, 'program')}: {reason}" for reason, n in reasons.most_common(_NOTES)]
-    if len(reasons) > _NOTES:
-        lines.append(f"  ... and {plural(len(reasons) - _NOTES, 'more reason')}, which the JSON report has")
+    why = (f"lowering only, {plural(n, 'program')}: {reason}" for reason, n in reasons.most_common())
+    lines += [f"  {line}" for line in abridged(why, _NOTES, "reason", hint="the JSON report has all")]
     if unchecked := sum(bool(case["error"]) for case in cases):
         lines.append(f"  could not be checked: {plural(unchecked, 'program')}")
     return lines

@@ -2,34 +2,48 @@
 
 import re
 from collections.abc import Iterator
+from typing import TYPE_CHECKING
 
 import pytest
 
+from pytest_etdebug.policy.accounts import Account, path_from
 from pytest_etdebug.session import options
-from pytest_etdebug.session.results import SessionResults
 from pytest_etdebug.snapshots.names import folder_of
 
-_AUDITED = " (audit)"
+if TYPE_CHECKING:
+    from pytest_etdebug.session.results import SessionResults
+
+AUDITED = " (audit)"
 
 
-def of_test(nodeid: str, *, audited: bool = False) -> str:
+def of_test(item: pytest.Item, *, audited: bool = False) -> Account:
     """What the audit finds has its own name, since a run without the audit says nothing about it."""
-    without_xdist_group = re.sub(r"@[^\]]*$", "", nodeid)
-    return re.sub(r"^[^:]*site-packages/", "", without_xdist_group) + _AUDITED * audited
+    if (baseline := options.of(item.config).baseline) is None:
+        return Account(item.nodeid + AUDITED * audited)
+    file = options.SUITE if getattr(item, "suite", None) else path_from(baseline, item.path)
+    inside = [node.name for node in item.listchain() if node.path == item.path][1:]
+    name = "::".join([file, *inside]) + AUDITED * audited
+    # Earlier releases took the node id, and cut it at an @, for pytest-xdist's groups.
+    former = re.sub(r"^[^:]*site-packages/|@[^\]]*$", "", item.nodeid) + AUDITED * audited
+    if "::" not in former:
+        return Account(name, lenders=[former])
+    return Account(name, None if former == name or (baseline.parent / former.partition("::")[0]).is_file() else former)
 
 
-def of_deleted_tests(results: SessionResults, session: pytest.Session) -> Iterator[str]:
+def of_deleted_tests(results: "SessionResults", session: pytest.Session) -> Iterator[str]:
     """Only after a complete run, and only where the test's file was collected whole."""
-    census, root = results.census, results.config.rootpath
-    if census is None or results.why_incomplete(session):
+    census, baseline = results.census, options.of(results.config).baseline
+    if census is None or baseline is None or results.why_incomplete(session):
         return
-    collected = {of_test(nodeid) for nodeid in census["tests"]}
+    collected = {name for names in census["names"].values() for name in names}
     # A skipped test may not have produced its real parameters.
-    doubtful = {of_test(n).partition("[")[0] for n in census["tests"] if results.outcome_for_files(n) != "passed"}
+    unfinished = (names for nodeid, names in census["names"].items() if results.outcome_for_files(nodeid) != "passed")
+    doubtful = {name.partition("[")[0] for names in unfinished for name in names}
     whole = set(census["folders"]) - set(census["partial"])
     for name in options.baseline(results.config):
-        test = name.removesuffix(_AUDITED)
+        test = name.removesuffix(AUDITED)
         file, _, function = test.partition("::")
-        is_gone = test not in collected and test.partition("[")[0] not in doubtful
-        if is_gone and function and str(folder_of(root / file)) in whole and file != options.SUITE:
-            yield name
+        if function and test not in collected and test.partition("[")[0] not in doubtful and file != options.SUITE:
+            path = (baseline.parent.resolve() / file).resolve()
+            if str(folder_of(path if path.exists() else results.config.rootpath / file)) in whole:
+                yield name

@@ -1,16 +1,14 @@
 """The end of a pytest run: the summary, the baseline and the reports."""
 
-from collections import Counter
 from collections.abc import Iterator
 
 import pytest
 
 from pytest_etdebug._util.wording import plural
-from pytest_etdebug.policy.baseline import Entry, Outcome
+from pytest_etdebug.policy.baseline import Met, Outcome
 from pytest_etdebug.reports import summary
 from pytest_etdebug.reports.closing import FinalSummary
 from pytest_etdebug.reports.data import CaseData, unchecked_case
-from pytest_etdebug.rules.registry import unapplied_ids
 from pytest_etdebug.session import baseline_names, options
 from pytest_etdebug.session.results import SessionResults
 from pytest_etdebug.session.snapshot_summary import add_snapshots
@@ -22,6 +20,7 @@ def close(results: SessionResults, session: pytest.Session) -> list[str]:
     closing, asserted = FinalSummary(cases, given.verbose), [case for case in cases if not case["audited"]]
     if options.is_enabled(config) and (asserted or not options.is_auditing(config)):
         closing.add(summary.case_table(asserted) if asserted else ["no case was checked"])
+    closing.add(summary.mended_xfail_lines(asserted))
     closing.add_defects_and_notes(strict=given.strict)
     for backend, own in summary.suites(cases).items():
         closing.add(summary.scorecard(backend, own), fails=summary.delegated_nothing(own))
@@ -29,7 +28,9 @@ def close(results: SessionResults, session: pytest.Session) -> list[str]:
     is_dry_run = config.option.collectonly or config.getoption("setuponly", False)
     if options.is_auditing(config) and not is_dry_run:
         closing.add_audit()
-    closing.add_floors({} if is_dry_run else given.fail_under)
+    # Asking for a report must not bring the ini file's floors to bear on a run that has no use for us.
+    if not is_dry_run and (results.entries or options.asks_for_a_verdict(config)):
+        closing.add_floors(given.fail_under)
     if given.baseline and not is_dry_run:
         closing.add_baseline(given.baseline, _outcome(results, session), updating=given.baseline_update)
     add_snapshots(closing, results, session)
@@ -44,8 +45,7 @@ def _cases(results: SessionResults) -> Iterator[CaseData]:
     order = {nodeid: position for position, nodeid in enumerate(results.census["tests"] if results.census else ())}
     for nodeid in sorted(results.entries, key=lambda nodeid: order.get(nodeid, len(order))):
         entry, outcome = results.entries[nodeid], results.outcomes.get(nodeid, "not run")
-        only_audited = entry["accepted"].keys() == {baseline_names.of_test(nodeid, audited=True)}
-        placeholder = [] if outcome == "passed" or only_audited else [unchecked_case(entry["suite"] or "")]
+        placeholder = [] if outcome == "passed" or entry["only_audited"] else [unchecked_case(entry["suite"] or "")]
         for case in entry["cases"] or placeholder:
             case.update({"test": nodeid, "outcome": outcome, "suite": entry["suite"]})
             yield case
@@ -61,11 +61,6 @@ def _add_generated(closing: FinalSummary, cases: list[CaseData]) -> None:
 
 
 def _outcome(results: SessionResults, session: pytest.Session) -> Outcome:
-    accepted, finished = {}, set(baseline_names.of_deleted_tests(results, session))
-    for nodeid, entry in results.entries.items():
-        for name, rows in entry["accepted"].items():
-            accepted[name] = Counter({Entry(origin, rule, operator): count for origin, rule, operator, count in rows})
-            if results.outcome_for_files(nodeid) == "passed":
-                finished.add(name)
-    unapplied = unapplied_ids(strict=options.of(results.config).strict, runner=options.of(results.config).runner)
-    return Outcome(accepted, finished, unapplied)
+    met = [(nodeid, Met.from_json(data)) for nodeid, entry in results.entries.items() for data in entry["met"]]
+    finished = {one.account.name for nodeid, one in met if results.outcome_for_files(nodeid) == "passed"}
+    return Outcome([one for _, one in met], finished.union(baseline_names.of_deleted_tests(results, session)))

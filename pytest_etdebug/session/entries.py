@@ -1,6 +1,7 @@
 """What travels from a test, or from a pytest-xdist worker, to the process that writes the summary."""
 
-from typing import TYPE_CHECKING, TypedDict
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, TypedDict
 
 if TYPE_CHECKING:
     from pytest_etdebug.reports.data import CaseData
@@ -17,8 +18,9 @@ class TestEntry(TypedDict):
     """What was done, to which file, and what changed."""
     pending_snapshots: int
     snapshot_statuses: list[str]
-    accepted: dict[str, list[tuple[str, str, str, int]]]
-    """For each of the test's names in the baseline: origin, rule, operator and count."""
+    met: list[Sequence[Any]]
+    """A ``Met`` for each of the test's names in the baseline."""
+    only_audited: bool
 
 
 class Census(TypedDict):
@@ -27,6 +29,8 @@ class Census(TypedDict):
     root: str
     tests: dict[str, str]
     """Each test's snapshot folder."""
+    names: dict[str, list[str]]
+    """Each test's names in the baseline."""
     folders: list[str]
     partial: list[str]
     directories: list[str]
@@ -40,5 +44,6 @@ def empty_entry(suite: str | None) -> TestEntry:
         written_snapshots=[],
         pending_snapshots=0,
         snapshot_statuses=[],
-        accepted={},
+        met=[],
+        only_audited=False,
     )

@@ -8,6 +8,7 @@ from typing import TypeVar
 import pytest
 
 from pytest_etdebug._util.errors import ETDebugError, Unsupported
+from pytest_etdebug._util.wording import abridged
 from pytest_etdebug.checking.ledger import Ledger
 from pytest_etdebug.data.checked import Checked
 from pytest_etdebug.pipeline import Work
@@ -42,7 +43,9 @@ class ItemChecks:
     def ledger(self, *, audited: bool = False) -> Ledger:
         """From its first use on, what the baseline has for it and the test does not meet counts as mended."""
         if audited not in self._ledgers:
-            self._ledgers[audited] = Ledger(self._context, baseline_names.of_test(self._item.nodeid, audited=audited))
+            self._ledgers[audited] = Ledger(
+                self._context, self._item.nodeid, baseline_names.of_test(self._item, audited=audited)
+            )
         return self._ledgers[audited]
 
     @property
@@ -104,9 +107,8 @@ class ItemChecks:
             self._add_junit_properties(report)
             entry["cases"] = self._cases
             self._snapshots.describe_in(entry)
-        entry["accepted"] = {
-            ledger.name: [(*key, n) for key, n in ledger.accepted.items()] for ledger in self._ledgers.values()
-        }
+        entry["met"] = [ledger.met() for ledger in self._ledgers.values()]
+        entry["only_audited"] = False not in self._ledgers
         vars(report)[ATTRIBUTE] = json.loads(json.dumps(entry))
 
     def remove_files(self) -> None:
@@ -118,8 +120,7 @@ class ItemChecks:
         distinct, ledger.failures = list(dict.fromkeys(ledger.failures)), []
         if not distinct:
             return
-        if len(distinct) > _LATE_FAILURES_SHOWN and self._config.option.verbose <= 0:
-            distinct[_LATE_FAILURES_SHOWN:] = [f"... and {len(distinct) - _LATE_FAILURES_SHOWN} more; -v shows all"]
+        distinct = abridged(distinct, _LATE_FAILURES_SHOWN, "failure", everything=self._context.options.verbose)
         if report.passed:
             self._fail(report, "\n\n".join(distinct))
         elif report.failed:  # its own failure stays its own

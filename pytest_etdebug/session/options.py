@@ -98,14 +98,13 @@ def is_generated(nodeid: str) -> bool:
 
 
 def asks_for_a_summary(config: pytest.Config) -> bool:
+    return bool(config.option.etdebug_json or config.option.etdebug_html or asks_for_a_verdict(config))
+
+
+def asks_for_a_verdict(config: pytest.Config) -> bool:
     given = config.option
-    flags = (given.etdebug_prune, given.etdebug_json, given.etdebug_html, given.etdebug_baseline_update)
-    return (
-        any(flags)
-        or is_enabled(config)
-        or is_auditing(config)
-        or bool(given.etdebug_fail_under or given.etdebug_baseline)
-    )
+    flags = (given.etdebug_prune, given.etdebug_baseline, given.etdebug_baseline_update, given.etdebug_fail_under)
+    return any(flags) or is_enabled(config) or is_auditing(config)
 
 
 def is_enabled(config: pytest.Config) -> bool:

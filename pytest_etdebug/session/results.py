@@ -132,15 +132,18 @@ class SessionResults:
         return None
 
     def _take_census(self) -> Census:
+        from pytest_etdebug.session.baseline_names import of_test
         from pytest_etdebug.snapshots.names import folder_of
 
         collectors = [c for c in self._collectors if c.nodeid not in self._skipped_collectors]
         given = [Path(os.path.abspath(self.config.invocation_params.dir / argument)) for argument in self.config.args]
+        named = self._items if options.of(self.config).baseline else ()
         return {
             "root": str(self.config.rootpath),
             "tests": {
                 item.nodeid: str(getattr(item, "snapshot_folder", None) or folder_of(item.path)) for item in self._items
             },
+            "names": {item.nodeid: [name for name in of_test(item)[:2] if isinstance(name, str)] for item in named},
             "folders": [str(folder_of(c.path)) for c in collectors if isinstance(c, pytest.File)],
             "partial": [str(folder_of(c.path)) for c in self._collectors if c.nodeid in self._skipped_collectors],
             "directories": [

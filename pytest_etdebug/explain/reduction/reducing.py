@@ -1,5 +1,6 @@
 """From a failing check to a small script for each of its causes."""
 
+import traceback
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
@@ -38,9 +39,10 @@ class Reducing:
                 continue
             try:
                 line = self._reduce(checked, cause, stem)
-            except ETDebugError as error:
+            except Exception as error:  # the cause stands, and so does the verdict, whatever went wrong here
                 claim.unlink()  # another test's model may reduce
-                yield f"not reduced: {error}"
+                why = error if isinstance(error, ETDebugError) else f"the reducer failed:\n{traceback.format_exc()}"
+                yield f"not reduced: {why}"
             else:
                 claim.write_text(line, encoding="utf-8")
                 yield line

@@ -83,7 +83,11 @@ class Imports:
     def arguments(self, value: Any, depth: int = 0) -> dict[str, str]:
         """Those of its constructor that differ from the defaults, read from the attributes of the same names."""
         found = {}
-        for name, parameter in inspect.signature(type(value)).parameters.items():
+        try:
+            parameters = inspect.signature(type(value)).parameters
+        except ValueError:
+            raise Unspellable(f"the arguments of {type(value).__name__} are not known") from None
+        for name, parameter in parameters.items():
             kept = [getattr(value, attribute) for attribute in (name, f"_{name}") if hasattr(value, attribute)]
             is_optional = parameter.default is not parameter.empty or parameter.kind.name.startswith("VAR_")
             try:
@@ -108,6 +112,8 @@ class Imports:
             return f"ops.edge.{value.__name__}"
         if inspect.isfunction(value) or isinstance(value, type):
             return self.name(value)
+        if isinstance(value, torch.Tensor):
+            raise Unspellable("one of its arguments is a tensor")
         name = self.name(type(value))
         return f"{name}({', '.join(f'{key}={text}' for key, text in self.arguments(value, depth).items())})"
 
