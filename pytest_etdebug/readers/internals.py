@@ -15,6 +15,7 @@ MAP_FIELDS = {
     "delegate map": "_delegate_map",
     "num outs map": "_instruction_id_to_num_outs_map",
 }
+_SERIALIZER = "executorch.exir._serialize._program"
 _TO_EDGE_FRAMES = {"to_edge": "to_edge", "_gen_edge_manager_for_partitioners": "to_edge_transform_and_lower"}
 
 
@@ -128,7 +129,20 @@ def to_edge_arguments(frame: FrameType) -> dict[str, Any] | None:
 
 
 def program_in(pte: bytes) -> Any:
-    return _member("executorch.exir._serialize._program", "deserialize_pte_binary")(pte).program
+    return _member(_SERIALIZER, "deserialize_pte_binary")(pte).program
+
+
+def with_program(manager: Any, program: Any) -> Any:
+    """A shallow copy of a manager that writes this program, with its own named data, such as XNNPACK's weights."""
+    duplicate, named = copy.copy(manager), _read(manager, "_named_data")
+    duplicate._emitter_output, duplicate._buffer = replace(_read(manager, "_emitter_output"), program=program), None
+    file = _member(_SERIALIZER, "PTEFile")(program, named_data=named if named and named.pte_data else None)
+    duplicate._pte_data = _member(_SERIALIZER, "serialize_pte_binary")(file, extract_delegate_segments=True)
+    return duplicate
+
+
+def run_flatc(arguments: list[str]) -> None:
+    _member("executorch.exir._serialize._flatbuffer", "_run_flatc")(arguments)
 
 
 def merged_weights(files: list[bytes]) -> bytes:
@@ -170,5 +184,4 @@ def empty_program(method: str) -> bytes:
         method, schema.ContainerMetadata("", ""), [], [], [], [schema.Chain([], [], [], None)], [], [], [0]
     )
     program = schema.Program(0, [plan], [schema.Buffer(b"")], [], [], schema.SubsegmentOffsets(0, []))
-    serializer = "executorch.exir._serialize._program"
-    return bytes(_member(serializer, "serialize_pte_binary")(_member(serializer, "PTEFile")(program)))
+    return bytes(_member(_SERIALIZER, "serialize_pte_binary")(_member(_SERIALIZER, "PTEFile")(program)))

@@ -39,8 +39,8 @@ def plans_in(pte: Path) -> dict[str, tuple[Instruction, ...]]:
     """Each method's instructions. A ``.pte`` has no graph, so none of them has its node."""
     try:
         with silenced():
-            plans = internals.program_in(pte.read_bytes()).execution_plan
-        return {plan.name: tuple(_bare_instructions(plan)) for plan in plans}
+            program = internals.program_in(pte.read_bytes())
+        return {plan.name: tuple(_bare_instructions(program, plan)) for plan in program.execution_plan}
     except ETDebugError:
         raise
     except Exception as error:
@@ -49,7 +49,7 @@ def plans_in(pte: Path) -> dict[str, tuple[Instruction, ...]]:
 
 def read(manager: Any, method: str, trace: Trace) -> Program:
     plan = _plan(manager, method)
-    instructions = _bare_instructions(plan)
+    instructions = _bare_instructions(manager.executorch_program, plan)
     description = Description(manager.exported_program(method))
     # Emission keeps the graph's order, and adds instructions of its own for control flow and views.
     cursor = 0
@@ -107,13 +107,15 @@ def _with_backends_output(call: Instruction, lowered: Any, graph: Graph, trace: 
     )
 
 
-def _bare_instructions(plan: Any) -> list[Instruction]:
-    return [_bare_instruction(plan, index, call) for index, call in enumerate(_calls(plan))]
+def _bare_instructions(program: Any, plan: Any) -> list[Instruction]:
+    return [_bare_instruction(program, plan, index, call) for index, call in enumerate(_calls(plan))]
 
 
-def _bare_instruction(plan: Any, index: int, call: Any) -> Instruction:
+def _bare_instruction(program: Any, plan: Any, index: int, call: Any) -> Instruction:
     if isinstance(call, schema.DelegateCall):
-        return Instruction(index, "delegate", "delegate", backend=plan.delegates[call.delegate_index].id)
+        delegate = plan.delegates[call.delegate_index]
+        blob = program.backend_delegate_data[delegate.processed.index].data
+        return Instruction(index, "delegate", "delegate", backend=delegate.id, blob=blob)
     if isinstance(call, schema.KernelCall):
         kernel = plan.operators[call.op_index]
         op = f"{kernel.name}.{kernel.overload}" if kernel.overload else kernel.name

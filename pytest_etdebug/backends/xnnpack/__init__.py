@@ -3,6 +3,8 @@ from typing import Any
 
 from pytest_etdebug.backends.preset import Preset, backend_module
 
+BACKEND_ID = "XnnpackBackend"
+
 
 def _xnnpack(*, dynamic: bool | None = None) -> dict[str, Any]:
     arguments = {"partitioner": backend_module("xnnpack.partition.xnnpack_partitioner").XnnpackPartitioner}

@@ -1,0 +1,60 @@
+"""XNNPACK's serialized graph as plain values."""
+
+from collections import defaultdict
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+
+
+@dataclass(frozen=True)
+class Value:
+    dims: tuple[int, ...] = ()
+    datatype: str = "fp32"
+    """As the schema names it: ``qint8`` is quantized with a fixed scale, and ``qdint8`` dynamically."""
+    constant: bool = False
+    argument: int | None = None
+    """Its position among the delegate call's arguments, which are its inputs and then its outputs."""
+    scale: float | None = None
+    zero_point: int = 0
+
+
+@dataclass(frozen=True)
+class BlobNode:
+    kind: str
+    handle: int | None
+    inputs: tuple[int, ...]
+    outputs: tuple[int, ...]
+    clamps: bool = False
+    """It has taken in an activation."""
+    permutation: tuple[int, ...] = ()
+
+    @property
+    def only_moves_data(self) -> bool:
+        return self.kind in ("StaticTranspose", "StaticReshape", "Copy", "Convert")
+
+
+@dataclass(frozen=True)
+class Blob:
+    """Nodes are referred to by their position, and values by their id."""
+
+    nodes: tuple[BlobNode, ...]
+    values: Mapping[int, Value]
+
+    @cached_property
+    def producer(self) -> dict[int, int]:
+        return {value: position for position, node in enumerate(self.nodes) for value in node.outputs}
+
+    @cached_property
+    def producers(self) -> list[list[int]]:
+        return [[self.producer[value] for value in node.inputs if value in self.producer] for node in self.nodes]
+
+    @cached_property
+    def consumers(self) -> list[list[int]]:
+        found = defaultdict(list)
+        for position, producers in enumerate(self.producers):
+            for producer in dict.fromkeys(producers):
+                found[producer].append(position)
+        return [found[position] for position in range(len(self.nodes))]
+
+    def is_returned(self, position: int) -> bool:
+        return any(self.values[value].argument is not None for value in self.nodes[position].outputs)

@@ -1,0 +1,53 @@
+"""Opens the delegates whose blobs we can read, and leads their nodes and events to the model's operators."""
+
+from collections import defaultdict
+from dataclasses import replace
+
+from pytest_etdebug.backends.xnnpack import BACKEND_ID
+from pytest_etdebug.backends.xnnpack.inside import inside_of
+from pytest_etdebug.backends.xnnpack.pairing import Pairing
+from pytest_etdebug.backends.xnnpack.reading import read
+from pytest_etdebug.backends.xnnpack.schema import UnknownFormat
+from pytest_etdebug.data.capture import Instruction, Method
+from pytest_etdebug.data.emitted import hidden_instructions
+from pytest_etdebug.data.inside import Inside
+
+
+def with_inside(method: Method) -> Method:
+    logged = defaultdict(list)
+    for event in () if method.synthetic else method.logged or ():
+        if event.delegate_id is not None:
+            logged[event.instruction].append(event)
+    inside = {}
+    for call in readable_calls(method):
+        try:
+            inside[call.index] = inside_of(pairing_of(method, call), logged[call.index])
+        except UnknownFormat as error:
+            inside[call.index] = Inside(BACKEND_ID, unattributed=f"its serialized graph can't be read: {error}")
+    return replace(method, inside=inside)
+
+
+def readable_calls(method: Method) -> list[Instruction]:
+    """A delegate that was lowered before the record was taken has handles of another graph."""
+    instructions, hidden = (
+        method.program.instructions if method.program else method.plan or (),
+        hidden_instructions(method),
+    )
+    mapped = method.record.maps.handles.keys() - hidden
+    return [call for call in instructions if call.backend == BACKEND_ID and call.index in mapped]
+
+
+def pairing_of(method: Method, call: Instruction) -> Pairing:
+    if method.program is not None:
+        return Pairing(read(call.blob), method.program.graph, call.partition)
+    return Pairing(read(call.blob), method.record.latest_graph, _partition_by_handles(method, call.index))
+
+
+def _partition_by_handles(method: Method, index: int) -> list[str]:
+    """A ``.pte`` has no graph, but the handle map lists a handle for each of a partition's nodes, in their order."""
+    waiting = defaultdict(list)
+    for node in reversed(method.record.latest_graph.nodes):
+        waiting[node.handle].append(node.name)
+    entries = sorted(method.record.maps.handles.items())
+    taken = [(at, waiting[handle].pop()) for at, handles in entries for handle in handles if waiting[handle]]
+    return [name for at, name in taken if at == index]
