@@ -43,7 +43,7 @@ mutants: $(VENV)/.installed
 	PYTHONPATH=tests:examples/toy_backend $(BIN)/python bench/mutants.py $(ONLY)
 
 survey: $(VENV)/.installed
-	VENV=$(VENV) scripts/survey.sh $(ONLY)
+	VENV=$(VENV) survey/run.sh $(ONLY)
 
 $(VENV)/.installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv $(VENV)

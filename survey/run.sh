@@ -12,7 +12,7 @@ surveyed() {
   shift
   rm -f "$out/$name.json"
   "$@"
-  (($? <= 1)) && "$bin/python" scripts/survey_ran.py "$out/$name.json"
+  (($? <= 1)) && "$bin/python" survey/ran.py "$out/$name.json"
 }
 
 under_pytest() {
@@ -27,11 +27,11 @@ presets() {
   # $PRESETS is split on purpose.
   SURVEY=$out/presets PYTEST_ADDOPTS="--etdebug-random=${RANDOM_MODELS:-20} ${PYTEST_ADDOPTS:-}" \
     scripts/backends.sh ${PRESETS:-}
-  (($? <= 1)) && "$bin/python" scripts/survey_ran.py "$out"/presets/*.json
+  (($? <= 1)) && "$bin/python" survey/ran.py "$out"/presets/*.json
 }
 
 passes() {
-  under_pytest passes --etdebug bench/{shared,optional}_passes.py bench/wrong_results.py
+  under_pytest passes --etdebug survey/{shared,optional}_passes.py survey/wrong_results.py
 }
 
 xnnpack_tests() {
@@ -48,7 +48,7 @@ export_llama() {
   shift
   rm -f "$out/$name.pte"
   surveyed "$name" "$bin/etdebug" audit --reduce="$out/$name" --json="$out/$name.json" \
-    -m executorch.examples.models.llama.export_llama --params scripts/llama.json --output_name "$out/$name.pte" "$@" &&
+    -m executorch.examples.models.llama.export_llama --params survey/llama.json --output_name "$out/$name.pte" "$@" &&
     [[ -f $out/$name.pte ]]
 }
 
