@@ -16,7 +16,7 @@ from pytest_etdebug import ETDebugError
 from pytest_etdebug.session.collectors import BUILT_IN_CASES
 from pytest_etdebug.sources.case_files import inputs, model, reader
 
-SCHEMA = json.loads(BUILT_IN_CASES.with_name("case-file.schema.json").read_text())
+SCHEMA = json.loads(Path(model.__file__).with_name("case-file.schema.json").read_text())
 CLEAN = """\
 cases:
   - name: größe
@@ -91,6 +91,9 @@ def test_same_result_as_a_clean_file(read, spelling):
         ("[4]", "[4], values: [1, 2]", r":6: 2 values don't fill the shape \[4\]"),
         ("{hidden: 8}", "!!python/object/apply:print [1]", r":4: the tag .* is not allowed"),
         ("{hidden: 8}", "&a [*a]", r":4: the alias \*a refers to itself"),
+        ("{hidden: 8}", "*a", r":4: the alias \*a has no anchor above it"),
+        ("{hidden: 8}", "{[a]: 1}", r":4: a key must be a word or a number"),
+        ("{hidden: 8}", "{<<: 1}", r":4: << takes a mapping"),
         ("rtol: 0.001", "xfail: {vulkan: why}", r":9: unknown backend of this case 'vulkan'"),
         ("rtol: 0.001", "runner: {command: [run]}", r":9: CommandRunner needs \{etdump\}"),
         (CLEAN, "# nothing yet\n", r":1: the file has no cases"),

@@ -1,8 +1,10 @@
 """Reading YAML that people typed: no code, bounded work, and errors with a line."""
 
+import functools
+import io
 import json
 import re
-from collections.abc import Hashable
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +15,8 @@ from pytest_etdebug._util.files import shown
 
 MAX_DEPTH = 50
 _TOO_DEEP = f"the nesting is over the limit of {MAX_DEPTH} levels"
-_MERGE_TAG = "tag:yaml.org,2002:merge"
+_NOT_PLAIN = "the tag {} is not allowed; only plain values are"
+_TAG = "tag:yaml.org,2002:"
 _CONFLICT = re.compile(r"^(<{7}|>{7})( |$)|^={7}$", re.MULTILINE)
 
 
@@ -47,29 +50,24 @@ def read_bytes(path: Path, max_bytes: int) -> bytes:
     return data
 
 
-def decode(data: bytes, path: Path) -> str:
-    try:
-        # YAML takes the same encodings as JSON. pyyaml's own decoding would refuse UTF-16 that has no BOM.
-        return re.sub(r"\r\n?", "\n", data.decode(json.detect_encoding(data)))
-    except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + 1
-        raise YAMLError(path, line, f"the file is not valid {error.encoding.upper()}; save it as UTF-8") from None
+def decode(data: bytes, errors: str = "strict") -> str:
+    return io.TextIOWrapper(io.BytesIO(data), json.detect_encoding(data), errors).read()  # YAML has JSON's encodings
 
 
 def read(path: Path, max_bytes: int, max_values: int) -> list[Any]:
-    return parse(decode(read_bytes(path, max_bytes), path), path, max_values)
+    return parse(read_bytes(path, max_bytes), path, max_values)
 
 
-def parse(text: str, path: Path, max_values: int) -> list[Any]:
+def parse(data: bytes, path: Path, max_values: int) -> list[Any]:
     """The file's documents, empty ones left out."""
-    if conflict := _CONFLICT.search(text):
-        raise YAMLError(path, text.count("\n", 0, conflict.start()) + 1, "the file holds merge-conflict markers")
     try:
-        _check_limits(text, path, max_values)
-        loader = _Loader(text)
-        documents = []
-        while loader.check_node():
-            documents.append(_construct(loader, loader.get_node(), path))
+        text = decode(data)
+        if conflict := _CONFLICT.search(text):
+            raise YAMLError(path, text.count("\n", 0, conflict.start()) + 1, "the file holds merge-conflict markers")
+        return [document for document in _documents(_Loader(text), path, max_values) if document is not None]
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise YAMLError(path, line, f"the file is not valid {error.encoding.upper()}; save it as UTF-8") from None
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         raise YAMLError(path, line, _explain(error, text, line)) from None
@@ -78,7 +76,6 @@ def parse(text: str, path: Path, max_values: int) -> list[Any]:
         raise YAMLError(path, line, f"the file holds a control character (code {error.character})") from None
     except ValueError as error:
         raise YAMLError(path, 1, f"not valid YAML: {error}") from None
-    return [document for document in documents if document is not None]
 
 
 class _Loader(getattr(yaml, "CSafeLoader", yaml.SafeLoader)):  # type: ignore[misc]
@@ -86,7 +83,7 @@ class _Loader(getattr(yaml, "CSafeLoader", yaml.SafeLoader)):  # type: ignore[mi
 
 
 # YAML 1.1 reads 1e-3 as a string, which nobody who types a tolerance means.
-_Loader.add_implicit_resolver("tag:yaml.org,2002:float", re.compile(r"^[-+]?\d+\.?\d*[eE][-+]?\d+$"), "-+0123456789")
+_Loader.add_implicit_resolver(_TAG + "float", re.compile(r"^[-+]?\d+\.?\d*[eE][-+]?\d+$"), "-+0123456789")
 
 
 def _explain(error: yaml.MarkedYAMLError, text: str, line: int) -> str:
@@ -102,68 +99,93 @@ def _explain(error: yaml.MarkedYAMLError, text: str, line: int) -> str:
     return f"not valid YAML: {error.problem}{opened}"
 
 
-def _check_limits(text: str, path: Path, max_values: int) -> None:
-    """Measure the expanded file from the event stream, before anything recursive sees it."""
-    total = 0
-    open_collections: list[tuple[str | None, int]] = []
-    deepest: list[int] = []
-    anchors: dict[str | None, tuple[int, int]] = {}
-    for event in yaml.parse(text, _Loader):
-        line, height = event.start_mark.line + 1 if event.start_mark else 1, 0
-        if isinstance(event, yaml.CollectionStartEvent):
-            open_collections.append((event.anchor, total))
-            deepest.append(0)
-            total += 1
-        elif isinstance(event, yaml.CollectionEndEvent):
-            anchor, start = open_collections.pop()
-            height = deepest.pop() + 1
-            anchors[anchor] = (total - start, height)
-        elif isinstance(event, yaml.AliasEvent):
-            if any(anchor == event.anchor for anchor, _ in open_collections):
-                raise YAMLError(path, line, f"the alias *{event.anchor} refers to itself")
-            size, height = anchors.get(event.anchor, (1, 0))
-            total += size
-        elif isinstance(event, yaml.ScalarEvent):
-            total += 1
-        if deepest:
-            deepest[-1] = max(deepest[-1], height)
-        if len(open_collections) + height > MAX_DEPTH:
-            raise YAMLError(path, line, _TOO_DEEP)
-        if total > max_values:
-            raise YAMLError(path, line, f"with aliases expanded, the file is over the limit of {max_values:,} values")
-
-
-def _construct(loader: Any, node: Any, path: Path) -> Any:
-    line = node.start_mark.line + 1
-    kind = node.tag.removeprefix("tag:yaml.org,2002:")
-    if isinstance(node, yaml.MappingNode) and kind == "map":
-        return _construct_table(loader, node, path)
-    if isinstance(node, yaml.SequenceNode) and kind == "seq":
-        items = Items(_construct(loader, item, path) for item in node.value)
-        items.line, items.lines = line, {i: item.start_mark.line + 1 for i, item in enumerate(node.value)}
-        return items
-    if isinstance(node, yaml.ScalarNode) and kind in ("str", "timestamp", "value", "merge"):
-        return node.value
-    if isinstance(node, yaml.ScalarNode) and kind in ("int", "float", "bool", "null"):
+def _documents(loader: _Loader, path: Path, max_values: int) -> list[Any]:
+    """One pass over the parser's events. Nothing recurses and no alias is expanded."""
+    scalar = functools.cache(functools.partial(_scalar, loader))
+    anchors: dict[str, tuple[Any, int, int] | None] = {}  # the value, how many it holds, and how many levels
+    stack, total = [_Open(None, 1, 0)], 0
+    while event := loader.get_event():
+        kind, line, size, height = type(event), event.start_mark.line + 1, 1, 0
         try:
-            return loader.construct_object(node)
-        except (ValueError, LookupError, OverflowError):
-            raise YAMLError(path, line, f"{node.value[:40]!r} is not a valid {kind}") from None
-    raise YAMLError(path, line, f"the tag {node.tag} is not allowed; only plain values are")
+            if kind is yaml.ScalarEvent:
+                value, anchor = scalar(event.tag, event.value, event.implicit), event.anchor
+            elif kind is yaml.AliasEvent:
+                if (anchored := anchors.get(event.anchor)) is None:
+                    fault = "refers to itself" if event.anchor in anchors else "has no anchor above it"
+                    raise ValueError(f"the alias *{event.anchor} {fault}")
+                (value, size, height), anchor = anchored, None
+            elif isinstance(event, yaml.CollectionStartEvent):
+                if event.tag not in (None, "!", _TAG + ("map" if kind is yaml.MappingStartEvent else "seq")):
+                    raise ValueError(_NOT_PLAIN.format(event.tag))
+                if len(stack) > MAX_DEPTH:
+                    raise ValueError(_TOO_DEEP)
+                stack.append(_Open(event.anchor, line, total))
+                anchors |= {event.anchor: None} if event.anchor else {}
+                continue
+            elif isinstance(event, yaml.CollectionEndEvent):
+                done = stack.pop()
+                value = _table(done, path) if kind is yaml.MappingEndEvent else _items(done)
+                anchor, line, height = done.anchor, done.line, done.height + 1
+                size, total = total - done.values_before + 1, done.values_before
+            else:
+                continue
+            if (total := total + size) > max_values:
+                raise ValueError(f"with aliases expanded, the file is over the limit of {max_values:,} values")
+            if height and len(stack) - 1 + height > MAX_DEPTH:
+                raise ValueError(_TOO_DEEP)
+        except ValueError as error:
+            raise YAMLError(path, line, str(error)) from None
+        if anchor:
+            anchors[anchor] = value, size, height
+        stack[-1].members.append((value, line))
+        stack[-1].height = max(stack[-1].height, height)
+    return [document for document, _ in stack[0].members]
 
 
-def _construct_table(loader: Any, node: Any, path: Path) -> Table:
+@dataclass
+class _Open:
+    """A mapping or a sequence whose end is still to come."""
+
+    anchor: str | None
+    line: int
+    values_before: int
+    height: int = 0
+    members: list[tuple[Any, int]] = field(default_factory=list)
+
+
+class _MergeKey(str):
+    """A ``<<`` without quotes."""
+
+
+def _scalar(loader: _Loader, tag: str | None, text: str, implicit: tuple[bool, bool]) -> object:
+    tag = loader.resolve(yaml.ScalarNode, text, implicit) if tag in (None, "!") else tag
+    kind = str(tag).removeprefix(_TAG)
+    if kind in ("str", "timestamp", "value", "merge"):
+        return _MergeKey(text) if kind == "merge" else text
+    if kind not in ("int", "float", "bool", "null"):
+        raise ValueError(_NOT_PLAIN.format(tag))
+    try:
+        return loader.construct_object(yaml.ScalarNode(str(tag), text))
+    except (ValueError, LookupError, OverflowError):
+        raise ValueError(f"{text[:40]!r} is not a valid {kind}") from None
+
+
+def _items(done: _Open) -> Items:
+    items = Items(value for value, _ in done.members)
+    items.line, items.lines = done.line, {position: line for position, (_, line) in enumerate(done.members)}
+    return items
+
+
+def _table(done: _Open, path: Path) -> Table:
     table = Table()
-    table.line, table.lines = node.start_mark.line + 1, {}
+    table.line, table.lines = done.line, {}
     inherited: list[Table] = []
-    for key_node, value_node in node.value:
-        line = key_node.start_mark.line + 1
-        key, value = _construct(loader, key_node, path), _construct(loader, value_node, path)
-        if key_node.tag == _MERGE_TAG:
+    for (key, line), (value, _) in zip(done.members[::2], done.members[1::2], strict=True):
+        if isinstance(key, _MergeKey):
             inherited += value if isinstance(value, list) else [value]
             if not all(isinstance(parent, Table) for parent in inherited):
                 raise YAMLError(path, line, "<< takes a mapping or a list of mappings")
-        elif not isinstance(key, Hashable):
+        elif isinstance(key, dict | list):
             raise YAMLError(path, line, "a key must be a word or a number")
         elif key in table:
             raise YAMLError(path, line, f"the key {key!r} is repeated; it first stands on line {table.lines[key]}")

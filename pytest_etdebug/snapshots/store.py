@@ -8,7 +8,7 @@ from pathlib import Path
 from pytest_etdebug._util.errors import ETDebugError
 from pytest_etdebug._util.files import shown, write_atomically
 from pytest_etdebug._util.wording import plural, some
-from pytest_etdebug._util.yaml_files import YAMLError, read_bytes
+from pytest_etdebug._util.yaml_files import YAMLError, decode, read_bytes
 from pytest_etdebug.snapshots import text
 from pytest_etdebug.snapshots.diff import changes
 from pytest_etdebug.snapshots.model import Snapshot
@@ -96,7 +96,7 @@ def snapshot_path(pending: Path) -> Path:
 
 def read_pending(pending: Path) -> Comparison:
     data = read_bytes(pending, text.MAX_BYTES)
-    first_line = data.decode("utf-8-sig", "replace").partition("\n")[0].strip()
+    first_line = decode(data, "replace").partition("\n")[0].strip()
     if not first_line.startswith(_BASE_PREFIX):
         raise ETDebugError(f"{shown(pending)} has lost its first line; run its test again")
     comparison = compare(snapshot_path(pending), text.parse(data, pending))
