@@ -105,27 +105,27 @@ def test_an_unannotated_function_of_the_program_edits_it_only_once(etdebug):
         [last] = graph.output_node().args[0]
         last.args = (passes.insert(last.args[0], passes.aten.alias_copy.default, last.args, last.meta),)
 
-    def in_sight(p):
-        calls.append(p)
+    def edits_first(p):
         add_a_copy(p.graph)
         p.graph_module.recompile()
+        sizes.append(len(p.graph.nodes))
         return p
 
-    def out_of_sight(p):
-        add_a_copy(p.graph)
-        return maps_programs(p)
-
-    def only_meta(p):
+    def edits_meta_first(p):
         p.graph.output_node().prev.meta["debug_handle"] += 1
-        return maps_programs(p)
+        assert isinstance(p, ExportedProgram)
+        p.graph.output_node().prev.meta["debug_handle"] -= 1
 
-    calls = []
-    etdebug.check_passes(Chain(), X, [in_sight])
+    sizes = []
+    etdebug.check_passes(Chain(), X, [lambda m: sizes.append(len(m.graph.nodes)), edits_first, edits_meta_first])
 
-    assert list(map(type, calls)) == [ExportedProgram]
-    for given in (out_of_sight, only_meta):
-        with pytest.raises(ETDebugError, match=rf"{given.__name__} was given .* annotate its parameter as Exported"):
-            etdebug.check_passes(Chain(), X, [given])
+    assert sizes[1:] == [sizes[0] + 1]
+
+
+@pytest.mark.parametrize("crashing", [lambda m: m.recompile() and {}["own"], lambda p: p.graph_module and {}["own"]])
+def test_an_unannotated_function_fails_with_its_own_error(etdebug, crashing):
+    with pytest.raises(ETDebugError, match="KeyError: 'own'"):
+        etdebug.check_passes(Chain(), X, [crashing])
 
 
 def test_a_pass_may_leave_core_aten(etdebug):
