@@ -50,24 +50,24 @@ def read_bytes(path: Path, max_bytes: int) -> bytes:
     return data
 
 
-def decode(data: bytes, errors: str = "strict") -> str:
-    return io.TextIOWrapper(io.BytesIO(data), json.detect_encoding(data), errors).read()  # YAML has JSON's encodings
-
-
-def read(path: Path, max_bytes: int, max_values: int) -> list[Any]:
-    return parse(read_bytes(path, max_bytes), path, max_values)
-
-
-def parse(data: bytes, path: Path, max_values: int) -> list[Any]:
-    """The file's documents, empty ones left out."""
+def decode(data: bytes, path: Path, errors: str = "strict") -> str:
     try:
-        text = decode(data)
-        if conflict := _CONFLICT.search(text):
-            raise YAMLError(path, text.count("\n", 0, conflict.start()) + 1, "the file holds merge-conflict markers")
-        return [document for document in _documents(_Loader(text), path, max_values) if document is not None]
+        return io.TextIOWrapper(io.BytesIO(data), json.detect_encoding(data), errors).read()  # YAML's are JSON's
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
         raise YAMLError(path, line, f"the file is not valid {error.encoding.upper()}; save it as UTF-8") from None
+
+
+def read(path: Path, max_bytes: int, max_values: int) -> list[Any]:
+    return parse(decode(read_bytes(path, max_bytes), path), path, max_values)
+
+
+def parse(text: str, path: Path, max_values: int) -> list[Any]:
+    """The file's documents, empty ones left out."""
+    if conflict := _CONFLICT.search(text):
+        raise YAMLError(path, text.count("\n", 0, conflict.start()) + 1, "the file holds merge-conflict markers")
+    try:
+        return [document for document in _documents(_Loader(text), path, max_values) if document is not None]
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         raise YAMLError(path, line, _explain(error, text, line)) from None

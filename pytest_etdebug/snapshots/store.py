@@ -96,7 +96,7 @@ def snapshot_path(pending: Path) -> Path:
 
 def read_pending(pending: Path) -> Comparison:
     data = read_bytes(pending, text.MAX_BYTES)
-    first_line = decode(data, "replace").partition("\n")[0].strip()
+    first_line = decode(data, pending, "replace").partition("\n")[0].strip()
     if not first_line.startswith(_BASE_PREFIX):
         raise ETDebugError(f"{shown(pending)} has lost its first line; run its test again")
     comparison = compare(snapshot_path(pending), text.parse(data, pending))

@@ -59,10 +59,10 @@ def _source_fields(sources: Sources) -> list[str]:
 
 def parse(data: bytes, path: Path) -> Snapshot:
     # Looked for in the bare text, so that a newer file is recognised even where it is damaged.
-    loose = yaml_files.decode(data, "ignore")
+    loose = yaml_files.decode(data, path, "ignore")
     for match in _FORMAT_LINE.finditer(loose):
         _check_format(int(match[1]), path, loose.count("\n", 0, match.start(1)) + 1)
-    documents = yaml_files.parse(data, path, MAX_VALUES)
+    documents = yaml_files.parse(yaml_files.decode(data, path), path, MAX_VALUES)
     if len(documents) != 1 or not isinstance(documents[0], Table):
         raise YAMLError(path, 1, "the file is empty" if not documents else "the file is not a snapshot")
     return _Reader(path).snapshot(documents[0])
