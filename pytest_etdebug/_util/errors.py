@@ -36,9 +36,11 @@ def causes(error: BaseException) -> list[BaseException]:
 
 
 def describe(error: BaseException, limit: int = 1500) -> str:
+    """Later lines are marked as quoted, since they may hold a user's names."""
     text = str(error).strip()
     if len(text) > limit:
         text = f"{text[:limit]} [{len(text) - limit} more characters]"
+    text = "\n  | ".join(text.splitlines())
     return f"{type(error).__name__}: {text}" if text else type(error).__name__
 
 

@@ -7,7 +7,8 @@ from pathlib import Path
 
 from pytest_etdebug._util.errors import ETDebugError
 from pytest_etdebug._util.files import shown
-from pytest_etdebug.reports.text import changes_text, printable
+from pytest_etdebug.reports.names import one_line, printable
+from pytest_etdebug.reports.text import changes_text
 from pytest_etdebug.snapshots import store, text
 from pytest_etdebug.snapshots.store import Comparison
 
@@ -32,7 +33,7 @@ def _decide_each(paths: Sequence[Path], decide: Callable[[Comparison, str], str]
             if answer == "accept":
                 comparison = store.read_pending(path)  # the files may have changed during the question
                 store.write(comparison)
-                print(printable(f"{comparison.verb} {shown(comparison.path)}: {comparison.headline}"))
+                print(one_line(f"{comparison.verb} {shown(comparison.path)}: {comparison.headline}"))
             elif answer == "reject":
                 store.drop_pending(store.snapshot_path(path))
             elif answer == "quit":

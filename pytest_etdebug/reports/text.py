@@ -1,7 +1,6 @@
 """Findings and snapshot changes as plain text."""
 
 import functools
-import re
 import textwrap
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -9,17 +8,13 @@ from collections.abc import Iterator, Sequence
 from pytest_etdebug._util.wording import abridged, sentence
 from pytest_etdebug.data.results import Finding
 from pytest_etdebug.reports.data import CauseData
+from pytest_etdebug.reports.names import one_line
+from pytest_etdebug.reports.names import printable as printable
 
 _EXAMPLES = 3
 _OPERATORS = 5
 _DETAIL_LINES = 24
 _CHANGES = 20
-_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
-
-
-def printable(text: object) -> str:
-    """Names come from users' models and files, and must not reach a terminal as commands."""
-    return _CONTROL.sub(lambda match: match[0].encode("unicode_escape").decode(), str(text))
 
 
 def percent(share: float | None) -> str:
@@ -78,4 +73,4 @@ def _wrapped(text: str, width: int, indent: str = "  ") -> list[str]:
 
 def changes_text(changes: Sequence[str], *, everything: bool, how_to_see_all: str) -> str:
     lines = abridged(changes, _CHANGES, "change", everything=everything, hint=how_to_see_all)
-    return printable("\n".join(f"  {line}" for line in lines))
+    return "\n".join(one_line(f"  {line}") for line in lines)

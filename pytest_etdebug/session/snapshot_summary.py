@@ -9,6 +9,7 @@ import pytest
 from pytest_etdebug._util.files import shown
 from pytest_etdebug._util.wording import abridged, plural
 from pytest_etdebug.reports.closing import FinalSummary
+from pytest_etdebug.reports.names import one_line
 from pytest_etdebug.session.entries import Census
 from pytest_etdebug.session.results import SessionResults
 from pytest_etdebug.snapshots import orphans
@@ -37,7 +38,7 @@ def add_snapshots(closing: FinalSummary, results: SessionResults, session: pytes
             lines += _listed(unused, details=config.getoption("include_snapshot_details", False))
     if any(counts.values()):
         lines.append("etdebug snapshots: " + ", ".join(f"{n} {what}" for what, n in counts.items() if n) + ".")
-    closing.add(lines)
+    closing.add(list(map(one_line, lines)))
 
 
 def _unused(results: SessionResults, census: Census) -> list[orphans.Unused]:
