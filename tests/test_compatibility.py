@@ -6,8 +6,8 @@ from pathlib import Path
 
 import pytest
 
-RELEASES = sorted((Path(__file__).parent / "released").iterdir())
-each_release = pytest.mark.parametrize("release", RELEASES, ids=lambda path: path.name)
+RELEASED = Path(__file__).parent / "released"
+SAME_IN_EVERY_CASE = ("test", "name", "outcome", "suite", "backend", "runner", "synthetic", "snapshot", "audited")
 
 
 def keys_of(value, prefix=""):
@@ -16,24 +16,94 @@ def keys_of(value, prefix=""):
     return set().union(*(keys_of(member, prefix) for member in value)) if isinstance(value, list) else set()
 
 
-@each_release
-def test_its_examples_case_file_snapshots_and_report(project, release):
-    shutil.copytree(release / "project", project.root, dirs_exist_ok=True)
-    stored = project.files("*")
+def contents(folder):
+    return {path.relative_to(folder): path.read_bytes() for path in folder.rglob("*.*") if path.is_file()}
+
+
+def restore(project, release):
+    shutil.copytree(RELEASED / release / "project", project.root, dirs_exist_ok=True)
+
+
+def assert_unchanged(project, release):
+    stored, now = contents(RELEASED / release / "project"), contents(project.root)
+    assert [path for path in stored if now.get(path) != stored[path]] == []
+    assert [path for path in now.keys() - stored.keys() if ".yaml" in path.suffixes] == []
+
+
+def report_beside(project, released):
+    """The stored report's cases and this run's, once it is certain that no key was lost."""
+    old, new = (json.loads(path.read_text()) for path in (RELEASED / released, project.root / "report.json"))
+    assert (new["format"], new["exit_status"]) == (old["format"], 0)
+    assert keys_of(new) >= keys_of(old)
+    return old["cases"], new["cases"]
+
+
+def assert_same_verdicts(old_cases, new_cases):
+    for old, new in zip(old_cases, new_cases, strict=True):
+        assert [key for key in SAME_IN_EVERY_CASE if old[key] not in (new[key], "")] == []
+        assert [(c["rule"], c["origin"], c["accepted"]) for c in new["causes"]] == [
+            (c["rule"], c["origin"], c["accepted"]) for c in old["causes"]
+        ]
+
+
+def test_every_release_is_tested():
+    assert {path.name for path in RELEASED.iterdir()} == {"e9705b7", "2d22a59"}
+
+
+@pytest.mark.parametrize(("release", "module"), [("e9705b7", "test_models"), ("2d22a59", "test_api")])
+def test_a_pending_file(project, release, module):
+    shutil.copytree(RELEASED / release / "pending", project.root / "__etdebug__" / module)
+    [path] = project.files()
+
+    assert project.etdebug("accept").status == 0
+    assert project.files("*") == {path: (RELEASED / release / "project" / path).read_bytes()}
+
+
+def test_e9705b7s_examples_case_file_snapshots_and_report(project):
+    restore(project, "e9705b7")
 
     result = project.pytest("--etdebug", "--etdebug-json=report.json", "--snapshot-update", "--etdebug-prune")
 
     assert result.outcomes.items() >= {"passed": 9, "xfailed": 1}.items()
-    assert (result.status, project.files("*")) == (0, stored)
-    old, new = (json.loads((folder / "report.json").read_text()) for folder in (release, project.root))
-    assert new["format"] == old["format"]
-    assert keys_of(new) >= keys_of(old)
+    assert_unchanged(project, "e9705b7")
+    report_beside(project, "e9705b7/report.json")
 
 
-@each_release
-def test_its_pending_file(project, release):
-    shutil.copytree(release / "pending", project.root / "__etdebug__/test_models")
-    released = (release / "project/__etdebug__/test_models/test_mlp.yaml").read_bytes()
+@pytest.mark.needs_tracing
+class TestRelease2d22a59:
+    @pytest.fixture(autouse=True)
+    def _restored(self, project):
+        restore(project, "2d22a59")
+        yield
+        assert_unchanged(project, "2d22a59")
 
-    assert project.cold("etdebug", "accept").status == 0
-    assert project.files("*") == {"__etdebug__/test_models/test_mlp.yaml": released}
+    def test_its_public_names_ini_keys_case_file_snapshots_baseline_and_report(self, project):
+        result = project.pytest("--etdebug-json=report.json")
+
+        assert result.outcomes.items() >= {"passed": 7, "skipped": 1, "xfailed": 1}.items()
+        assert "baselines/pytest.yaml: 2 findings accepted" in result.text
+        assert "mended" not in result.text
+        assert "etdebug snapshots: 7 passed." in result.text
+        assert_same_verdicts(*report_beside(project, "2d22a59/report.json"))
+
+    def test_its_suite_with_a_backend_of_ones_own(self, project):
+        result = project.pytest("etdebug-suite::own_mlp[checks:backend]")
+
+        assert (result.status, result.outcomes) == (0, {"passed": 1})
+        assert "1 finding accepted" in result.text
+        assert "etdebug snapshots: 1 passed." in result.text
+
+    def test_the_baseline_of_its_audit(self, project):
+        result = project.pytest("audited", "--etdebug-audit", "--etdebug-baseline=baselines/audit.yaml")
+
+        assert (result.status, result.outcomes["passed"]) == (0, 2)
+        assert "1 finding accepted" in result.text
+
+    @pytest.mark.parametrize("script", ["export.py", "-m export"])
+    def test_the_baseline_and_the_report_of_a_script(self, project, script):
+        result = project.etdebug("audit", "--baseline=baselines/script.yaml", "--json=report.json", *script.split())
+
+        assert result.status == 0
+        assert "1 finding accepted" in result.text
+        old, new = report_beside(project, "2d22a59/script-report.json")
+        assert_same_verdicts([case | {"test": script} for case in old], new)
