@@ -79,6 +79,7 @@ def test_same_result_as_a_clean_file(read, spelling):
             "rtol: 0\n  - {name: größe, model: 'a:b'}",
             r":10: the case name 'größe' is repeated; .* line 2",
         ),
+        ("cases:", "```yaml\ncases:", r":1: a Markdown fence"),
         ("    args", "\targs", r":4: a tab is used"),
         ("float32", "flaot32", r":6: unknown dtype 'flaot32'\. Did you mean 'float32'\?"),
         ("xnnpack", "xnpack", r":7: unknown backend 'xnpack'\. Did you mean 'xnnpack'\?"),

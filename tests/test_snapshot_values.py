@@ -1,5 +1,6 @@
 """The snapshot format, its names and its diff, on plain values."""
 
+import re
 from dataclasses import replace
 from pathlib import Path
 
@@ -52,6 +53,7 @@ def test_format_1_stays_readable_and_is_what_we_write():
 
     assert text.parse(FORMAT_1, PATH) == snapshot
     assert text.render(snapshot).encode() == FORMAT_1
+    assert text.parse(re.sub(rb"(\d+)", rb'"\1"', FORMAT_1).decode().encode("utf-16"), PATH) == snapshot
 
 
 @given(SNAPSHOTS)

@@ -93,6 +93,8 @@ def _explain(error: yaml.MarkedYAMLError, text: str, line: int) -> str:
     indent = content[: len(content) - len(content.lstrip(" \t-"))]
     if "\t" in indent or "tab character" in str(error.problem):
         return "a tab is used where YAML needs spaces"
+    if content.startswith("```"):
+        return "a Markdown fence was pasted along with the YAML; remove the lines that start with ```"
     if any("\xa0" in near for near in text.split("\n")[max(line - 2, 0) : line]):
         return "a no-break space is used where YAML needs plain spaces"
     opened = f" {error.context} from line {error.context_mark.line + 1}" if error.context and error.context_mark else ""

@@ -122,6 +122,8 @@ class _Reader:
     def _get(self, owner: Any, key: Any, kind: type) -> Any:
         if key not in owner.lines:
             raise YAMLError(self._path, owner.line, f"{key} is missing")
+        if kind is int and re.fullmatch(r"-?[0-9]{1,18}", str(owner[key])):  # a formatter may have quoted it
+            return int(owner[key])
         if type(owner[key]) is not kind:
             wanted = {int: "a whole number", str: "a name", Table: "a mapping", Items: "a list"}[kind]
             what = "an item" if isinstance(owner, Items) else key
