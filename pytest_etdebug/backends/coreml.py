@@ -2,11 +2,7 @@ from importlib import import_module
 from typing import Any
 
 from pytest_etdebug.backends.preset import Preset, backend_module
-
-
-def _is_placeholder(logged: int | str) -> bool:
-    """Its map has ids of the form output:operator. An operator that is not in it is logged by its output alone."""
-    return ":" not in str(logged)
+from pytest_etdebug.readers.delegate_ids import UnlessMapped
 
 
 def _coreml() -> dict[str, Any]:
@@ -23,7 +19,8 @@ PRESETS = {
         _coreml,
         needs=("coremltools",),
         install="pip install coremltools",
-        ids={"ignore_ids": _is_placeholder},
+        # Ids have the form output:operator, and so does what it logs for an operator that it has no id for.
+        ids={"ignore_ids": UnlessMapped("*:*")},
         backend_id="CoreMLBackend",
     )
 }

@@ -11,6 +11,13 @@ from pytest_etdebug._util.errors import ETDebugError, unknown
 RUNNERS = ("local", "none")
 FailureKind = Literal["crashed", "timed out", "failed", "no dump", "damaged dump"]
 TICKS_PER_MILLISECOND = {"ns": 1e6, "us": 1e3, "ms": 1.0, "s": 1e-3, "cycles": 1.0}
+_READY_FLAGS = {
+    "executor_runner": "--model_path={pte} --method_name={method} --inputs={inputs} --data_path={ptd} "
+    "--num_executions={calls} --etdump_path={etdump}",
+    "example_runner": "--bundled_program_path={bpte} --etdump_path={etdump} --debug_output_path={debug_buffer} "
+    "--debug_buffer_size={debug_buffer_size} --dump_intermediate_outputs={log_tensors}",
+}
+Command = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
 
 
 def as_tuple(value: Any) -> tuple[Any, ...]:
@@ -21,10 +28,22 @@ def as_tuple(value: Any) -> tuple[Any, ...]:
 
 
 def runner_name(name: str) -> str:
+    """``local``, ``none``, or ``NAME=PATH`` for a ready runner. A path that ends in its name is enough."""
+    ready, equals, path = (part.strip() for part in name.partition("="))
+    if not equals or ready not in _READY_FLAGS:
+        ready, path = Path(name.strip()).stem, name.strip()
+    if ready in _READY_FLAGS and path:
+        return f"{ready}={os.path.abspath(os.path.expanduser(path)) if os.path.dirname(path) else path}"
     spelled = name.strip().lower()
     if spelled not in RUNNERS:
-        raise ETDebugError(unknown("runner", name, RUNNERS) + " For a CommandRunner, give module:attribute.")
+        others = "Or give executor_runner=PATH, example_runner=PATH, or the module:attribute of a CommandRunner."
+        raise ETDebugError(f"{unknown('runner', name, RUNNERS)} {others}")
     return spelled
+
+
+def check_time_unit(unit: str) -> None:
+    if unit not in TICKS_PER_MILLISECOND:
+        raise ETDebugError(unknown("time unit", unit, TICKS_PER_MILLISECOND))
 
 
 @dataclass(frozen=True)
@@ -33,15 +52,27 @@ class CommandRunner:
 
     Placeholders such as ``{pte}`` and ``{etdump}`` are filled in within each argument; docs/backends.md lists
     them. ``backends`` lists the backend ids that the command has; with it, a program that needs another is refused
-    before the command starts.
+    before the command starts. ``time_unit`` is that of the dump's timestamps.
     """
 
     argv: Sequence[str | os.PathLike[str]]
     _: KW_ONLY
     timeout: float | None = None
     backends: Sequence[str] | None = None
+    time_unit: str = "ns"
+
+    @staticmethod
+    def executor_runner(command: Command, **options: Any) -> "CommandRunner":
+        """ExecuTorch's ``executor_runner``: its path, or a list that its flags are added to."""
+        return ReadyRunner.of("executor_runner", command, **options)
+
+    @staticmethod
+    def example_runner(command: Command, **options: Any) -> "CommandRunner":
+        """The same for the ``example_runner`` of ExecuTorch's developer tools, which also logs tensors."""
+        return ReadyRunner.of("example_runner", command, **options)
 
     def __post_init__(self) -> None:
+        check_time_unit(self.time_unit)
         if isinstance(self.argv, str | os.PathLike) or not self.argv:
             raise ETDebugError("CommandRunner takes a list of arguments, the program first; it uses no shell")
         object.__setattr__(self, "argv", tuple(str(argument) for argument in self.argv))
@@ -49,6 +80,17 @@ class CommandRunner:
             object.__setattr__(self, "backends", as_tuple(self.backends))
         if not takes(self, "etdump"):
             raise ETDebugError("CommandRunner needs {etdump} in an argument, to tell the command where to write")
+
+
+@dataclass(frozen=True, kw_only=True)
+class ReadyRunner(CommandRunner):
+    """One of ExecuTorch's own, whose limits we know."""
+
+    name: str
+
+    @classmethod
+    def of(cls, name: str, command: Command, **options: Any) -> "ReadyRunner":
+        return cls([*as_tuple(command), *_READY_FLAGS[name].split()], name=name, **options)
 
 
 Runner = str | CommandRunner
@@ -79,8 +121,11 @@ class Backend:
     delegates: bool | None = None
     reference_graph: str | None = None
     ignore_ids: Sequence[str] | str | Callable[[Any], bool] = ()
+    logs_ids: bool = True
+    time_unit: str | None = None
 
     def __post_init__(self) -> None:
+        check_time_unit(self.time_unit or "ns")
         object.__setattr__(self, "passes", as_tuple(self.passes))
         object.__setattr__(self, "libraries", as_tuple(self.libraries))
         if self.lower is not None and (self.partitioner or self.passes or self.compile_config):
@@ -148,4 +193,6 @@ class Settings:
     timeout: float = 300.0
     start_method: str = "auto"
     list_passes: bool = False
+    repeat: int = 0
+    """How many calls to time, in a run of their own."""
     on_stage: Callable[[str], None] = field(default=lambda stage: None, compare=False)

@@ -67,6 +67,8 @@ class Timeline:
     unit: str = "ns"
     all_cold: bool = False
     """Each call was the first of a process."""
+    logs_tensors: bool = False
+    """Copying them is part of the times."""
 
     @cached_property
     def measured(self) -> tuple[Call, ...]:

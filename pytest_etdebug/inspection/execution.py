@@ -5,10 +5,12 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from pytest_etdebug.data.capture import DumpEvent, Method
-from pytest_etdebug.data.case import Settings
+from pytest_etdebug.data.case import CommandRunner, Settings
 from pytest_etdebug.data.checked import Files
 from pytest_etdebug.data.lowered import DeviceFiles, Lowered
+from pytest_etdebug.data.timeline import FailedCall, Timeline
 from pytest_etdebug.defects.registry import DEFECTS
+from pytest_etdebug.inspection.failed_calls import place
 from pytest_etdebug.readers import dumps, internals, programs, synthetic_dumps
 from pytest_etdebug.runners.chosen import ChosenRunner
 from pytest_etdebug.runners.jobs import Job, Refusal, RunFailure, RunnerOutput
@@ -16,20 +18,34 @@ from pytest_etdebug.runners.jobs import Job, Refusal, RunFailure, RunnerOutput
 
 @dataclass
 class MethodDumps:
+    lowered: Lowered
     by_method: dict[str, RunnerOutput] = field(default_factory=dict)
     synthetic: set[str] = field(default_factory=set)
     errors: dict[str, str] = field(default_factory=dict)
     refusal: str | None = None
     not_run_because: str | None = None
     files: Files = field(default_factory=Files)
+    stopped: dict[str, FailedCall] = field(default_factory=dict)
+    """Where the runner failed and left us no dump to read."""
+    timed: dict[str, Timeline] = field(default_factory=dict)
+
+    def noted(self, method: Method) -> Method:
+        """With how its run went."""
+        return replace(method, synthetic=method.name in self.synthetic, runtime_error=self.errors.get(method.name))
 
     def make_up(self, method: Method, events: list[DumpEvent], path: Path) -> None:
         self.by_method[method.name] = RunnerOutput(synthetic_dumps.write(events, path), None, "nothing was executed")
         self.synthetic.add(method.name)
 
 
+def time_unit_of(lowered: Lowered) -> str:
+    if lowered.files:
+        return lowered.files.time_unit
+    return lowered.runner.time_unit if isinstance(lowered.runner, CommandRunner) else "ns"
+
+
 def execute(lowered: Lowered, methods: list[Method], settings: Settings, folder: Path) -> MethodDumps:
-    obtained = MethodDumps(files=_write_program(lowered, folder))
+    obtained = MethodDumps(lowered, files=_write_program(lowered, folder))
     runner, weights = ChosenRunner(lowered.runner, lowered.backend, settings), _one_file(obtained.files.weights)
     for position, method in enumerate(methods):
         assert method.program is not None and obtained.files.program is not None
@@ -38,15 +54,21 @@ def execute(lowered: Lowered, methods: list[Method], settings: Settings, folder:
         size = programs.debug_buffer_size(lowered.manager, method.name, delegates_log=delegates_log)
         inputs = lowered.inputs.get(method.name, ())
         job = Job(obtained.files.program, stem, method.name, method.program, inputs, weights, lowered.manager, size)
+        job = replace(job, delegates=method.record.maps.delegates)
         try:
             if lowered.runner == "none":
                 output = None
             elif not lowered.runs_if_possible:
                 output = _around_defects(runner, job)
             else:
-                output = _if_possible(runner, job, lowered, obtained)
+                output = _if_possible(runner, job, method, obtained)
+            if output and settings.repeat:
+                settings.on_stage(f"timing {settings.repeat} calls")
+                obtained.timed[method.name] = runner.timed(job, time_unit_of(lowered))
         except RunFailure as failure:
-            obtained.errors[method.name] = str(failure)
+            obtained.errors[method.name] = _with_place(failure, method, lowered)
+            if failure.instruction is not None:
+                obtained.stopped[method.name] = FailedCall(failure.instruction, obtained.errors[method.name])
         except Refusal as refusal:
             obtained.refusal = str(refusal)
             break
@@ -57,6 +79,12 @@ def execute(lowered: Lowered, methods: list[Method], settings: Settings, folder:
             else:
                 obtained.by_method[method.name] = output
     return obtained
+
+
+def _with_place(failure: RunFailure, method: Method, lowered: Lowered) -> str:
+    if failure.instruction is None:
+        return str(failure)
+    return f"the call failed {place(method, lowered, failure.instruction)}; {failure}"
 
 
 def _around_defects(runner: ChosenRunner, job: Job) -> RunnerOutput:
@@ -77,7 +105,8 @@ def _around_defects(runner: ChosenRunner, job: Job) -> RunnerOutput:
     return output
 
 
-def _if_possible(runner: ChosenRunner, job: Job, lowered: Lowered, obtained: MethodDumps) -> RunnerOutput | None:
+def _if_possible(runner: ChosenRunner, job: Job, method: Method, obtained: MethodDumps) -> RunnerOutput | None:
+    lowered = obtained.lowered
     is_local = lowered.runner == "local"
     if job.method not in lowered.inputs:
         reason = lowered.inputs_missing_because
@@ -92,19 +121,21 @@ def _if_possible(runner: ChosenRunner, job: Job, lowered: Lowered, obtained: Met
         except RunFailure as failure:
             if not (is_local and runner.fails_untraced(job)):
                 raise
-            reason = f"it fails on the local runtime, also without tracing: {str(failure).splitlines()[0]}"
+            headline = _with_place(failure, method, lowered).splitlines()[0]
+            reason = f"it fails on the local runtime, also without tracing: {headline}"
     obtained.not_run_because = reason
     return None
 
 
 def read_given(lowered: Lowered, files: DeviceFiles, methods: list[Method], folder: Path) -> MethodDumps:
-    obtained = MethodDumps()
+    obtained = MethodDumps(lowered)
     for position, method in enumerate(methods):
         if method.name not in files.dumps:
             events = synthetic_dumps.events_of_plan(method.record.maps, method.plan)
             obtained.make_up(method, events, folder / f"method-{position}.etdump")
             continue
-        dump, skipped = dumps.read(files.dumps[method.name], files.debug_buffer, lowered.backend), None
+        dump = dumps.read(files.dumps[method.name], files.debug_buffer, lowered.backend, method.record.maps.delegates)
+        skipped = None
         if files.debug_buffer is None:
             skipped = "no debug buffer was given"
         elif method.name not in lowered.inputs:

@@ -1,10 +1,22 @@
 """From what a runtime logs as an id to the id in the map, as the backend describes it."""
 
+from collections.abc import Collection
+from dataclasses import dataclass
 from fnmatch import fnmatchcase
 
 from pytest_etdebug._util.errors import ETDebugError, describe
 from pytest_etdebug.data.case import Backend
 from pytest_etdebug.data.results import DelegateId
+
+
+@dataclass(frozen=True)
+class UnlessMapped:
+    """For ``ignore_ids``, where a runtime makes up ids that look like those of its map."""
+
+    pattern: str
+
+    def __call__(self, raw_id: DelegateId) -> bool:
+        return fnmatchcase(str(raw_id), self.pattern)
 
 
 def extracted(raw_id: DelegateId | None, backend: Backend) -> DelegateId | None:
@@ -19,8 +31,8 @@ def extracted(raw_id: DelegateId | None, backend: Backend) -> DelegateId | None:
     return raw_id if found is None else found
 
 
-def is_ignored(raw_id: DelegateId | None, backend: Backend) -> bool:
-    if raw_id is None:
+def is_ignored(raw_id: DelegateId | None, backend: Backend, mapped: Collection[DelegateId] = ()) -> bool:
+    if raw_id is None or (isinstance(backend.ignore_ids, UnlessMapped) and raw_id in mapped):
         return False
     if not callable(backend.ignore_ids):
         return any(fnmatchcase(str(raw_id), pattern) for pattern in backend.ignore_ids)

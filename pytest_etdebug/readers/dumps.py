@@ -2,7 +2,7 @@
 
 import mmap
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TypeAlias
@@ -16,9 +16,11 @@ from pytest_etdebug._util.errors import ETDebugError
 from pytest_etdebug._util.files import shown
 from pytest_etdebug._util.quiet import silenced
 from pytest_etdebug.data.answers import EventKey
-from pytest_etdebug.data.capture import DumpEvent
+from pytest_etdebug.data.capture import Delegate, DumpEvent
 from pytest_etdebug.data.case import Backend
 from pytest_etdebug.data.results import DelegateId
+from pytest_etdebug.data.timeline import Call, Span, Timeline
+from pytest_etdebug.readers import timelines
 from pytest_etdebug.readers.delegate_ids import extracted, is_ignored
 from pytest_etdebug.readers.screening import screen_dump
 
@@ -28,7 +30,7 @@ Entry: TypeAlias = torch.Tensor | list[torch.Tensor | None] | None
 LoggedTensors = dict[tuple[int, DelegateId | None], list[Entry]]
 """What was logged for each instruction and id."""
 _Buffer = mmap.mmap | bytes
-_TIMER_RANGE = 2**32
+Delegates = Mapping[int, Delegate]
 
 
 class DamagedDump(ETDebugError):
@@ -48,6 +50,8 @@ class MethodCall:
     raw_values: LoggedTensors = field(default_factory=dict)
     """The same by the ids as logged."""
     outputs: list[Entry] = field(default_factory=list)
+    timing: Call = field(default=Call(()))
+    logs_tensors: bool = False
 
     @property
     def tensors(self) -> list[torch.Tensor]:
@@ -67,7 +71,15 @@ class Dump:
     @property
     def replayable_call(self) -> MethodCall:
         """The first whose inputs a record can hold, which are those of the first bundled case."""
-        return next((call for call in self.calls if call.bundled_case <= 0), (*self.calls, MethodCall())[0])
+        return min(
+            self.calls,
+            key=lambda call: (call.timing.stopped_in is not None, call.bundled_case > 0),
+            default=MethodCall(),
+        )
+
+    def timeline(self, unit: str) -> Timeline:
+        calls = timelines.with_counts_marked([call.timing for call in self.calls])
+        return Timeline(calls, unit, logs_tensors=any(call.logs_tensors for call in self.calls))
 
     @property
     def has_several_inputs(self) -> bool:
@@ -97,15 +109,23 @@ def write(blocks: list[flatcc.RunData], path: Path) -> None:
     path.write_bytes(len(content).to_bytes(4, "little") + content)
 
 
-def read(path: Path, debug_buffer: Path | None, backend: Backend = PLAIN_IDS) -> Dump:
-    return of_blocks(decode(path), path, debug_buffer, backend)
+def read(
+    path: Path, debug_buffer: Path | None, backend: Backend = PLAIN_IDS, delegates: Delegates | None = None
+) -> Dump:
+    return of_blocks(decode(path), path, debug_buffer, backend, delegates)
 
 
 def of_blocks(
-    blocks: list[flatcc.RunData], path: Path, debug_buffer: Path | None = None, backend: Backend = PLAIN_IDS
+    blocks: list[flatcc.RunData],
+    path: Path,
+    debug_buffer: Path | None = None,
+    backend: Backend = PLAIN_IDS,
+    delegates: Delegates | None = None,
 ) -> Dump:
     buffer = _mapped(debug_buffer)
-    read_blocks = [_read_block(block, buffer, backend) for block in blocks]
+    timed = (event.profile_event for block in blocks for event in block.events or () if event.profile_event)
+    ends_are_logged = any(event.name in FRAMEWORK_EVENTS for event in timed)
+    read_blocks = [_read_block(block, buffer, backend, delegates or {}, ends_are_logged) for block in blocks]
     calls = tuple(call for call in read_blocks if call.events)
     events = {
         key: DumpEvent(
@@ -123,26 +143,33 @@ def of_blocks(
     return Dump(path, debug_buffer, tuple(events.values()), frozenset(unowned), calls, order)
 
 
-def _read_block(block: flatcc.RunData, buffer: _Buffer | None, backend: Backend) -> MethodCall:
+def _read_block(
+    block: flatcc.RunData, buffer: _Buffer | None, backend: Backend, delegates: Delegates, ends_are_logged: bool
+) -> MethodCall:
     call = MethodCall(-1 if block.bundled_input_index is None else block.bundled_input_index)
     # An instruction's or an id's events stay together, in the place of the first.
     timed: dict[tuple[int, DelegateId | None], dict[str, list[int]]] = defaultdict(dict)
     untimed: dict[tuple[int, DelegateId | None], str] = {}
+    spans: list[Span] = []
     for wrapper in block.events or ():
         event = wrapper.profile_event or wrapper.debug_event
-        if wrapper.debug_event and _is_output(event.debug_entry):
+        if wrapper.debug_event and timelines.is_output(event.debug_entry):
             call.outputs += [] if buffer is None else [_decode(event.debug_entry, buffer)]
         elif event is not None:
             index, raw_id = event.instruction_id, _raw_id(event)
             name = (event.name or "") if raw_id is None else str(raw_id)
-            if name in FRAMEWORK_EVENTS or not 0 <= event.chain_index < 2**31 or is_ignored(raw_id, backend):
+            is_frameworks = name in FRAMEWORK_EVENTS or not 0 <= event.chain_index < 2**31
+            is_owned = not is_frameworks and not is_ignored(raw_id, backend, delegates.get(index, Delegate("")).ids)
+            if wrapper.profile_event and not is_frameworks:
+                key = index, name, extracted(raw_id, backend) if is_owned else raw_id
+                spans.append(timelines.span_of(event, key, None if raw_id is None else backend.time_unit))
+            if not is_owned:
                 call.unowned.add((index, name))
             elif wrapper.profile_event:
-                wrapped = event.end_time < event.start_time < _TIMER_RANGE
-                call.wrapped |= {(index, name, raw_id)} if wrapped else set()
-                ticks = event.end_time - event.start_time + wrapped * _TIMER_RANGE
-                timed[index, raw_id].setdefault(name, []).append(ticks)
+                call.wrapped |= {(index, name, raw_id)} if timelines.has_wrapped(event) else set()
+                timed[index, raw_id].setdefault(name, []).append(spans[-1].ticks)
             else:
+                call.logs_tensors = True
                 timed.setdefault((index, raw_id), {})
                 untimed.setdefault((index, raw_id), name)
                 if buffer is not None:
@@ -152,6 +179,9 @@ def _read_block(block: flatcc.RunData, buffer: _Buffer | None, backend: Backend)
     for (index, raw_id), by_name in timed.items():
         for name, durations in (by_name or {untimed[index, raw_id]: []}).items():
             call.events[index, name, raw_id] = durations
+    call.timing = timelines.call_of(block, spans, ends_are_logged=ends_are_logged)
+    # What the failed instruction logged is memory that it never wrote.
+    call.values = {key: entries for key, entries in call.values.items() if key[0] != call.timing.stopped_in}
     return call
 
 
@@ -159,10 +189,6 @@ def _raw_id(event: flatcc.ProfileEvent | flatcc.DebugEvent) -> DelegateId | None
     if event.delegate_debug_id_int not in (None, -1):
         return int(event.delegate_debug_id_int)
     return event.delegate_debug_id_str or None
-
-
-def _is_output(value: flatcc.Value) -> bool:
-    return bool(value.output and value.output.bool_val)
 
 
 def _mapped(path: Path | None) -> _Buffer | None:

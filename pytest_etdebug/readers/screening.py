@@ -8,14 +8,16 @@ import zlib
 from pathlib import Path
 from typing import IO
 
-from pytest_etdebug._util.errors import ETDebugError, unknown
+from pytest_etdebug._util.errors import ETDebugError
 from pytest_etdebug._util.files import shown
-from pytest_etdebug.data.case import TICKS_PER_MILLISECOND, GivenFiles
+from pytest_etdebug._util.wording import plural
+from pytest_etdebug.data.case import GivenFiles, check_time_unit
 from pytest_etdebug.readers.code_screening import screen_graph, screen_pickle
 
 MAX_UNPACKED_BYTES = 16 * 2**30
 MAX_GRAPH_BYTES = 2**30
 MAX_EXPANSION = 200
+_HEAD_SIZE = 12
 _SMALL = 64 * 2**20
 _MAPS = ("debug_handle_map", "delegate_map", "instruction_id_to_num_outs_map")
 _TENSOR_FILES = ("_state_dict", "_constants", "_example_inputs", "reference_outputs", "representative_inputs")
@@ -24,11 +26,22 @@ _TENSOR_FILES = ("_state_dict", "_constants", "_example_inputs", "reference_outp
 def _head(path: Path, what: str) -> bytes:
     try:
         with path.open("rb") as file:
-            head = file.read(16)
+            head = file.read(_HEAD_SIZE)
     except OSError as error:
         raise ETDebugError(f"can't read the {what} {shown(path)}: {error.strerror}") from None
     if not head:
-        raise ETDebugError(f"the {what} {shown(path)} is empty")
+        raise ETDebugError(f"the {what} {shown(path)} is empty: it was truncated, or never written")
+    return head
+
+
+def _require(path: Path, what: str, kind: str) -> bytes:
+    head = _head(path, what)
+    if (found := _other_kind(head)) is None and len(head) < _HEAD_SIZE:
+        raise ETDebugError(
+            f"the {what} {shown(path)} is truncated, or is not {kind}: it has {plural(len(head), 'byte')}"
+        )
+    if not (found or "").startswith(kind):
+        raise ETDebugError(f"{shown(path)} is not {kind}" + (f": it is {found}" if found else ""))
     return head
 
 
@@ -49,36 +62,29 @@ def _is_binary(head: bytes) -> bool:
 
 def is_record(path: Path) -> bool:
     """Whether it is a file of ExecuTorch's, and so no snapshot."""
-    return _other_kind(_head(path, "file")) is not None
+    head = _head(path, "file")
+    return _other_kind(head) is not None or head == b"P"
 
 
 def is_dump(path: Path) -> bool:
     return _other_kind(_head(path, "record")) == "an ETDump"
 
 
-def _screen_program(path: Path) -> None:
-    if (kind := _other_kind(_head(path, "program"))) != "a .pte program":
-        raise ETDebugError(f"{shown(path)} is not a .pte program" + (f": it is {kind}" if kind else ""))
-
-
 def screen_dump(path: Path) -> None:
-    head = _head(path, "dump")
-    if (kind := _other_kind(head)) != "an ETDump":
-        raise ETDebugError(f"{shown(path)} is not an ETDump" + (f": it is {kind}" if kind else ""))
+    head = _require(path, "dump", "an ETDump")
     size, due = path.stat().st_size, int.from_bytes(head[:4], "little") + 4
     if size < due:
         raise ETDebugError(f"the dump {shown(path)} is truncated: it has {size} of {due} bytes")
 
 
 def screen_given_files(given: GivenFiles) -> None:
-    if given.time_unit not in TICKS_PER_MILLISECOND:
-        raise ETDebugError(unknown("time unit", given.time_unit, TICKS_PER_MILLISECOND))
+    check_time_unit(given.time_unit)
     if isinstance(given.etrecord, str | os.PathLike):
         screen_record(Path(given.etrecord))
     if given.etdump is not None:
         screen_dump(given.etdump)
     if given.pte is not None:
-        _screen_program(given.pte)
+        _require(given.pte, "program", "a .pte program")
     if given.debug_buffer is not None and given.etdump is None:
         raise ETDebugError("a debug buffer can be read only with its dump")
     if given.debug_buffer is not None and not given.debug_buffer.is_file():
@@ -86,10 +92,7 @@ def screen_given_files(given: GivenFiles) -> None:
 
 
 def screen_record(path: Path) -> None:
-    head = _head(path, "record")
-    if not head.startswith(b"PK"):
-        kind = _other_kind(head)
-        raise ETDebugError(f"{shown(path)} is not an ETRecord" + (f": it is {kind}" if kind else ""))
+    _require(path, "record", "an ETRecord")
     try:
         with zipfile.ZipFile(path) as archive:
             _screen_archive(archive, path.stat().st_size)
@@ -101,6 +104,9 @@ def screen_record(path: Path) -> None:
 
 def _screen_archive(archive: zipfile.ZipFile, packed: int) -> None:
     entries = archive.infolist()
+    if min((entry.header_offset for entry in entries), default=0):
+        # A record holds zip files of tensors. When its own directory is gone, the last of theirs is found.
+        raise zipfile.BadZipFile("its directory is missing")
     _check_size(sum(entry.file_size for entry in entries), packed)
     names = archive.namelist()
     if "ETRECORD_V0" not in names:

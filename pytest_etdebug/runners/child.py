@@ -45,7 +45,8 @@ def execute(job_path: Path) -> None:
             report(stage, missing_kernels=missing)
             return
         report(stage := "execute")
-        outputs = method.execute(torch.load(job["inputs"], weights_only=True))
+        for _ in range(job["calls"]):
+            outputs = method.execute(torch.load(job["inputs"], weights_only=True))  # a method may write to its inputs
         torch.save(list(outputs), job["outputs"])
         report(stage := "dump")
         if job["traced"]:

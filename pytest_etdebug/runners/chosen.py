@@ -1,5 +1,7 @@
 """Executes a job on the runner that was chosen, and reads its dump."""
 
+import contextlib
+import re
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -8,12 +10,22 @@ import torch
 from pytest_etdebug._util.errors import ETDebugError
 from pytest_etdebug._util.references import is_reference, resolve
 from pytest_etdebug.data.capture import Instruction
-from pytest_etdebug.data.case import Backend, CommandRunner, FailureKind, Runner, Settings, runner_name, takes
+from pytest_etdebug.data.case import (
+    Backend,
+    CommandRunner,
+    FailureKind,
+    ReadyRunner,
+    Runner,
+    Settings,
+    runner_name,
+    takes,
+)
+from pytest_etdebug.data.timeline import Timeline
 from pytest_etdebug.readers import dumps
-from pytest_etdebug.runners import command, local
+from pytest_etdebug.runners import command, local, ready
 from pytest_etdebug.runners.jobs import Job, RunFailure, RunnerOutput
 
-MAX_DEBUG_BUFFER = 4 * 2**30
+_FAILED_AT = re.compile(rb"(?:KernelCall|CALL_DELEGATE execute) failed at instruction (?:\d+:)?(\d+)")
 
 
 def chosen_runner(own: Runner | None, backend: Backend, settings: Settings) -> Runner:
@@ -22,7 +34,8 @@ def chosen_runner(own: Runner | None, backend: Backend, settings: Settings) -> R
     if isinstance(runner, CommandRunner):
         return runner
     if isinstance(runner, str):
-        return runner_name(runner)
+        name, _, path = runner_name(runner).partition("=")
+        return ReadyRunner.of(name, path) if path else name
     raise ETDebugError(f"runner= takes 'local', 'none' or a CommandRunner, not {runner!r}")
 
 
@@ -45,9 +58,24 @@ class ChosenRunner:
 
     def why_no_values(self, job: Job) -> str | None:
         if not self._takes("debug_buffer"):
+            if isinstance(self.runner, ReadyRunner):
+                return f"{self.runner.name} logs no tensors; example_runner does"
             return "the runner's command has no {debug_buffer}"
-        too_many = job.debug_buffer_size > MAX_DEBUG_BUFFER
-        return f"they need more than the limit of {MAX_DEBUG_BUFFER // 2**30} GiB" if too_many else None
+        limit = ready.largest_debug_buffer(self.runner)
+        return f"they need more than the limit of {limit / 2**30:.0f} GiB" if job.debug_buffer_size > limit else None
+
+    def timed(self, job: Job, unit: str) -> Timeline:
+        """A warm-up and the calls that count, with no tensors logged."""
+        job = replace(job, stem=f"{job.stem}.timed", debug_buffer_size=0)
+        if self._takes("calls"):
+            return self._attempt(replace(job, calls=self.settings.repeat + 1)).dump.timeline(unit)
+        blocks = []
+        for number in range(self.settings.repeat + 1):
+            self.settings.on_stage(f"timing call {number + 1} of {self.settings.repeat + 1}")
+            blocks += dumps.decode(self._attempt(job).dump.path)
+        dumps.write(blocks, job.file("etdump"))
+        dump = dumps.of_blocks(blocks, job.file("etdump"), None, self.backend, job.delegates)
+        return replace(dump.timeline(unit), all_cold=True)
 
     def without_values(self, job: Job, reason: str) -> RunnerOutput:
         return replace(self._attempt(replace(job, debug_buffer_size=0)), values_skipped=reason)
@@ -67,14 +95,16 @@ class ChosenRunner:
         except RunFailure as failure:
             instructions = job.program.instructions if job.program else ()
             may_log_more = any(i.kind in ("jump", "delegate") for i in instructions)
-            if failure.kind != "crashed" or not (may_log_more and self._takes("debug_buffer_size")):
+            is_explained = failure.kind != "crashed" or failure.instruction is not None
+            if is_explained or not (may_log_more and self._takes("debug_buffer_size")):
                 raise
             first = failure
         try:
             self._attempt(replace(job, debug_buffer_size=0))
         except RunFailure:
             raise first from None
-        while (job := replace(job, debug_buffer_size=job.debug_buffer_size * 8)).debug_buffer_size <= MAX_DEBUG_BUFFER:
+        while job.debug_buffer_size < (limit := ready.largest_debug_buffer(self.runner)):
+            job = replace(job, debug_buffer_size=min(job.debug_buffer_size * 8, limit))
             try:
                 return self._attempt(job)
             except RunFailure as failure:
@@ -95,22 +125,38 @@ class ChosenRunner:
         etdump, buffer, outputs = job.file("etdump"), job.file("debug.bin"), job.file("outputs")
         for stale in (etdump, buffer, outputs):
             stale.unlink(missing_ok=True)
-        if isinstance(self.runner, CommandRunner):
-            ended = command.run(job, self.runner, self.settings)
-        else:
-            ended = local.run(job, self.backend, self.settings)
+        try:
+            if isinstance(self.runner, CommandRunner):
+                ended = command.run(job, self.runner, self.settings)
+            else:
+                ended = local.run(job, self.backend, self.settings)
+        except RunFailure as failure:
+            failure.instruction = _failed_instruction(job)
+            raise
         if not etdump.exists():
             raise RunFailure("no dump", f"the runner left no dump{ended.last_words}")
         wanted = job.debug_buffer_size > 0
         try:
-            dump = dumps.read(etdump, buffer if wanted and buffer.exists() else None, self.backend)
+            dump = dumps.read(etdump, buffer if wanted and buffer.exists() else None, self.backend, job.delegates)
         except ETDebugError as error:
             kind: FailureKind = "damaged dump" if isinstance(error, dumps.DamagedDump) else "failed"
             raise RunFailure(kind, f"{error}{ended.last_words}") from error
         lost = None
-        if wanted and job.program and not dump.replayable_call.values:
+        call = dump.replayable_call
+        may_log_only_outputs = type(self.runner) is CommandRunner and call.outputs
+        if wanted and job.program and not (call.values or may_log_only_outputs) and call.timing.stopped_in is None:
             ran = {event.instruction for event in dump.events}
             if any(i.index in ran and self._ought_to_log(i) for i in job.program.operators):
                 lost = "logged no operator's value into it" if buffer.exists() else "did not write it"
         results = torch.load(outputs, weights_only=True) if outputs.exists() else None
-        return RunnerOutput(dump, results, values_lost=lost and f"the runner was given a debug buffer, and {lost}")
+        lost = lost and f"the runner was given a debug buffer, and {lost}"
+        return RunnerOutput(dump, results, values_lost=lost, job=job)
+
+
+def _failed_instruction(job: Job) -> int | None:
+    """From the runtime's log or, since a device's build may have none, from the dump."""
+    if job.file("log").exists() and (found := _FAILED_AT.search(job.file("log").read_bytes())):
+        return int(found[1])
+    with contextlib.suppress(ETDebugError):  # the run has failed, and is reported so, with or without a dump
+        return dumps.read(job.file("etdump"), None).replayable_call.timing.stopped_in
+    return None

@@ -4,14 +4,11 @@ import re
 import shutil
 from collections.abc import Iterator
 
-import torch
-
 from pytest_etdebug._util.wording import some
-from pytest_etdebug.data.case import CommandRunner, FailureKind, Settings, takes
+from pytest_etdebug.data.case import CommandRunner, FailureKind, ReadyRunner, Settings, takes
+from pytest_etdebug.runners import command_files, ready
 from pytest_etdebug.runners.jobs import Job, Refusal, RunFailure, lacks
 from pytest_etdebug.runners.processes import Exit, run_command
-
-_SCALAR_TYPES = {bool: torch.bool, int: torch.int64, float: torch.float64}
 
 
 def check_ready(runner: CommandRunner) -> None:
@@ -23,7 +20,9 @@ def run(job: Job, runner: CommandRunner, settings: Settings) -> Exit:
     if runner.backends is not None and (missing := [name for name in job.backends if name not in runner.backends]):
         what = f"the backend {some(missing)}; it has {some(runner.backends) or 'none'}"
         raise lacks("the runner's command", what, "give a CommandRunner that has it")
-    argv, timeout = list(_filled(runner, job)), runner.timeout or settings.timeout
+    if isinstance(runner, ReadyRunner):
+        ready.check_job(job, runner)
+    argv, timeout = list(_filled(runner, job)), (runner.timeout or settings.timeout) * job.calls
     try:
         ended = run_command(argv, job.file("log"), timeout)
     except OSError as error:
@@ -36,16 +35,18 @@ def run(job: Job, runner: CommandRunner, settings: Settings) -> Exit:
 
 
 def _filled(runner: CommandRunner, job: Job) -> Iterator[str]:
-    inputs = _write_raw_inputs(job) if takes(runner, "inputs") or takes(runner, "input") else []
+    inputs = command_files.raw_inputs(job) if takes(runner, "inputs") or takes(runner, "input") else []
     values = {
-        "pte": job.pte,
-        "bpte": _write_bundled_program(job) if takes(runner, "bpte") else "",
+        "pte": job.pte if takes(runner, "method") else command_files.program_with_method_first(job),
+        "bpte": command_files.bundled_program(job) if takes(runner, "bpte") else "",
         "ptd": job.weights or "",
         "inputs": ",".join(inputs),
         "etdump": job.file("etdump"),
         "debug_buffer": job.file("debug.bin"),
         "debug_buffer_size": job.debug_buffer_size,
+        "log_tensors": "true" if job.debug_buffer_size else "false",
         "method": job.method,
+        "calls": job.calls,
     }
     words = [re.sub(r"\{(\w+)\}", lambda m: str(values.get(m[1], m[0])), str(word)) for word in runner.argv]
     for position, word in enumerate(words):
@@ -56,31 +57,3 @@ def _filled(runner: CommandRunner, job: Job) -> Iterator[str]:
             yield from (word.replace("{input}", path) for path in inputs)
         elif not is_flag:
             yield word
-
-
-def _write_bundled_program(job: Job) -> str:
-    from executorch.devtools import BundledProgram
-    from executorch.devtools.bundled_program.config import MethodTestCase, MethodTestSuite
-    from executorch.devtools.bundled_program.serialize import serialize_from_bundled_program_to_flatbuffer
-
-    try:
-        bundled = BundledProgram(job.manager, [MethodTestSuite(job.method, [MethodTestCase(list(job.inputs))])])
-    except (AssertionError, TypeError, ValueError) as error:
-        raise Refusal(f"ExecuTorch can't bundle this method's inputs for {{bpte}}: {error}") from error
-    job.file("bpte").write_bytes(serialize_from_bundled_program_to_flatbuffer(bundled))
-    return str(job.file("bpte"))
-
-
-def _write_raw_inputs(job: Job) -> list[str]:
-    """Each input's bytes in memory order, as ExecuTorch's executor_runner reads them."""
-    paths = []
-    for position, value in enumerate(job.inputs):
-        content = b""
-        if type(value) in _SCALAR_TYPES:
-            value = torch.tensor(value, dtype=_SCALAR_TYPES[type(value)])
-        if isinstance(value, torch.Tensor) and value.numel():
-            content = value.permute(value.dim_order()).contiguous().reshape(-1).view(torch.uint8).numpy().tobytes()
-        path = job.file(f"input{position}.bin")
-        path.write_bytes(content)
-        paths.append(str(path))
-    return paths

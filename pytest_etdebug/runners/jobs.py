@@ -1,11 +1,11 @@
 """What a runner is asked to do, and how it can fail."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from pytest_etdebug.data.capture import Program
+from pytest_etdebug.data.capture import Delegate, Program
 from pytest_etdebug.data.case import FailureKind
 from pytest_etdebug.readers.dumps import Dump
 
@@ -19,6 +19,8 @@ class RunFailure(Exception):
     def __init__(self, kind: FailureKind, message: str) -> None:
         super().__init__(message)
         self.kind: FailureKind = kind
+        self.instruction: int | None = None
+        """The one that it stopped in, if that is known."""
 
 
 class Refusal(Exception):
@@ -41,6 +43,8 @@ class Job:
     manager: "ExecutorchProgramManager | None" = None
     debug_buffer_size: int = 0
     traced: bool = True
+    calls: int = 1
+    delegates: Mapping[int, Delegate] = field(default_factory=dict)
 
     def file(self, suffix: str) -> Path:
         return self.pte.with_name(f"{self.stem}.{suffix}")
@@ -63,6 +67,7 @@ class RunnerOutput:
     """The known defect behind ``values_skipped``."""
     values_lost: str | None = None
     """How the runner failed to give the values that it was asked for."""
+    job: Job | None = None
 
 
 def lacks(runner: str, what: str, how_to_add: str) -> Refusal:

@@ -47,6 +47,7 @@ def run(job: Job, backend: Backend, settings: Settings) -> Exit:
         "pte": str(job.pte),
         "method": job.method,
         "traced": job.traced,
+        "calls": job.calls,
         "debug_buffer": str(job.file("debug.bin")),
         "debug_buffer_size": job.debug_buffer_size,
         "backends": job.backends,
@@ -54,7 +55,7 @@ def run(job: Job, backend: Backend, settings: Settings) -> Exit:
         "data": {"data_path": str(job.weights)} if job.weights else {},
         "libraries": [str(Path(p).resolve()) if Path(p).exists() else str(p) for p in backend.libraries],
     }
-    path, timeout, start = job.file("job"), settings.timeout, settings.start_method
+    path, timeout, start = job.file("job"), settings.timeout * job.calls, settings.start_method
     path.write_text(json.dumps(description))
     job.file("status").write_text("")
     if start == "fork" or (start == "auto" and fork_is_safe()):

@@ -1,0 +1,72 @@
+"""Reads when each event of a call happened, and whether the call came to its end."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from executorch.devtools.etdump import schema_flatcc as flatcc
+
+from pytest_etdebug.data.answers import EventKey
+from pytest_etdebug.data.timeline import WHOLE_CALL, Call, Span
+
+_TIMER_RANGE = 2**32
+_SLACK = 1.05
+
+
+def has_wrapped(event: flatcc.ProfileEvent) -> bool:
+    return bool(event.end_time < event.start_time < _TIMER_RANGE)
+
+
+def span_of(event: flatcc.ProfileEvent, key: EventKey, unit: str | None = None) -> Span:
+    return Span(key, event.start_time, event.end_time - event.start_time + has_wrapped(event) * _TIMER_RANGE, unit)
+
+
+def call_of(block: flatcc.RunData, spans: Sequence[Span], *, ends_are_logged: bool) -> Call:
+    """A call that fails returns before the runtime logs its end. The last event is then the guilty instruction's."""
+    entries = (event.debug_event.debug_entry for event in block.events or () if event.debug_event)
+    shapes = tuple(tuple(entry.tensor.sizes or ()) for entry in entries if is_output(entry) and entry.tensor)
+    if (whole := end_of(block)) is not None:
+        return Call((*spans, span_of(whole, WHOLE_CALL)), shapes)
+    outer = [span for span in spans if span.key[1] in ("OPERATOR_CALL", "DELEGATE_CALL")]
+    made_up = Span(WHOLE_CALL, outer[0].start if outer else 0, sum(span.ticks for span in outer))
+    has_failed = ends_are_logged and block.name == "Execute" and spans and not shapes
+    return Call((*spans, made_up), shapes, spans[-1].key[0] if has_failed else None)
+
+
+def end_of(block: flatcc.RunData) -> flatcc.ProfileEvent | None:
+    timed = (event.profile_event for event in block.events or () if event.profile_event)
+    return next((event for event in timed if event.name == WHOLE_CALL[1]), None)
+
+
+def is_output(value: flatcc.Value) -> bool:
+    return bool(value.output and value.output.bool_val)
+
+
+def with_counts_marked(calls: Sequence[Call]) -> tuple[Call, ...]:
+    """A dump names no unit, and an NPU's delegate logs cycles among the runtime's nanoseconds."""
+    counts: dict[int, bool] = {}
+    for call in calls:
+        inner: list[Span] = []
+        for span in call.spans:
+            if span.key[2] is not None:
+                inner.append(span)
+            elif span.key[1] == "DELEGATE_CALL" and inner:
+                counts[span.key[0]] = counts.get(span.key[0], True) and _are_counts(inner, span)
+                inner = []
+
+    def marked(span: Span) -> Span:
+        return (
+            replace(span, unit=span.unit or "cycles") if span.key[2] is not None and counts.get(span.key[0]) else span
+        )
+
+    return tuple(replace(call, spans=tuple(map(marked, call.spans))) for call in calls)
+
+
+def _are_counts(inner: Sequence[Span], outer: Span) -> bool:
+    """They have no place on a clock, or together they would outlast the call that holds them."""
+    if outer.start and not any(span.start for span in inner):
+        return True
+    covered = reached = 0
+    for span in sorted(inner, key=lambda span: span.start):  # they may overlap
+        covered += max(span.start + span.ticks - max(span.start, reached), 0)
+        reached = max(reached, span.start + span.ticks)
+    return covered > outer.ticks * _SLACK
