@@ -189,6 +189,22 @@ def test_a_default_reason_is_for_the_cases_that_have_its_backend(tmp_path):
     assert reasons == [None, None, "slow"]
 
 
+def test_a_runners_path_starts_at_the_file(tmp_path):
+    (path := tmp_path / "it.etdebug.yaml").write_text("""
+        defaults: {model: 'a:b'}
+        cases:
+          - {name: named, runner: example_runner=./out/run}
+          - {name: by_path, runner: ../executor_runner}
+          - {name: command, runner: {command: [./run, '{etdump}'], time_unit: cycles}}
+    """)
+
+    named, by_path, command = (case.runner() for case in reader.read(path))
+
+    assert named == f"example_runner={tmp_path}/out/run"
+    assert by_path == f"executor_runner={tmp_path.parent}/executor_runner"
+    assert (command.argv[0], command.time_unit) == (f"{tmp_path}/run", "cycles")
+
+
 def test_the_schema_takes_our_files_and_flags_a_typo():
     validator = jsonschema.Draft202012Validator(SCHEMA)
     files = [BUILT_IN_CASES, *Path(__file__).parents[1].glob("examples/**/*.etdebug.yaml")]

@@ -51,16 +51,26 @@ class Command(Section):
     command: Annotated[list[Word], OneOrMore()]
     timeout: Size | None = None
     backends: Annotated[list[Word], OneOrMore()] | None = None
+    time_unit: Word = "ns"
+
+
+def _runner(typed: str) -> str | Reference:
+    """A path that starts at the case file is left as typed, for the reader to complete."""
+    if is_reference(typed):
+        return Reference(typed)
+    name = runner_name(typed)
+    return typed if typed.rpartition("=")[2].strip().startswith(("./", "../")) else name
 
 
 _Imported = Annotated[ReferenceText, Tag("<reference>")]
 _Backend = Annotated[
-    Word, checked_by(lambda text: reference(text) if ":" in text else preset_name(text)), Field(examples=list(PRESETS))
+    Word,
+    checked_by(lambda text: reference(text) if ":" in text else preset_name(text)),
+    Field(examples=sorted(PRESETS)),
 ]
 _Backends = Annotated[list[_Backend], OneOrMore(), AfterValidator(_distinct)]
 _Runner = Annotated[
-    Annotated[Command, Tag("<mapping>")]
-    | Annotated[Word, checked_by(lambda t: Reference(t) if is_reference(t) else runner_name(t)), Tag("<word>")],
+    Annotated[Command, Tag("<mapping>")] | Annotated[Word, checked_by(_runner), Tag("<word>")],
     Discriminator(lambda value: "<mapping>" if isinstance(value, dict) else "<word>"),
 ]
 _Reasons = Annotated[
@@ -89,7 +99,7 @@ class CaseKeys(Section):
     passes: Annotated[list[ReferenceText], OneOrMore()] = []  # noqa: RUF012
     """Passes for the edge graph. A class is instantiated."""
     runner: _Runner | None = None
-    """local, none, module:attribute, or a command."""
+    """local, none, executor_runner=PATH, example_runner=PATH, module:attribute, or a command."""
     allow: Annotated[list[Annotated[Word, checked_by(lambda rule: min(rule_ids([rule])))]], OneOrMore()] = []  # noqa: RUF012
     """Rule ids to treat as notes."""
     rtol: Size | None = None

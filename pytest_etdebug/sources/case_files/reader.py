@@ -8,7 +8,7 @@ from pytest_etdebug._util import yaml_files
 from pytest_etdebug._util.errors import ETDebugError, unknown
 from pytest_etdebug._util.validation import locate, validated
 from pytest_etdebug._util.yaml_files import Table, YAMLError
-from pytest_etdebug.data.case import CommandRunner
+from pytest_etdebug.data.case import CommandRunner, runner_name
 from pytest_etdebug.sources.case_files.inputs import elements_in
 from pytest_etdebug.sources.case_files.model import CaseFile, CaseKeys, Command
 from pytest_etdebug.sources.case_files.scalars import Reference
@@ -45,13 +45,19 @@ class CaseSpec:
 
     def runner(self) -> Any:
         given = self.keys.runner
+        if isinstance(given, str):
+            name, equals, path = given.rpartition("=")
+            return runner_name(name + equals + self._from_here(path.strip()))
         if not isinstance(given, Command):
             return given
-        argv = [str(self.path.parent / word) if word.startswith(("./", "../")) else word for word in given.command]
+        argv = list(map(self._from_here, given.command))
         try:
-            return CommandRunner(argv, timeout=given.timeout, backends=given.backends)
+            return CommandRunner(argv, timeout=given.timeout, backends=given.backends, time_unit=given.time_unit)
         except ETDebugError as error:
             raise self.mistake(str(error), "runner") from None
+
+    def _from_here(self, word: str) -> str:
+        return str(self.path.parent / word) if word.startswith(("./", "../")) else word
 
 
 def read(path: Path) -> list[CaseSpec]:
