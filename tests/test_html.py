@@ -15,6 +15,7 @@ from pytest_etdebug.reports.data import unchecked_case
 
 MARKUP = "</script><img src=x onerror=alert(1)>"
 TESTS = f"""
+from collections import OrderedDict
 from support import passes
 from support.models import Chain
 from support.pipelines import edge_of, lowering, toy_mapping
@@ -29,14 +30,20 @@ def test_broken(etdebug):
     etdebug.check(Chain(), X, passes=[passes.KeepsOnlyVal()])
 
 def damage_the_second(programs):
-    return edge_of(programs, transform_passes={{"first": [], "second": [passes.KeepsOnlyVal()]}}).to_executorch()
+    five = [passes.KeepsOnlyVal()] * 5
+    return edge_of(programs, transform_passes={{"first": [], "second": five}}).to_executorch()
 
 def test_methods(etdebug):
-    etdebug.check({{"first": Model("tanh"), "second": Chain()}}, X, backend=lowering(damage_the_second))
+    models = {{"first": Model("tanh"), "second": Model("relu " * 5)}}
+    etdebug.check(models, X, backend=lowering(damage_the_second))
 
 def test_wrong_ids(etdebug):
     backend = toy_mapping(lambda ids: ids | {{0: ids[1], 1: ids[0]}}, runner="none")
     etdebug.check(Model("sin cos exp"), X, backend=backend)
+
+def test_delegated(etdebug):
+    layers = OrderedDict(first=torch.nn.Linear(4, 4), squash=torch.nn.Sigmoid(), second=torch.nn.Linear(4, 2))
+    etdebug.check(torch.nn.Sequential(layers), X[0][None], backend="xnnpack", snapshot=False)
 
 def test_skipped(etdebug):
     pytest.skip("not today")
@@ -59,41 +66,102 @@ def browser():
 def report(tmp_path_factory, can_trace):
     project = Project(tmp_path_factory.mktemp("html") / "project", runner="local" if can_trace else "none")
     project.write_test(TESTS)
-    assert project.pytest("--etdebug-html=report.html").outcomes == {"failed": 4, "passed": 1, "skipped": 1}
+    assert project.pytest("--etdebug-html=report.html").outcomes == {"failed": 4, "passed": 2, "skipped": 1}
     return project.root / "report.html"
 
 
+@pytest.fixture(scope="module")
+def tab(browser):
+    return browser.new_page(offline=True)
+
+
 @pytest.fixture
-def page(report, browser):
-    page = browser.new_page(offline=True)
+def page(report, tab):
     trouble = []
-    page.on("pageerror", lambda error: trouble.append(error))
-    page.on("request", lambda request: request.url.startswith("file:") or trouble.append(request.url))
-    page.goto(report.as_uri())
-    yield page
-    page.close()
+    listeners = {
+        "pageerror": lambda error: trouble.append(error),
+        "request": lambda request: request.url.startswith("file:") or trouble.append(request.url),
+    }
+    for event, listener in listeners.items():
+        tab.on(event, listener)
+    tab.set_viewport_size({"width": 1280, "height": 720})
+    tab.goto(report.as_uri())
+    yield tab
+    for event, listener in listeners.items():
+        tab.remove_listener(event, listener)
     assert trouble == []
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize(
-    ("pane", "text"), [("source", "b.cos()"), ("graph", "aten_cos_default ="), ("instructions", "aten::cos.out")]
-)
-def test_a_click_in_one_pane_highlights_the_others(page, pane, text):
-    page.get_by_text("test_markup").click()
-    page.locator(f"#{pane} .row", has_text=text).click()
+def cases_of(page):
+    return json.loads(page.locator("#data").text_content())["cases"]
 
-    expect(page.locator("#source .linked")).to_contain_text(["c = b.cos()"])
-    expect(page.locator("#graph .linked")).to_have_count(1)
-    expect(page.locator("#graph .linked")).to_contain_text(["aten_cos_default ="])
-    expect(page.locator("#instructions .linked.heading")).to_contain_text(["aten::cos.out"])
+
+def show(page, folder, cases, place=""):
+    (folder / "made.html").write_text(html.render(cases))
+    page.goto(f"{(folder / 'made.html').as_uri()}#{place}")
+
+
+def made_case(groups):
+    page = html.page_data(Capture((healthy_method(groups),)))
+    return unchecked_case() | {"test": "made", "outcome": "passed", "page": page}
+
+
+def test_a_click_in_one_pane_highlights_the_others(page):
+    page.get_by_text("test_markup").click()
+    for pane, text in (("source", "b.cos()"), ("graph", "aten_cos_default ="), ("instructions", "aten::cos.out")):
+        page.locator("#graph .row", has_text="aten_sin_default =").click()
+        page.locator(f"#{pane} .row", has_text=text).click()
+
+        expect(page.locator("#source .linked")).to_contain_text(["c = b.cos()"])
+        expect(page.locator("#graph .linked")).to_have_count(1)
+        expect(page.locator("#graph .linked")).to_contain_text(["aten_cos_default ="])
+        expect(page.locator("#instructions .linked.heading")).to_contain_text(["aten::cos.out"])
+
+
+def test_events_without_an_operator_are_counted_and_mark_their_delegate(page, tmp_path):
+    case = made_case([["sin"], ["cos", "exp"]])
+    for event in case["page"][0]["instructions"][1]["events"][1:]:
+        event["expected"] = []
+    show(page, tmp_path, [case])
+    page.locator("#instructions").press("End")
+
+    expect(page.locator("#figures")).to_contain_text("4 events, 2 with no operator")
+    expect(page.locator("#graph .linked")).to_contain_text(["cos_1", "exp_2"])
+    expect(page.locator("#status")).to_contain_text("leads to no operator")
+
+
+def test_rules_that_were_not_applied_are_shown_with_the_reason(page, tmp_path):
+    unchecked = {"value": "nothing was executed", "numeric-gap": "nothing was executed", "dump": "there is no dump"}
+    show(page, tmp_path, [made_case([["sin"]]) | {"unchecked": unchecked}])
+
+    expect(page.locator("#findings")).to_contain_text("value, numeric-gap: nothing was executed dump: there is no dump")
+    page.keyboard.press("Escape")
+    expect(page.locator("#totals")).to_have_text("1 case in 1 test: 1 passed; 1 checked only in part")
+    expect(page.locator("#cases")).to_contain_text("3 rules")
+
+
+def test_a_link_to_a_row_leads_to_the_same_operator_in_the_next_run(page, tmp_path):
+    case = made_case([["sin"], ["cos"], ["exp"]])
+    show(page, tmp_path, [case])
+    links = []
+    for pane, text in (("graph", "cos_1"), ("instructions", "aten::cos.out")):
+        page.locator(f"#{pane} .row", has_text=text).click()
+        links.append(page.url.partition("#")[2])
+    del case["page"][0]["nodes"][1], case["page"][0]["instructions"][0]
+    (tmp_path / "next").mkdir()
+
+    for place in links:
+        show(page, tmp_path / "next", [case], place)
+        expect(page.locator("#graph .linked")).to_contain_text("cos_1")
+    show(page, tmp_path / "next", [case], links[0].replace("cos_1", "sin_0"))
+    expect(page.locator("#status")).to_have_text("This report has no row graph:sin_0.")
 
 
 def test_markup_in_names_stays_text(page):
     page.get_by_text(MARKUP).click()
 
     expect(page.locator("#title")).to_contain_text(MARKUP)
-    expect(page.locator("#graph")).to_contain_text("in <b>bold")
+    expect(page.locator("#graph")).to_contain_text("<b>bold")
     assert page.locator("img, #graph b").count() == 0
 
 
@@ -114,6 +182,7 @@ def test_an_instruction_without_a_handle_is_linked_to_its_node(page):
     page.locator("#instructions .heading", has_text="aten::clamp.out").click()
 
     expect(page.locator("#graph .linked")).to_contain_text("aten_relu_default =")
+    expect(page.locator("#status")).to_contain_text("has no handle, and should have handle 2")
 
 
 def test_wrong_ids_are_red_and_lead_to_the_right_operators(page):
@@ -124,22 +193,58 @@ def test_wrong_ids_are_red_and_lead_to_the_right_operators(page):
     expect(page.locator("#graph .linked")).to_contain_text(["aten_sin_default =", "aten_cos_default ="])
 
 
-def test_show_goes_to_the_method_of_the_cause(page):
+def test_a_second_method_is_announced_and_show_goes_to_it(page):
     page.get_by_text("test_methods").click()
-    expect(page.locator("#method")).to_have_value("first")
+    expect(page.locator("#methods")).to_have_text("2 methods:firstsecond (5 errors)")
+    expect(page.locator("#methods [aria-current]")).to_have_text("first")
     page.get_by_role("button", name="Show").click()
     page.reload()
 
-    expect(page.locator("#method")).to_have_value("second")
+    expect(page.locator("#methods [aria-current]")).to_contain_text("second")
     expect(page.locator("#instructions .faulty.cursor")).to_contain_text("aten::clamp.out")
+    page.get_by_role("link", name="first").click()
+    expect(page.locator("#instructions .heading")).to_contain_text(["aten::tanh.out"])
 
 
-@pytest.mark.parametrize(("case", "text"), [("test_skipped", "was skipped"), ("test_crashed", "no_such_operator")])
-def test_a_case_without_a_program_says_why(page, case, text):
-    page.get_by_text(case).click()
+def test_a_long_list_of_operators_opens(page):
+    page.get_by_text("test_methods").click()
+    expect(page.locator(".finding pre").first).to_be_hidden()
+    page.get_by_text("5 operators (its own").click()
 
-    expect(page.locator("#case")).to_contain_text(text)
+    expect(page.locator(".finding pre").first).to_be_visible()
+    expect(page.locator(".finding pre").first).to_contain_text("relu_4")
+
+
+def test_a_model_that_cannot_be_exported_is_a_cause_and_its_error_is_whole(page, tmp_path):
+    cases = cases_of(page)
+    cases[-1]["error"] += "\nand more" * 20
+    show(page, tmp_path, cases)
+    page.locator("#causes").get_by_text("export failed").click()
+    expect(page.locator("#cases a")).to_have_count(1)
+    page.get_by_text("test_crashed").click()
+
+    expect(page.locator(".finding.error")).to_contain_text("no_such_operator")
+    expect(page.locator(".finding.error")).to_be_in_viewport(ratio=0.99)
     expect(page.locator("#panes")).to_be_hidden()
+
+
+def test_totals_titles_and_the_tests_of_a_known_defect(page):
+    expect(page.locator("#totals")).to_contain_text("7 cases in 7 tests: 4 failed, 2 passed, 1 skipped")
+    expect(page).to_have_title("4 failed, 2 passed, 1 skipped · etdebug")
+    page.locator("#defects .finding", has_text="forward-only").get_by_text("Met by 1 test").click()
+    expect(page.locator("#cases a")).to_have_text(["test_it.py::test_methods"])
+    page.locator("#cases a").click()
+    expect(page).to_have_title("test_it.py::test_methods: failed · etdebug")
+
+
+def test_on_a_narrow_screen_the_selected_row_stays_in_view(page):
+    page.set_viewport_size({"width": 700, "height": 700})
+    page.get_by_text("test_methods").click()
+    page.get_by_role("button", name="Show").click()
+    page.keyboard.press("End")
+
+    row, footer = (page.locator(selector).bounding_box() for selector in ("#instructions .cursor", "#foot"))
+    assert 0 < row["y"] + row["height"] <= footer["y"] + 1
 
 
 def test_the_overview_filters_by_cause_and_the_url_keeps_the_place(page):
@@ -203,12 +308,10 @@ def test_handles_stay_in_view_beside_long_lines(page):
 
 
 def test_an_audit_of_1000_lowerings(page, tmp_path):
-    cases = json.loads(page.locator("#data").text_content())["cases"]
+    cases = cases_of(page)
     audited = {"audited": True, "test": "test_many.py::test_it"}
-    many = [cases[0] | audited] * 999 + [cases[1] | audited]
-    (tmp_path / "many.html").write_text(html.render(many))
+    show(page, tmp_path, [cases[0] | audited] * 999 + [cases[1] | audited])
 
-    page.goto((tmp_path / "many.html").as_uri())
     expect(page.locator("#cases a")).to_have_count(1000)
     page.locator("#cases a").first.click()
     expect(page.locator(".origin")).to_contain_text("KeepsOnlyVal")
@@ -228,14 +331,12 @@ def test_light_and_dark(page):
     assert background() != light
     page.get_by_text("Light / dark").click()
     assert background() == light
+    page.reload()
+    assert background() == light
 
 
 def test_only_the_visible_rows_of_5000_nodes_are_drawn(page, tmp_path):
-    capture = Capture((healthy_method([["sin"]] * 5000),))
-    case = unchecked_case() | {"test": "big", "outcome": "passed", "page": html.page_data(capture)}
-    (tmp_path / "big.html").write_text(html.render([case]))
-
-    page.goto((tmp_path / "big.html").as_uri())
+    show(page, tmp_path, [made_case([["sin"]] * 5000)])
     page.locator("#instructions").press("End")
 
     expect(page.locator("#graph .linked")).to_contain_text("sin_4999")

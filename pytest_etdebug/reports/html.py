@@ -12,17 +12,21 @@ from typing import Any
 from pytest_etdebug._util.files import shown
 from pytest_etdebug._util.versions import versions
 from pytest_etdebug.data.capture import Capture, Method
+from pytest_etdebug.data.checked import Checked
 from pytest_etdebug.data.graph import SourceLine
 from pytest_etdebug.reports import listing
 from pytest_etdebug.reports.data import CaseData, known_defects, run_causes, verdict
+from pytest_etdebug.reports.names import with_plain_names
 
 _CONTEXT_LINES = 12
 _SCRIPTS = ("common", "panes", "rows", "case", "overview", "main")
 Data = dict[str, Any]
 
 
-def page_data(capture: Capture) -> list[Data]:
-    return [_method_data(method, capture.time_unit) for method in capture.methods]
+def page_data(checked: Checked | Capture) -> list[Data]:
+    capture = checked.capture if isinstance(checked, Checked) else checked
+    data = [_method_data(method, capture.time_unit) for method in capture.methods]
+    return with_plain_names(data, checked) if isinstance(checked, Checked) else data
 
 
 def _method_data(method: Method, time_unit: str) -> Data:
@@ -31,6 +35,12 @@ def _method_data(method: Method, time_unit: str) -> Data:
     for node, line in nodes:
         if line and node.handle is not None and node.handle not in handles[line]:
             handles[line].append(node.handle)
+    inner: dict[object, Data] = {
+        (index, key): {"ours": list(inside.layer_of(node)), "overhead": node.serves is not None}
+        for index, inside in method.inside.items()
+        for node in inside.nodes
+        for key in node.events
+    }
     return {
         "name": method.name,
         "unit": listing.unit_shown(time_unit),
@@ -61,6 +71,7 @@ def _method_data(method: Method, time_unit: str) -> Data:
                         "object": None if event.from_object is None else list(event.from_object),
                         "file": None if event.from_file is None else list(event.from_file),
                         "differs": event.differs,
+                        **inner.get((instruction.index, event.logged.delegate_id), {"ours": [], "overhead": False}),
                     }
                     for event in instruction.events
                 ],

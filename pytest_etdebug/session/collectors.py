@@ -18,6 +18,7 @@ BUILT_IN_CASES = Path(__file__).parents[1] / "sources" / "suite" / "built_in.yam
 
 class CaseTest(pytest.Function):
     line = 1
+    backend = ""
     suite: str | None = None
     snapshot_folder: Path | None = None
 
@@ -40,7 +41,7 @@ class CaseTest(pytest.Function):
                 etdebug.check(**arguments)
 
         item = cls.from_parent(parent, name=f"{spec.keys.name}[{backend}]", callobj=test)
-        item.line = spec.line_of()
+        item.line, item.backend = spec.line_of(), str(backend)
         if reason := spec.reason_to("skip", backend):
             item.add_marker(pytest.mark.skip(reason=reason))
         if reason := spec.reason_to("xfail", backend):

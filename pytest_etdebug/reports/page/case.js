@@ -1,5 +1,5 @@
 const KEYS = "Arrows move, Tab changes pane, / filters, Esc goes back.";
-const OPERATORS_SHOWN = 6;
+const OPERATORS_SHOWN = 4;
 const panes = ["source", "graph", "instructions"].map((id) => new Pane(id, (row) => {
   place.set({ row, show: null });
   markRows();
@@ -9,31 +9,56 @@ let current = null;
 const methodShown = () => current.page.find((method) => method.name === place.get("method")) || current.page[0];
 const findingsOf = (cause) => cause.findings.map((position) => current.findings[position]);
 const sharesHandle = (row, handles) => row.handles.some((handle) => handles.has(handle));
+const causeId = (cause) => cause.name + (cause.accepted ? " (accepted)" : "");
 
 function showCase() {
-  const where = current.emitted_at ? `, emitted at ${current.emitted_at}` : "";
-  const title = `${current.id} on ${current.backend || "-"}${where}: `;
-  byId("title").replaceChildren(title, element("b", current.outcome, current.verdict));
+  const where = joined([current.backend && ` on ${current.backend}`, current.emitted_at && `, emitted at ${current.emitted_at}`], "");
+  byId("title").replaceChildren(`${current.id}${where}: `, element("b", current.outcome, verdictOf(current)));
+  document.title = `${current.id}: ${current.outcome} · etdebug`;
   const inCauses = new Set(current.causes.flatMap((cause) => cause.findings));
   const rest = current.findings.filter((finding, position) => !inCauses.has(position));
-  const notes = element("details", "", element("summary", "", `Known defects and notes (${rest.length})`), ...rest.map(noteBlock));
-  const failure = current.error && noteBlock({ rule: "not checked", severity: "error", message: current.error });
-  byId("findings").replaceChildren(...(failure ? [failure] : []), ...current.causes.map(causeBlock), ...(rest.length ? [notes] : []));
-  byId("method").replaceChildren(...current.page.map(({ name }) => new Option(name, name)));
-  byId("method").hidden = current.page.length < 2;
+  const failure = current.error && current.outcome !== "skipped";
+  byId("findings").replaceChildren(...[
+    failure && block("error", "could not be checked", current.error),
+    ...current.causes.map(causeBlock),
+    uncheckedBlock(),
+    rest.length && folded(`Known defects and notes (${rest.length})`, ...rest.map(noteBlock)),
+  ].filter(Boolean));
   const isEmpty = !current.page.length;
-  byId("panes").hidden = byId("foot").hidden = byId("skip").hidden = isEmpty;
-  byId("no-panes").hidden = !isEmpty;
+  byId("panes").hidden = byId("foot").hidden = byId("skip").hidden = byId("figures").hidden = isEmpty;
+  byId("methods").hidden = current.page.length < 2;
+  byId("no-panes").hidden = !isEmpty || Boolean(failure);
   byId("no-panes").textContent = current.outcome === "skipped"
     ? "This test was skipped, so there is no program to show."
     : "This test ended before a program was checked. pytest's own output says why.";
-  if (!isEmpty) showMethod();
-  byId("case").scrollTop = byId("findings").scrollTop = 0;
+  if (!isEmpty) {
+    showFigures();
+    showMethod();
+  }
+  byId("findings").scrollTop = 0;
+}
+
+function showFigures() {
+  const events = eventsOf(current);
+  const [ours, lacking] = [events.filter((event) => event.ours.length), events.filter(lacksOperator)].map(({ length }) => length);
+  const shares = MEASURES.filter((measure) => current.coverage[measure] !== null).map((measure) => `${measure} ${percent(current.coverage[measure])}`);
+  const counts = [counted(events.length, "event"), ours && `${ours} led to an operator only by a delegate's blob`, lacking && `${lacking} with no operator`];
+  byId("figures").textContent = joined([joined(counts, ", "), ...shares], " · ");
+}
+
+function showMethods() {
+  const errors = groupedBy(current.findings.filter((finding) => finding.severity === "error"), (finding) => finding.method);
+  byId("methods").replaceChildren(`${counted(current.page.length, "method")}:`, ...current.page.map(({ name }) => {
+    const count = errors(name).length;
+    const opening = link(place.href({ method: name, row: null, show: null, find: null }), name, count ? element("span", "error", ` (${counted(count, "error")})`) : "");
+    if (name === methodShown().name) opening.setAttribute("aria-current", "true");
+    return opening;
+  }));
 }
 
 function showMethod() {
   const method = methodShown();
-  byId("method").value = method.name;
+  showMethods();
   const rows = rowsOf(method, current.causes.flatMap(findingsOf).filter((finding) => finding.method === method.name));
   for (const pane of panes) pane.show(rows[pane.id]);
   filterRows();
@@ -42,60 +67,63 @@ function showMethod() {
 // A row stays if it matches, or shares a handle with one that does, so that the panes remain linked.
 function filterRows() {
   const text = (place.get("find") || "").trim().toLowerCase();
-  const matches = (row) => `${row.gutter} ${row.text} ${row.remark}`.toLowerCase().includes(text);
+  const matches = (row) => `${row.gutter} ${row.label} ${row.text} ${row.remark}`.toLowerCase().includes(text);
   const handles = new Set(panes.flatMap((pane) => pane.all.filter(matches).flatMap((row) => row.handles)));
   for (const pane of panes) pane.keep((row) => matches(row) || sharesHandle(row, handles));
   markRows();
 }
 
 function markRows() {
-  const cause = current.causes[place.get("show")];
-  const [paneId, position] = (place.get("row") || "").split("-");
-  const chosen = panes.find((pane) => pane.id === paneId)?.all[position];
+  const cause = current.causes.find((one) => causeId(one) === place.get("show"));
+  const wanted = place.get("row");
+  const chosen = panes.flatMap((pane) => pane.all).find((row) => row.id === wanted);
   const findings = cause ? findingsOf(cause).filter((finding) => finding.method === methodShown().name) : [];
-  const handles = new Set(chosen ? chosen.handles : operatorsOf(findings));
+  const handles = new Set(chosen ? chosen.marks || chosen.handles : operatorsOf(findings));
   const spots = new Set(findings.map((finding) => spotOf(finding.instruction, finding.delegate_id)));
   const isMarked = (row) => row === chosen || (cause && row.spot ? spots.has(row.spot) : sharesHandle(row, handles));
+  const said = chosen ? joined([chosen.text.trim(), chosen.remark, chosen.about], "  ·  ") : wanted && `This report has no row ${wanted}.`;
+  byId("status").textContent = said || (cause ? cause.summary : KEYS);
   for (const pane of panes) pane.mark(isMarked, chosen);
-  const whole = chosen && `handles: ${listed(chosen.handles, Infinity)}  ·  ${chosen.text.trim()}  ${chosen.remark}`;
-  byId("status").textContent = whole || (cause ? cause.summary : KEYS);
 }
 
-function causeBlock(cause, position) {
+function causeBlock(cause) {
   const isSeveral = cause.operators.length > 1;
-  const block = element(
-    "div",
-    `finding ${cause.accepted ? "accepted" : "error"}`,
-    element("b", "", `${cause.rule}${cause.accepted ? " (accepted by the baseline)" : ""} `),
-    element("span", "message", isSeveral ? cause.summary : cause.examples[0]),
-  );
+  const title = cause.rule + (cause.accepted ? " (accepted by the baseline)" : "");
+  const box = block(cause.accepted ? "accepted" : "error", title, isSeveral ? cause.summary : cause.examples[0]);
   const placed = findingsOf(cause).find((finding) => finding.instruction !== null || finding.operator_handle !== null);
   if (placed && current.page.length) {
     const button = element("button", "", "Show");
     button.addEventListener("click", () => {
-      place.set({ show: position, method: current.page.length > 1 ? placed.method : null, row: null, find: null });
+      place.set({ show: causeId(cause), method: current.page.length > 1 ? placed.method : null, row: null, find: null });
       byId("filter").value = "";
       showMethod();
-      panes[2].view.focus();
+      panes.at(-1).view.focus();
     });
-    block.append(button);
+    box.append(button);
   }
-  if (cause.origin) block.append(element("div", "origin", `Origin: ${cause.origin}`));
+  if (cause.origin) box.append(element("div", "origin", `Origin: ${cause.origin}`));
   if (isSeveral) {
-    const more = cause.operators.length - OPERATORS_SHOWN;
-    block.append(element("pre", "", cause.operators.slice(0, OPERATORS_SHOWN).join("   ·   ") + (more > 0 ? `   ·   and ${more} more` : "")));
+    const list = folded(`${counted(cause.operators.length, "operator")} (its own → what it has now)`, element("pre", "", cause.operators.join("\n")));
+    box.append(Object.assign(list, { open: cause.operators.length <= OPERATORS_SHOWN }));
   }
-  block.append(element("div", "message", ...withLinks([cause.remedy, cause.script].filter(Boolean).join("\n"))));
+  box.append(element("div", "message", ...withLinks(joined([cause.remedy, cause.script], "\n"))));
   const all = isSeveral || cause.examples.length > 1 ? cause.examples : [];
   if (cause.excerpt || all.length) {
     const summary = [cause.excerpt && (cause.origin ? "Before and after" : "Details"), all.length && counted(all.length, "finding")];
-    const text = [cause.excerpt, all.join("\n")].filter(Boolean).join("\n\n");
-    block.append(element("details", "", element("summary", "", summary.filter(Boolean).join(", and ")), element("pre", "", text)));
+    box.append(folded(joined(summary, ", and "), element("pre", "", joined([cause.excerpt, all.join("\n")], "\n\n"))));
   }
-  return block;
+  return box;
+}
+
+function uncheckedBlock() {
+  const entries = Object.entries(current.unchecked);
+  const because = groupedBy(entries, ([, reason]) => reason);
+  const lines = [...new Set(entries.map(([, reason]) => reason))].map((reason) => `${because(reason).map(([rule]) => rule).join(", ")}: ${reason}`);
+  return lines.length && block("note", "not checked", lines.join("\n"));
 }
 
 function noteBlock(finding) {
-  const label = element("b", "", `${finding.rule} (${finding.severity}) `);
-  return element("div", `finding ${finding.severity}`, label, element("span", "message", ...withLinks(finding.message)));
+  const box = block(finding.severity, `${finding.rule} (${finding.severity})`, finding.message);
+  if (Object.hasOwn(report.defects, finding.rule)) box.append(" ", defectLink(finding.rule));
+  return box;
 }

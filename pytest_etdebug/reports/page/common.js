@@ -29,14 +29,40 @@ function withLinks(text) {
   return parts.map((part, position) => (position % 2 ? Object.assign(link(part, part), { rel: "noreferrer" }) : part));
 }
 
-// A case goes by its test's node id, so that a link still leads to it in the next run's report.
-const casesById = new Map();
-for (const entry of report.cases) {
-  const name = entry.test + (entry.name ? ` (${entry.name})` : "");
-  entry.id = name;
-  for (let number = 2; casesById.has(entry.id); number += 1) entry.id = `${name} #${number}`;
-  casesById.set(entry.id, entry);
+function groupedBy(items, keyOf) {
+  const groups = new Map();
+  for (const item of items) {
+    const key = keyOf(item);
+    if (!groups.has(key)) groups.set(key, []);
+    groups.get(key).push(item);
+  }
+  return (key) => groups.get(key) || [];
 }
+
+const joined = (parts, separator = "  ") => parts.filter(Boolean).join(separator);
+
+const folded = (summary, ...content) => element("details", "", element("summary", "", summary), ...content);
+const block = (look, title, text) => element("div", `finding ${look}`, element("b", "", `${title} `), element("span", "message", ...withLinks(text)));
+
+// The end of a module's path tells more than its start.
+const shortened = (text, width) => (text.length > width ? `…${text.slice(1 - width)}` : text);
+
+// Cases and rows go by name and not by position, so that a link still leads to them in the next run's report.
+function withIds(items, nameOf) {
+  const counts = new Map();
+  for (const item of items) {
+    const name = nameOf(item);
+    counts.set(name, (counts.get(name) || 0) + 1);
+    item.id = counts.get(name) > 1 ? `${name} #${counts.get(name)}` : name;
+  }
+  return items;
+}
+
+const named = withIds(report.cases, (entry) => entry.test + (entry.name ? ` (${entry.name})` : ""));
+const casesById = new Map(named.map((entry) => [entry.id, entry]));
+const MEASURES = ["resolved", "reachable", "values", "inside"];
+const eventsOf = (entry) => entry.page.flatMap((method) => method.instructions).flatMap((instruction) => instruction.events);
+const lacksOperator = (event) => !event.expected.length && !event.ours.length;
 
 // All that the reader has chosen is in the URL.
 const place = {
@@ -51,6 +77,6 @@ const place = {
     return `#${state}`;
   },
   // Leaves out what belongs to one case.
-  outside: (changes) => place.href(changes, ["filter", "cause"]),
+  outside: (changes) => place.href(changes, ["filter", "cause", "defect"]),
   set: (changes) => history.replaceState(null, "", place.href(changes)),
 };

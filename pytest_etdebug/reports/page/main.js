@@ -1,22 +1,31 @@
+const THEME = "etdebug-theme";
+let storage = null;
+try {
+  storage = localStorage;
+} catch {
+  // A sandboxed frame has none, and there the theme lasts until the next reload.
+}
+
 function route() {
   const wanted = place.get("case");
   const left = current;
   current = casesById.get(wanted) || null;
   byId("overview").hidden = Boolean(current);
-  byId("case").hidden = byId("method").hidden = !current;
+  byId("case").hidden = !current;
   byId("filter").value = place.get(current ? "find" : "filter") || "";
   byId("home").href = place.outside({});
   byId("lost").hidden = Boolean(current) || wanted === null;
   byId("lost").textContent = `This report has no case ${wanted}.`;
   if (current) {
+    if (current !== left) byId("case-body").scrollTop = 0;
     showCase();
-    byId("title").focus({ preventScroll: true });
+    (current === left ? byId("methods").querySelector("[aria-current]") : byId("title"))?.focus({ preventScroll: true });
     return;
   }
   if (left) place.set({ from: left.id });
   showOverview();
   const row = [...byId("cases").querySelectorAll("a")].find((opening) => opening.dataset.id === place.get("from"));
-  (row || byId("causes").querySelector("[aria-current]"))?.focus();
+  (row || byId("causes").querySelector("[aria-current]") || byId("active-filter").querySelector("a"))?.focus();
 }
 
 byId("filter").addEventListener("input", (event) => {
@@ -24,15 +33,12 @@ byId("filter").addEventListener("input", (event) => {
   if (!current) showOverview();
   else if (current.page.length) filterRows();
 });
-byId("method").addEventListener("change", (event) => {
-  place.set({ method: event.target.value, row: null });
-  showMethod();
-});
 byId("skip").addEventListener("click", () => panes[0].view.focus());
 byId("theme").addEventListener("click", () => {
   const style = document.documentElement.style;
   const dark = style.colorScheme ? style.colorScheme === "dark" : matchMedia("(prefers-color-scheme: dark)").matches;
   style.colorScheme = dark ? "light" : "dark";
+  storage?.setItem(THEME, style.colorScheme);
 });
 document.addEventListener("keydown", (event) => {
   if (event.target === byId("filter") && (event.key !== "Escape" || event.target.value)) return;
@@ -42,6 +48,7 @@ document.addEventListener("keydown", (event) => {
     byId("filter").focus();
   }
 });
+document.documentElement.style.colorScheme = storage?.getItem(THEME) || "";
 window.addEventListener("hashchange", route);
 if (report.cases.length === 1 && !location.hash) place.set({ case: report.cases[0].id });
 route();

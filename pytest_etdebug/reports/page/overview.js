@@ -1,4 +1,22 @@
-const MEASURES = ["resolved", "reachable", "values", "inside"];
+const OUTCOMES = ["failed", "passed", "xpassed", "xfailed", "skipped", "not run"];
+const BAD_SNAPSHOTS = ["missing", "differs", "damaged", "refused"];
+
+const verdictOf = (entry) => joined([entry.verdict, entry.reason || (entry.outcome === "skipped" && entry.error)], ": ");
+const meets = (entry, defect) => entry.findings.some((finding) => finding.rule === defect);
+const testsAmong = (entries) => new Set(entries.map((entry) => entry.test)).size;
+
+// What fails a case although no rule has found anything, such as "export failed".
+function troubleOf(entry) {
+  if (entry.outcome !== "failed") return null;
+  if (entry.error) return shortened(entry.error.split(/:\s|\n/)[0], 80);
+  return BAD_SNAPSHOTS.includes(entry.snapshot) ? `snapshot ${entry.snapshot}` : null;
+}
+
+const causeNames = (entry) => [...entry.causes.map(({ name }) => name), troubleOf(entry)].filter(Boolean);
+
+function defectLink(rule) {
+  return link(place.outside({ defect: rule, cause: null, filter: null }), `Met by ${counted(report.defects[rule].tests, "test")}`);
+}
 
 function fillTable(id, headings, rows, firstFigure = Infinity) {
   const cell = (tag) => (value, column) => element(tag, column >= firstFigure ? "figure" : "", value);
@@ -6,15 +24,37 @@ function fillTable(id, headings, rows, firstFigure = Infinity) {
   byId(id).replaceChildren(...(rows.length ? [line("th", headings)] : []), ...rows.map((row) => line("td", row)));
 }
 
+function showTotals() {
+  const withOutcome = groupedBy(report.cases, (entry) => entry.outcome);
+  const counts = OUTCOMES.filter((outcome) => withOutcome(outcome).length).map((outcome) => [outcome, `${withOutcome(outcome).length} ${outcome}`]);
+  const partly = report.cases.filter((entry) => Object.keys(entry.unchecked).length).length;
+  byId("totals").replaceChildren(
+    `${counted(report.cases.length, "case")} in ${counted(testsAmong(report.cases), "test")}`,
+    ...counts.flatMap(([outcome, text], position) => [position ? ", " : ": ", element("b", outcome, text)]),
+    partly ? `; ${partly} checked only in part` : "",
+  );
+  document.title = `${counts.map(([, text]) => text).join(", ") || "no cases"} · etdebug`;
+}
+
 function showCauses() {
-  byId("causes-part").hidden = !report.causes.length;
-  fillTable("causes", ["guilty code", "rule", "tests", "where"], report.causes.map((cause) => {
-    const isChosen = place.get("cause") === cause.name;
-    const filter = link(place.outside({ cause: isChosen ? null : cause.name }), cause.name);
+  const filterBy = (name) => {
+    const isChosen = place.get("cause") === name;
+    const filter = link(place.outside({ cause: isChosen ? null : name, defect: null }), name);
     if (isChosen) filter.setAttribute("aria-current", "true");
-    const rule = element("span", cause.accepted ? "accepted" : "error", cause.rule + (cause.accepted ? " (accepted)" : ""));
-    return [filter, rule, String(cause.tests), cause.origin ? cause.origin.slice(cause.name.length + 1) : "not known"];
-  }));
+    return filter;
+  };
+  const troubled = groupedBy(report.cases, troubleOf);
+  const troubles = [...new Set(report.cases.map(troubleOf))].filter(Boolean).map((name) => (
+    { name, rule: troubled(name)[0].error ? "could not be checked" : "snapshot", accepted: false, tests: testsAmong(troubled(name)), where: "" }
+  ));
+  const causes = [...report.causes, ...troubles].sort((a, b) => a.accepted - b.accepted || b.tests - a.tests);
+  byId("causes-part").hidden = !causes.length;
+  fillTable("causes", ["cause", "rule", "tests", "where"], causes.map((cause) => [
+    filterBy(cause.name),
+    element("span", cause.accepted ? "accepted" : "error", cause.rule + (cause.accepted ? " (accepted)" : "")),
+    String(cause.tests),
+    cause.where ?? (cause.origin ? cause.origin.slice(cause.name.length + 1) : "not known"),
+  ]));
 }
 
 function showBackends() {
@@ -36,30 +76,34 @@ function showBackends() {
 
 function showCases() {
   const text = (place.get("filter") || "").trim().toLowerCase();
-  const cause = place.get("cause");
-  const words = (entry) => [entry.id, entry.backend, entry.verdict, ...entry.causes.map(({ name }) => name)].join(" ");
+  const [cause, defect] = [place.get("cause"), place.get("defect")];
+  const words = (entry) => [entry.id, entry.backend, verdictOf(entry), ...causeNames(entry)].join(" ").toLowerCase();
   const entries = report.cases
-    .filter((entry) => words(entry).toLowerCase().includes(text) && (!cause || entry.causes.some(({ name }) => name === cause)))
+    .filter((entry) => words(entry).includes(text) && (!cause || causeNames(entry).includes(cause)) && (!defect || meets(entry, defect)))
     .sort((a, b) => (b.outcome === "failed") - (a.outcome === "failed"));
-  fillTable("cases", ["case", "verdict", "backend", "events", ...MEASURES], entries.map((entry) => {
+  fillTable("cases", ["case", "verdict", "backend", "events", "no operator", ...MEASURES, "not checked"], entries.map((entry) => {
     const opening = link(place.outside({ case: entry.id }), entry.id);
     opening.dataset.id = entry.id;
-    const figures = [String(entry.events), ...MEASURES.map((measure) => percent(entry.coverage[measure]))];
-    return [opening, element("span", entry.outcome, entry.verdict), entry.backend || "-", ...figures];
+    const counts = [entry.events, eventsOf(entry).filter(lacksOperator).length].map((count) => (entry.page.length ? String(count) : "-"));
+    const rules = Object.keys(entry.unchecked);
+    const unchecked = Object.assign(element("span", "", rules.length > 2 ? counted(rules.length, "rule") : rules.join(", ")), { title: rules.join(", ") });
+    const shares = MEASURES.map((measure) => percent(entry.coverage[measure]));
+    return [opening, element("span", entry.outcome, verdictOf(entry)), entry.backend || "-", ...counts, ...shares, unchecked];
   }), 2);
   byId("no-case").hidden = entries.length > 0;
-  byId("active-filter").replaceChildren(...(cause ? [`with the cause ${cause} · `, link(place.outside({ cause: null }), "show all")] : []));
+  const chosen = cause ? `with the cause ${cause}` : defect && `that meet ${defect}`;
+  byId("active-filter").replaceChildren(...(chosen ? [`${chosen} · `, link(place.outside({ cause: null, defect: null }), "show all")] : []));
 }
 
 function showOverview() {
+  showTotals();
   showCauses();
   showBackends();
   showCases();
-  byId("defects").replaceChildren(...Object.entries(report.defects).map(([rule, defect]) => element(
-    "div",
-    "finding known",
-    element("b", "", `${rule} (known defect, ${counted(defect.tests, "test")}) `),
-    element("span", "", ...withLinks(`${defect.summary} ${defect.remedy} ${defect.link}`)),
-  )));
+  byId("defects").replaceChildren(...Object.entries(report.defects).map(([rule, defect]) => {
+    const box = block("known", `${rule} (known defect)`, `${defect.summary} ${defect.remedy} ${defect.link}`);
+    box.append(" ", defectLink(rule));
+    return box;
+  }));
   byId("versions").textContent = Object.entries(report.versions).map((pair) => pair.join(" ")).join(" · ");
 }

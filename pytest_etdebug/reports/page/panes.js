@@ -1,4 +1,5 @@
 const ROW_HEIGHT = 22;
+const LABEL_WIDTH = 20;
 
 // Only the rows in view exist in the document, which keeps large graphs responsive.
 class Pane {
@@ -24,8 +25,10 @@ class Pane {
     this.all = rows;
     const longest = (length) => rows.reduce((most, row) => Math.max(most, length(row)), 0);
     const gutter = longest((row) => String(row.gutter).length);
+    const label = longest((row) => (row.label ? Math.min(row.label.length, LABEL_WIDTH) + 1 : 0));
     this.content.style.setProperty("--gutter", `${gutter}ch`);
-    this.content.style.width = `${gutter + longest((row) => row.text.length + row.remark.length) + 5}ch`;
+    this.content.style.setProperty("--label", `${label}ch`);
+    this.content.style.width = `${gutter + label + longest((row) => row.text.length + row.remark.length + row.time.length) + 7}ch`;
   }
 
   keep(test) {
@@ -44,6 +47,8 @@ class Pane {
       this.view.scrollTop = top - clientHeight / 3;
     }
     this.draw();
+    // On a narrow screen the pane itself may be partly out of view.
+    if (this.rows.includes(chosen)) this.content.querySelector(".cursor")?.scrollIntoView({ block: "nearest" });
   }
 
   onKey(event) {
@@ -55,7 +60,7 @@ class Pane {
   }
 
   choose(position) {
-    this.onChoice(`${this.id}-${this.all.indexOf(this.rows[position])}`);
+    this.onChoice(this.rows[position].id);
   }
 
   draw() {
@@ -66,9 +71,13 @@ class Pane {
     if (!this.rows.length) this.content.append(element("span", "nothing", this.all.length ? "Nothing matches." : "None."));
   }
 
+  cellsOf(row) {
+    const lead = element("span", "lead", element("span", "gutter", String(row.gutter)), element("span", "label", shortened(row.label, LABEL_WIDTH)));
+    return [lead, element("span", "", row.text), element("span", "remark", row.remark), row.time && element("span", "time", row.time)];
+  }
+
   drawRow(row, position) {
-    const gutter = element("span", "gutter", String(row.gutter));
-    const node = element("div", `row ${row.look}`, gutter, row.text, element("span", "remark", row.remark));
+    const node = element("div", `row ${row.look}`, ...this.cellsOf(row));
     node.id = `${this.id}-${position}`;
     node.dataset.position = position;
     node.style.top = `${position * ROW_HEIGHT}px`;

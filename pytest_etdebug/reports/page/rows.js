@@ -1,5 +1,7 @@
 // The rows of a method's three panes. A row's handles are those of the operators that it really belongs to.
 
+const UNPLACED = "has no handle, and leads to no operator; all those of its delegate are marked";
+
 const spotOf = (instruction, id) => JSON.stringify([instruction, id === null || id === undefined ? null : String(id)]);
 const operatorsOf = (findings) => findings.map((finding) => finding.operator_handle).filter((handle) => handle !== null);
 
@@ -8,33 +10,58 @@ function lookOf(findings, otherwise) {
   return findings.some((finding) => !finding.accepted) ? "faulty" : "accepted";
 }
 
-function groupedBy(findings, keyOf) {
-  const groups = new Map();
-  for (const finding of findings) groups.set(keyOf(finding), [...(groups.get(keyOf(finding)) || []), finding]);
-  return (key) => groups.get(key) || [];
-}
+// A bare number, as nn.Sequential gives its members, would read as a handle.
+const layerName = (node) => (/[^\d.]/.test(node.module) ? node.module : joined([node.source, node.module && `in ${node.module}`], " "));
+const rowOf = (fields) => ({ gutter: "", label: "", text: "", remark: "", time: "", handles: [], look: "", about: "", ...fields });
 
 function rowsOf(method, findings) {
   const at = groupedBy(findings, (finding) => spotOf(finding.instruction, finding.delegate_id));
   const of = groupedBy(findings, (finding) => finding.operator_handle);
+  const nodesWith = groupedBy(method.nodes, (node) => node.handle);
+  const operators = (handles) => handles.flatMap((handle) => nodesWith(handle).slice(0, 1));
   const look = (handles) => lookOf(handles.flatMap(of), handles.length ? "" : "idle");
   const rules = (own) => [...new Set(own.map((finding) => finding.rule))].join(", ");
   const isWrong = findings.some((finding) => ["parity", "resolution"].includes(finding.rule));
+  const inWords = (node) => joined([node.source, node.module && `in ${node.module}`], " ");
 
-  function eventRow(event, instruction, ownHandles) {
+  function labelOf(handles) {
+    const [first, ...others] = new Set(operators(handles).map(layerName));
+    return joined([first, others.length && `+${others.length}`], " ");
+  }
+
+  // Within a module, an operator's name does without the number that an edit elsewhere would change.
+  function nameOf(handles) {
+    const [node] = operators(handles);
+    return node && (node.module ? `${node.module} ${node.source.replace(/_\d+$/, "")}` : node.source);
+  }
+
+  function about(has, due, handles) {
+    const handlesOf = (own) => `${new Set(own).size > 1 ? "handles" : "handle"} ${listed(own, Infinity)}`;
+    const lacking = due.filter((handle) => !has.includes(handle));
+    const own = has.length ? `has ${handlesOf(has)}` : "has no handle";
+    return joined([own + (lacking.length ? `, and should have ${handlesOf(lacking)}` : ""), operators(handles).map(inWords).join(", ")], "  ·  ");
+  }
+
+  function eventRow(event, instruction, parent) {
     const spot = spotOf(instruction.index, event.id);
     const own = event.inner ? at(spot) : [];
     const views = event.differs ? `object ${listed(event.object)} · file ${listed(event.file)}` : "";
-    const time = event.time === null ? "" : `${event.time.toFixed(method.unit === "ms" ? 3 : 0)} ${method.unit}`;
-    const due = operatorsOf(own).length ? `should be ${listed(operatorsOf(own))}` : "";
-    return {
-      gutter: event.inner ? listed(event.expected, 3) : "",
-      text: `    ${event.inner ? "id " : ""}${event.name}`,
-      remark: [time, due, rules(own), views].filter(Boolean).join("  "),
-      handles: due ? operatorsOf(own) : event.inner ? event.expected : ownHandles,
+    const due = operatorsOf(own);
+    const handles = due.length ? due : !event.inner ? parent.handles : event.ours.length ? event.ours : event.expected;
+    const ours = event.ours.length && `has no handle; by the delegate's blob it ${event.overhead ? "serves" : "is"} ${operators(handles).map(inWords).join(", ")}`;
+    return rowOf({
+      name: joined([nameOf(handles), event.name.replace(/ #\d+$/, "")], " "),
+      gutter: ours ? `~${listed(event.ours, 3)}` : event.inner ? listed(event.expected, 3) : "",
+      label: event.inner ? labelOf(handles) : "",
+      text: `  ${event.inner && !ours ? "id " : ""}${event.name}`,
+      remark: joined([due.length && `should be ${listed(due)}`, rules(own), views]),
+      time: event.time === null ? "" : `${event.time.toFixed(method.unit === "ms" ? 3 : 0)} ${method.unit}`,
+      about: ours || (!event.inner ? parent.about : handles.length ? about(event.expected, due, handles) : UNPLACED),
+      handles,
+      marks: handles.length ? handles : parent.handles,
       spot,
       look: lookOf(own, event.differs ? (isWrong ? "faulty" : "excused") : ""),
-    };
+    });
   }
 
   function instructionRows(instruction) {
@@ -42,23 +69,39 @@ function rowsOf(method, findings) {
     const own = at(spot);
     const isKernel = instruction.num_outs === null;
     const handles = isKernel && operatorsOf(own).length ? operatorsOf(own) : [...instruction.handles, ...operatorsOf(own)];
-    const remark = [isKernel ? "" : `num outs ${instruction.num_outs}`, rules(own)].filter(Boolean).join("  ");
-    const text = `#${instruction.index}  ${instruction.runs}`;
-    return [
-      { gutter: listed(instruction.handles, 3), text, remark, handles, spot, look: `heading ${lookOf(own, "")}` },
-      ...instruction.events.map((event) => eventRow(event, instruction, handles)),
-    ];
+    const heading = rowOf({
+      name: joined([nameOf(handles), instruction.runs], " "),
+      gutter: listed(instruction.handles, 3),
+      label: labelOf(handles),
+      text: `#${instruction.index}  ${instruction.runs}`,
+      remark: joined([!isKernel && `num outs ${instruction.num_outs}`, rules(own)]),
+      about: about(instruction.handles, operatorsOf(own), handles),
+      handles,
+      spot,
+      look: `heading ${lookOf(own, "")}`,
+    });
+    return [heading, ...instruction.events.map((event) => eventRow(event, instruction, heading))];
   }
 
-  return {
-    source: method.source.map((row) => (row.file !== undefined
-      ? { gutter: "", text: row.file, remark: "", handles: [], look: "heading" }
-      : { gutter: row.line, text: row.text, remark: "", handles: row.handles, look: look(row.handles) })),
-    graph: method.nodes.map((node) => {
-      const handles = node.handle === null ? [] : [node.handle];
-      const remark = [node.source, node.module && `in ${node.module}`].filter(Boolean).join(" ");
-      return { gutter: node.handle ?? "", text: (node.body ? "    " : "") + node.code, remark, handles, look: look(handles) };
-    }),
-    instructions: method.instructions.flatMap(instructionRows),
-  };
+  function sourceRow({ file, line, text, handles }) {
+    if (file !== undefined) return rowOf({ name: file, text: file, look: "heading" });
+    return rowOf({ name: text.trim(), gutter: line, text, handles, about: operators(handles).map(inWords).join(", "), look: look(handles) });
+  }
+
+  function nodeRow(node) {
+    const handles = node.handle === null ? [] : [node.handle];
+    return rowOf({
+      name: nameOf(handles) || node.code.split(" ")[0],
+      gutter: node.handle ?? "",
+      label: handles.length ? layerName(node) : "",
+      text: (node.body ? "    " : "") + node.code,
+      about: about(handles, [], handles),
+      handles,
+      look: look(handles),
+    });
+  }
+
+  const rows = { source: method.source.map(sourceRow), graph: method.nodes.map(nodeRow), instructions: method.instructions.flatMap(instructionRows) };
+  for (const [pane, own] of Object.entries(rows)) withIds(own, (row) => `${pane}:${row.name}`);
+  return rows;
 }
