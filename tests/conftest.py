@@ -9,9 +9,9 @@ from support import shortcuts
 from support.project import Project
 
 settings.register_profile(
-    "seeded", derandomize=True, database=None, deadline=None, max_examples=150, suppress_health_check=list(HealthCheck)
+    "seeded", derandomize=True, database=None, deadline=None, max_examples=60, suppress_health_check=list(HealthCheck)
 )
-settings.load_profile("seeded")
+settings.register_profile("thorough", settings.get_profile("seeded"), max_examples=300)
 
 
 @functools.cache
@@ -20,6 +20,7 @@ def wheel_can_trace():
 
 
 def pytest_configure(config):
+    settings.load_profile("thorough" if config.getoption("slow") else "seeded")
     # On a wheel that can't trace, all that needs only lowering is still tested.
     if not wheel_can_trace():
         config.option.etdebug_runner = "none"

@@ -50,7 +50,6 @@ def test_core_ml_lowers_with_string_ids_and_keeps_its_state(etdebug):
     assert "returns 1, not 2" in said(run, "state-counted-as-output")
 
 
-@pytest.mark.slow
 def test_vulkans_overwritten_handles_are_blamed_on_its_preprocess(etdebug):
     run = etdebug.run(**case(Fn(lambda x: x.sin().cumsum(1).cos().exp()), ramp(1, 4)), backend="vulkan")
 

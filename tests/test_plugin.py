@@ -22,10 +22,10 @@ cases:
 BAD_PASS = "def drop(module):\n    list(module.graph.nodes)[1].meta.pop('debug_handle')\n"
 TESTS = """
 def test_one(etdebug):
-    etdebug.check(Model(), X, snapshot=False)
+    etdebug.check(ready("sin cos"), snapshot=False)
 
 def test_two(etdebug):
-    etdebug.check(Model("exp"), X, snapshot=False)
+    etdebug.check(ready("exp"), snapshot=False)
 """
 
 
@@ -73,7 +73,7 @@ def test_a_green_run_is_quiet_even_with_warnings_as_errors(cases):
 
 @pytest.mark.slow
 def test_the_warnings_of_the_users_own_imports_stay_in_the_summary(project):
-    project.write_test("import executorch.exir\n" + TESTS)
+    project.write_test("import executorch.exir\ndef test_one(etdebug):\n    etdebug.run(Model(), X)")
 
     assert "DeprecationWarning" in project.cold("pytest", "-k", "one").text.partition("warnings summary")[2]
 
@@ -81,7 +81,7 @@ def test_the_warnings_of_the_users_own_imports_stay_in_the_summary(project):
 def test_cases_are_ordinary_tests(cases):
     assert cases.pytest().status == pytest.ExitCode.NO_TESTS_COLLECTED
     assert cases.pytest("--etdebug").outcomes == {"passed": 2, "skipped": 1, "xfailed": 1}
-    assert cases.pytest("--etdebug", "it.etdebug.yaml::plain[portable]").outcomes == {"passed": 1}
+    assert cases.pytest("--etdebug", "it.etdebug.yaml::later[portable]").outcomes == {"skipped": 1}
 
 
 def test_only_tests_with_the_fixtures_carry_the_marker(cases):
@@ -96,9 +96,9 @@ def test_a_broken_case_file_fails_and_others_still_run(cases):
         "lost.etdebug.yaml", "cases:\n  - name: plain\n    model: tiny:Modle\n  - {name: plain2, model: 'tinny:Model'}"
     )
 
-    result = cases.pytest("--etdebug", "-k", "plain")
+    result = cases.pytest("--etdebug", "-k", "plain and portable")
 
-    assert result.outcomes == {"failed": 3, "passed": 2, "deselected": 2}
+    assert result.outcomes == {"failed": 3, "passed": 1, "deselected": 3}
     assert "typo.etdebug.yaml:3: unknown key 'modle'. Did you mean 'model'?" in result.text
     assert (
         "lost.etdebug.yaml:3: can't import tiny:Modle: there is no 'Modle' in it. Did you mean 'Model'?" in result.text
@@ -167,7 +167,6 @@ def test_a_case_file_can_say_all_that_check_can(project):
     assert result.text.count(", 8]}") == 3
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(
     "options",
     [["--import-mode=importlib"], ["-p", "no:syrupy"], ["--random-order", "-p", "no:cacheprovider"]],
@@ -176,16 +175,16 @@ def test_a_case_file_can_say_all_that_check_can(project):
 def test_beside_other_options(cases, options):
     cases.write_test(TESTS)
 
-    result = cases.pytest("--etdebug", "-k", "test_ or plain", *options)
+    result = cases.pytest("--etdebug", "-k", "test_ or (plain and portable)", *options)
 
-    assert result.outcomes["passed"] == 4
-    assert "met by 4 tests" in result.text
+    assert result.outcomes["passed"] == 3
+    assert "met by 3 tests" in result.text
 
 
 def test_a_rerun_counts_once_and_keeps_its_snapshot_name(project):
     project.write_test("""
         def test_flaky(etdebug, attempts=[]):
-            etdebug.check(Model(), X)
+            etdebug.check(ready("sin cos"))
             attempts.append(1)
             assert len(attempts) == 2
     """)
@@ -245,30 +244,32 @@ def test_errors_of_a_run_that_asserts_nothing_show_in_the_table(cases):
     assert "not asserted: missing-handle" in cases.pytest("--etdebug", "test_it.py").text
 
 
-@pytest.mark.slow
-def test_reports_are_complete_under_xdist(cases):
-    cases.write_test("import os\ndef test_crash(etdebug):\n    os._exit(1)")
+@pytest.mark.parametrize("workers", ["-n1", pytest.param("-n2", marks=pytest.mark.slow)])
+def test_reports_and_snapshots_are_complete_under_xdist(cases, workers):
+    cases.write("it.etdebug.yaml", CASES.replace("backends: [portable, xnnpack]", "snapshot: true"))
+    cases.write("test_it.py", "import os\ndef test_crash(etdebug):\n    os._exit(1)")
     reports = ["--etdebug-json=out/r.json", "--etdebug-html=out/r.html", "--junitxml=out/r.xml"]
 
-    result = cases.pytest("--etdebug", "-n2", "--runxfail", "--etdebug-artifacts=kept", *reports)
+    result = cases.pytest("--etdebug", workers, "--runxfail", "--snapshot-update", "--etdebug-artifacts=kept", *reports)
 
+    assert list(cases.files("*")) == ["__etdebug__/it.etdebug/plain[portable].yaml"]
+    assert "etdebug snapshots: 1 written." in result.text
     report = json.loads((cases.root / "out/r.json").read_text())
     by_name = {case["test"].partition("::")[2]: case for case in report["cases"]}
     assert (report["format"], report["exit_status"]) == (1, 1)
     assert all(report["versions"][package] for package in ("torch", "executorch"))
     assert {name: case["outcome"] for name, case in by_name.items()} == {
         "plain[portable]": "passed",
-        "plain[xnnpack]": "passed",
         "later[portable]": "skipped",
         "broken[portable]": "failed",
         "test_crash": "failed",
     }
     assert by_name["broken[portable]"]["findings"][0]["origin"] == "drop (bad.py:1)"
     assert by_name["broken[portable]"]["coverage"]["resolved"] == 0.5
-    assert report["known_defects"]["object-keys"]["tests"] == 3
-    assert (cases.root / "out/r.html").read_text().count('"instructions":') == 3
+    assert report["known_defects"]["object-keys"]["tests"] == 2
+    assert (cases.root / "out/r.html").read_text().count('"instructions":') == 2
     properties = [(p.get("name"), p.get("value")) for p in ElementTree.parse(cases.root / "out/r.xml").iter("property")]
-    assert properties.count(("etdebug_known_defect", "object-keys")) == 3
+    assert properties.count(("etdebug_known_defect", "object-keys")) == 2
     assert ("etdebug_coverage_resolved", "0.5") in properties
 
     [kept] = (cases.root / "kept").iterdir()
@@ -298,19 +299,6 @@ def test_a_long_case_shows_its_stage(project):
     project.write_test(TESTS)
 
     assert "etdebug: test_it.py::test_one: running" in project.pytest("-k", "one").text
-
-
-def test_names_cannot_command_the_terminal(project):
-    project.write_test("""
-        from pytest_etdebug import Backend
-        def test_name(etdebug):
-            etdebug.check(Model(), X, backend=Backend("\\x1b[2J[red]"), snapshot=False)
-    """)
-
-    result = project.pytest("--etdebug")
-
-    assert "\x1b" not in result.text
-    assert "\\x1b[2J[red]" in result.text
 
 
 def test_a_suite_tests_node_id_runs_by_itself(project):

@@ -2,7 +2,6 @@
 
 import os
 import pty
-import stat
 import subprocess
 
 import pytest
@@ -18,9 +17,15 @@ def model_test(ops="sin cos", before="", after=""):
 
 
 @pytest.fixture
-def recorded(project):
+def project(tmp_path):
+    """Every runner gives the same snapshot, and this one is the quickest."""
+    return Project(tmp_path / "project", runner="none")
+
+
+@pytest.fixture
+def recorded(project, stored):
     project.write_test(model_test())
-    assert project.pytest("--snapshot-update").status == 0
+    project.write(SNAPSHOT, stored.decode())
     return project
 
 
@@ -35,6 +40,7 @@ def test_lifecycle(project):
     assert created.status == 0
     assert f"created {SNAPSHOT}: 2 instructions, 0 delegates" in created.text
     assert list(project.files("*")) == [SNAPSHOT]
+    assert (project.root / SNAPSHOT).stat().st_mode == (project.root / "tiny.py").stat().st_mode
     assert "created" not in project.pytest("--snapshot-update").text
 
     project.write_test(model_test("sin exp cos"))
@@ -51,11 +57,11 @@ def test_lifecycle(project):
 def test_syrupys_idiom(project):
     project.write_test("""
         def test_both(etdebug, etdebug_snapshot):
-            run = etdebug.run(Model(), X)
+            run = etdebug.run(ready("sin cos"))
             assert run == etdebug_snapshot
             assert etdebug_snapshot == run
             assert run == etdebug_snapshot(name="named")
-            etdebug.check(Model("exp"), X, name="checked")
+            etdebug.check(ready("exp"), name="checked")
             with pytest.raises(AssertionError, match="name 'named' twice"):
                 etdebug_snapshot(name="named").assert_match(run)
             with pytest.raises(AssertionError, match="compares with a Run"):
@@ -80,7 +86,6 @@ def test_one_insertion_in_200_operators_gives_a_short_diff(project):
     assert len(report.splitlines()) <= 10
 
 
-@pytest.mark.slow
 def test_accept_and_refuse_without_torch(recorded):
     recorded.write_test(model_test("exp"))
     assert recorded.pytest().status == 1
@@ -100,12 +105,11 @@ def test_accept_and_refuse_without_torch(recorded):
     assert recorded.pytest().status == 0
 
 
-@pytest.mark.slow
 def test_review_in_a_terminal(project):
     project.write_test("""
         @pytest.mark.parametrize("op", ["cos", "exp", "sin"])
         def test_op(etdebug, op):
-            etdebug.check(Model(op), X)
+            etdebug.check(ready("exp"))
     """)
     assert project.pytest().outcomes == {"failed": 3}
     ours, theirs = pty.openpty()
@@ -134,7 +138,6 @@ WITH_ERROR = f"{BROKEN_PASS}def test_model(etdebug):\n    etdebug.check(Model('e
 @pytest.mark.parametrize(
     "next_test", [model_test(), WITH_ERROR, "def test_model(etdebug): 1 / 0"], ids=["passes", "error", "raises"]
 )
-@pytest.mark.slow
 def test_pending_file_goes_away(recorded, next_test):
     recorded.write_test(model_test("exp"))
     assert recorded.pytest().status == 1
@@ -155,7 +158,7 @@ DANGERS = {
     "failure before the assertion": ("def test_model(etdebug):\n    assert False", []),
     "fixture error": ("@pytest.fixture\ndef bad(): 1 / 0\ndef test_model(bad, etdebug): pass", []),
     "worker crash": (
-        "import os\ndef test_model(etdebug):\n    etdebug.check(Model('exp'), X)\n    os._exit(1)",
+        "import os\ndef test_model(etdebug):\n    etdebug.check(ready('exp'))\n    os._exit(1)",
         ["-n1"],
     ),
     "-x": (preceded_by("assert False"), ["-x"]),
@@ -191,7 +194,6 @@ def stored(tmp_path_factory):
 
 
 @pytest.mark.parametrize("danger", [pytest.param(d, marks=[pytest.mark.slow] * (d == "worker crash")) for d in DANGERS])
-@pytest.mark.slow
 def test_nothing_is_lost(project, stored, danger):
     test, arguments = DANGERS[danger]
     project.write(SNAPSHOT, stored.decode())
@@ -204,7 +206,6 @@ def test_nothing_is_lost(project, stored, danger):
     assert project.files("*") == {SNAPSHOT: stored}
 
 
-@pytest.mark.slow
 def test_snapshots_of_an_uncollected_case_file_are_kept(recorded):
     recorded.write("it.etdebug.yaml", "cases: [{name: a, model: 'tiny:Model', inputs: {shape: 4}}]")
     assert recorded.pytest("--etdebug", "--snapshot-update").status == 0
@@ -256,12 +257,11 @@ def test_syrupys_own_snapshots_are_left_to_it(project):
     assert story("test_with.py", model_test()) == story("test_without.py", "", "-p", "no:etdebug")
 
 
-@pytest.mark.slow
 def test_awkward_ids_get_their_own_files(project):
     project.write_test("""
         @pytest.fixture
         def run(etdebug, made=[]):
-            return made[0] if made else made.append(etdebug.run(Model(), X)) or made[0]
+            return made[0] if made else made.append(etdebug.run(ready("sin cos"))) or made[0]
 
         @pytest.mark.parametrize("id", ["a/b", "ab", "AB", "a_b", "../../up", "é", "x" * 400, "x" * 401])
         def test_id(run, etdebug_snapshot, id):
@@ -273,7 +273,6 @@ def test_awkward_ids_get_their_own_files(project):
     assert "orphan" not in project.pytest().text
 
 
-@pytest.mark.slow
 def test_a_file_as_people_save_it_still_matches_and_is_left_alone(recorded):
     text = recorded.files()[SNAPSHOT].decode().replace("\n  ", "\n      ").replace("\n", "  # checked\r\n")
     (recorded.root / SNAPSHOT).write_bytes(content := text.encode("utf-8-sig"))
@@ -295,7 +294,6 @@ def test_a_file_as_people_save_it_still_matches_and_is_left_alone(recorded):
     ],
     ids=["conflict", "truncated", "encoding", "empty"],
 )
-@pytest.mark.slow
 def test_damage_is_named_and_repaired(project, stored, damage, cause):
     project.write_test(model_test())
     project.write(SNAPSHOT, "").write_bytes(damage(stored))
@@ -317,14 +315,7 @@ def test_a_newer_format_is_never_overwritten(project, content):
     assert project.files("*") == {SNAPSHOT: content.encode()}
 
 
-def test_files_get_ordinary_modes(recorded):
-    assert stat.S_IMODE((recorded.root / SNAPSHOT).stat().st_mode) == stat.S_IMODE(
-        (recorded.root / "tiny.py").stat().st_mode
-    )
-
-
 @pytest.mark.parametrize(("call", "code"), [("fsync", "ENOSPC"), ("replace", "EROFS")])
-@pytest.mark.slow
 def test_a_failed_write_fails_the_test_and_leaves_the_old_file(recorded, call, code):
     before = recorded.files("*")
     recorded.write_test(model_test("exp"))
@@ -393,7 +384,7 @@ METHODS = {
     "sub": "    def test_sub(self):\n        with self.subTest():\n            self.skipTest('no')\n"
     f"            self.{CHECK}",
 }
-CHANGED = "from support.pipelines import emitted\nCHANGED = emitted(Model('exp'), *X)\n"
+CHANGED = "CHANGED = ready('exp')\n"
 has_subtests = pytest.mark.skipif(pytest.version_tuple < (9,), reason="pytest has subtests from version 9")
 
 
@@ -414,16 +405,15 @@ def test_no_way_to_skip_or_to_expect_a_failure_changes_a_snapshot(project, store
     assert "there are no orphans" in result.text
 
 
-@pytest.mark.slow
 @has_subtests
 def test_a_skipped_subtest_does_not_hand_its_snapshot_to_the_next(project):
     test = """
         def test_each(etdebug, subtests):
-            for op in ("sin", "exp"):
+            for op, program in (("sin", ready("sin cos")), ("exp", ready("exp"))):
                 with subtests.test(op):
                     if op == {skipped!r}:
                         pytest.skip()
-                    etdebug.check(Model(op), X)
+                    etdebug.check(program)
     """
     project.write_test(test.format(skipped=None))
     assert project.pytest("--snapshot-update").status == 0
@@ -446,7 +436,6 @@ def test_a_missing_snapshot_is_not_the_expected_failure(project):
     assert result.text.count("[XPASS(strict)] mended") >= 2
 
 
-@pytest.mark.slow
 def test_snapshots_are_counted_and_details_list_every_orphan(recorded, stored):
     for number in range(7):
         recorded.write(f"__etdebug__/test_it/test_gone{number}.yaml", stored.decode())
@@ -460,4 +449,4 @@ def test_snapshots_are_counted_and_details_list_every_orphan(recorded, stored):
 def test_a_snapshot_that_starts_like_a_dump_is_a_snapshot(project, stored):
     project.write("a.yaml", "# APPROVED by the team\n" + stored.decode())
 
-    assert project.cold("etdebug", "diff", "a.yaml", "a.yaml").text == "no differences\n"
+    assert project.etdebug("diff", "a.yaml", "a.yaml").text == "no differences\n"

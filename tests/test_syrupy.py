@@ -12,7 +12,7 @@ from support.passes import KeepsOnlyVal
 
 @pytest.fixture
 def run(etdebug, made=[]):
-    made += [] if made else [etdebug.run(Model("sin relu"), X, passes={passes})]
+    made += [] if made else [etdebug.run(Model("sin relu"), X, passes={passes}, runner="none")]
     return made[0]
 
 def test_left(run, snapshot): assert run == snapshot

@@ -12,9 +12,15 @@ from support.waiting import is_running, wait_until
 
 TEST = """
 import ops, preloaded
-def test_model(etdebug):
+def test_model({fixtures}):
     print("SAW", ops.OPS, preloaded.VERSION)
-    etdebug.check(Model(ops.OPS), X, backend="xnnpack", snapshot=False)
+"""
+CHECK = '    etdebug.check(Model(ops.OPS), X, backend="xnnpack", snapshot=False)'
+# Watching does not depend on what the warm-up imports, and importing it twice takes most of the test's time.
+WITHOUT_TORCH = """
+import sys, unittest.mock
+for name in ("torch", "pytest_etdebug._util.frameworks", "pytest_etdebug.pipeline"):
+    sys.modules[name] = unittest.mock.MagicMock()
 """
 
 
@@ -27,15 +33,17 @@ def processes_in(folder):
     return found
 
 
-@pytest.mark.slow
-def test_watch(project, tmp_path):
+@pytest.mark.parametrize("with_torch", [False, pytest.param(True, marks=pytest.mark.slow)])
+def test_watch(project, tmp_path, with_torch):
     # Imported when Python starts, and from outside the project, as an editable ExecuTorch checkout would be.
     preloaded = project.write("../checkout/preloaded.py", "VERSION = 1")
-    project.write("../checkout/sitecustomize.py", "import preloaded")
-    project.write_test(TEST)
+    project.write("../checkout/sitecustomize.py", "import preloaded" + ("" if with_torch else WITHOUT_TORCH))
+    test = TEST.format(fixtures="etdebug" * with_torch)
+    project.write("test_it.py", f"from tiny import Model, X{test}{CHECK}" if with_torch else test)
     ops = project.write("ops.py", "OPS = 'sin'")
     log = tmp_path / "log"
-    environment = clean_environment(PYTHONPATH=str(preloaded.parent), PYTHONDONTWRITEBYTECODE="")
+    path = os.pathsep.join(filter(None, [str(preloaded.parent), os.environ.get("PYTHONPATH")]))
+    environment = clean_environment(PYTHONPATH=path, PYTHONDONTWRITEBYTECODE="")
 
     def after(edit):
         start = len(log.read_text())
