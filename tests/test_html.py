@@ -34,7 +34,7 @@ def damage_the_second(programs):
     return edge_of(programs, transform_passes={{"first": [], "second": five}}).to_executorch()
 
 def test_methods(etdebug):
-    models = {{"first": Model("tanh"), "second": Model("relu " * 5)}}
+    models = {{"first": Model("tanh"), "second": Model("relu sin " * 5)}}
     etdebug.check(models, X, backend=lowering(damage_the_second))
 
 def test_wrong_ids(etdebug):

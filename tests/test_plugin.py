@@ -43,6 +43,7 @@ def heavy_imports(result):
 
 def test_a_run_without_the_plugin_imports_nothing_and_says_nothing(cases):
     cases.write("test_plain.py", "def test_plain(): pass")
+    cases.write("pytest.ini", "[pytest]")
 
     result = cases.cold("pytest", "-q", "-s", PYTHONPROFILEIMPORTTIME="1")
 
