@@ -2,21 +2,23 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
+# Two workers fill two cores, and the processes that tests start reuse their bytecode.
+PYTEST := OMP_NUM_THREADS=1 PYTHONDONTWRITEBYTECODE= $(BIN)/pytest -n 2 --dist worksteal -q --disable-warnings
 
-.PHONY: example test test-slow test-all test-matrix test-install test-backends lint schema bench mutants survey
+.PHONY: example test test-slow test-all test-matrix test-install test-backends lint schema picture bench mutants survey
 
 example: $(VENV)/.installed
 	$(BIN)/pytest --etdebug examples
 
 test: $(VENV)/.installed
-	$(BIN)/pytest -n 2 --dist worksteal -q
+	$(PYTEST) -m "not slow"
 
 test-slow: $(VENV)/.installed
-	$(BIN)/pytest -n 2 --dist worksteal -q --slow -m "slow and not downloads"
+	$(PYTEST) --slow -m "slow and not downloads"
 
 test-all: $(VENV)/.installed
 	$(INSTALL) --editable '.[models]'
-	$(BIN)/pytest -n 2 --dist worksteal -q --slow --etdebug tests examples
+	$(PYTEST) --slow --etdebug tests examples
 
 test-matrix:
 	scripts/matrix.sh $(ROWS)
@@ -35,6 +37,9 @@ lint: $(VENV)/.installed
 
 schema: $(VENV)/.installed
 	$(BIN)/python -m pytest_etdebug.sources.case_files.model >pytest_etdebug/sources/case_files/case-file.schema.json
+
+picture: $(VENV)/.installed
+	$(BIN)/python scripts/picture.py docs/report.png
 
 bench: $(VENV)/.installed
 	$(BIN)/python bench/run.py $(ONLY)

@@ -3,6 +3,8 @@ on:
   push:
     branches: [main]
   pull_request:
+  schedule:
+    - cron: "0 3 * * 1"
 permissions:
   contents: read
 jobs:
@@ -12,4 +14,4 @@ jobs:
     timeout-minutes: 60
     steps:
       - uses: actions/checkout@v4
-      - run: .ci/run
+      - run: .ci/run ${{ github.event_name == 'schedule' && 'test-slow' || '' }}
