@@ -15,6 +15,7 @@ from executorch.exir.pass_base import ExportPass
 from support import passes
 from support.models import Fn, ramp
 from support.pipelines import edited_toy, toy_mapping
+from support.wrong_orders import WRONG_ORDERS
 
 from pytest_etdebug import pipeline
 from pytest_etdebug._util.wording import columns
@@ -134,6 +135,13 @@ def pass_mutants():
         yield Mutant("in a second method", name, case, "Fault")
 
 
+def order_mutants():
+    for name, (function, faulty) in WRONG_ORDERS.items():
+        for backend in ("portable", "xnnpack"):
+            case = Case(Fn(function), (ramp(3, 3, 3),), backend=backend, passes=(faulty(),))
+            yield Mutant("elements in a wrong order", f"{name}, {backend}", case, faulty.__name__)
+
+
 def swapped(ids, one, other):
     return ids | {one: ids[other], other: ids[one]}
 
@@ -195,7 +203,7 @@ def map_mutants():
 
 
 torch.manual_seed(0)
-MUTANTS = [*pass_mutants(), *map_mutants()]
+MUTANTS = [*pass_mutants(), *order_mutants(), *map_mutants()]
 
 
 def verdicts(position):
@@ -230,7 +238,7 @@ def main(words):
     groups = {
         group: [r for r in results if r[0].group == group] for group in dict.fromkeys(m.group for m, _ in results)
     }
-    groups["all faulty passes"] = [result for result in results if result[0].guilty == "Fault"]
+    groups["all faulty passes"] = [result for result in results if result[0].case.passes]
     rows = [["fault", "planted", *(f"{what}, {runner}" for runner in RUNNERS for what in ("caught", "blamed rightly"))]]
     for group, own in groups.items():
         counts = [
@@ -247,7 +255,7 @@ def main(words):
     for mutant, both in results:
         for runner, (caught, blamed, inside) in zip(RUNNERS, both, strict=True):
             if not caught:
-                shown = f"; inside is {inside:.0%}" if mutant.guilty != "Fault" and inside < 1 else ""
+                shown = f"; inside is {inside:.0%}" if not mutant.case.passes and inside < 1 else ""
                 print(f"survived under {runner}: {mutant.group}: {mutant.name}{shown}")
             if blamed - {mutant.guilty}:
                 innocent += 1

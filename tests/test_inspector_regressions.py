@@ -178,7 +178,10 @@ def test_regression_in_to_edge(etdebug, monkeypatch, plant, rule, words):
 @pytest.mark.parametrize(
     ("arguments", "defect"),
     [
-        (lambda: case(Fn(lambda x: ((h := x * x), h.sigmoid().tanh())), X, backend="xnnpack"), "gap-output-order"),
+        (
+            lambda: case(Fn(lambda x: ((h := x * x), h.sigmoid().tanh(), x.cumsum(0))), X, backend="xnnpack"),
+            "gap-output-order",
+        ),
         (lambda: case(Fn(lambda x: x.topk(2).values.sin()), X), "gap-multi-output"),
         (lambda: case(nn.Sequential(nn.Linear(4, 2), nn.Tanh()), ramp(2, 3, 4)), "gap-split-operator"),
         (HEALTHY["infinities"], "gap-not-a-number"),
@@ -189,9 +192,16 @@ def test_a_stock_fault_of_the_gap_is_predicted_and_excuses_no_other(etdebug, mon
     run = etdebug.run(**arguments())
     assert (errors(run), rules(run, "known") - {"object-keys"}) == ([], {defect})
 
-    if defect != "gap-output-order":  # that model has no other row
-        REGRESSIONS["the gap is empty"][0](monkeypatch)
-        assert GAP in rules(etdebug.run(run.program))
+    REGRESSIONS["the gap is empty"][0](monkeypatch)
+    assert GAP in rules(etdebug.run(run.program))
+
+
+def test_a_crash_is_not_excused_because_it_spares_the_other_rows(etdebug, monkeypatch):
+    replaced(_inspector_utils, "_map_sequence_aot_output", lambda *_: int("several results"))(monkeypatch)
+
+    run = etdebug.run(Fn(lambda x: x.topk(2).values.sin()), X)
+
+    assert (rules(run), "gap-multi-output" in rules(run, "known")) == ({GAP}, False)
 
 
 @pytest.mark.parametrize("name", ["keywords", "branches"])

@@ -201,11 +201,20 @@ def test_one_silent_id_is_a_note():
 
 
 @pytest.mark.parametrize(
-    ("logged", "errors", "known"), [(False, set(), {"gap-raises"}), (True, {"numeric-gap"}, set())]
+    ("row", "raised", "known"),
+    [
+        ({"logged": False}, IndexError, {"gap-raises"}),
+        ({"logged": False}, KeyError, set()),
+        ({}, IndexError, set()),
+        ({"same_shape": False}, ValueError, {"gap-split-operator"}),
+        ({"same_shape": False}, TypeError, set()),
+        ({"in_a_list": True, "results": 2}, ValueError, set()),
+        ({"contiguous": False}, ValueError, set()),
+    ],
 )
-def test_a_gap_that_raises_is_excused_only_for_an_id_that_logged_no_tensor(logged, errors, known):
-    method = healthy_method([["sin", "cos"]])
-    table = GapTable((DueRow(0, 0, (1,), 1, logged=logged),), raised_on=frozenset([0]))
+def test_a_gap_that_raises_is_excused_only_by_a_defect_that_predicts_that_exception(row, raised, known):
+    method, errors = healthy_method([["sin", "cos"]]), set() if known else {"numeric-gap"}
+    table = GapTable((DueRow(0, 0, (1,), 1, **row),), raised_on={0: raised})
     answer = Inspection(tuple(expected_events(method)), gap=table)
 
     findings = findings_of(method, from_object=answer, from_file=answer)

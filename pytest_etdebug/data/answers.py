@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
-from pytest_etdebug.data.results import DelegateId, Event
+from pytest_etdebug.data.results import DelegateId, Event, Missing
 
 EventKey = tuple[int, str, DelegateId | None]
 """Instruction, name and delegate id."""
@@ -51,6 +51,7 @@ class DueRow:
     """Among a delegate call's outputs, counted from the last."""
     results: int = 1
     """How many tensors the operator gives on the host."""
+    in_a_list: bool = False
     logged: bool = True
     """False for an event that was timed and logged no value."""
     same_shape: bool = True
@@ -77,9 +78,8 @@ class GapTable:
     names: Mapping[int, tuple[str, ...]] = field(default_factory=dict)
     """The reference graph's nodes under each handle."""
     error: str | None = None
-    skipped: str | None = None
-    raised_on: frozenset[int] = frozenset()
-    """The due rows whose events had to be left out, after it raised, to get the rest."""
+    raised_on: Mapping[int, type[Exception]] = field(default_factory=dict)
+    """The due rows whose events had to be left out, after it raised that, to get the rest."""
     workarounds: frozenset[str] = frozenset()
 
 
@@ -112,7 +112,7 @@ class Inspection:
     module_totals: Mapping[str, float] = field(default_factory=dict)
     query_error: str | None = None
     way_back: WayBack | None = None
-    gap: GapTable | None = None
+    gap: GapTable | Missing | None = None
 
     @property
     def as_given(self) -> tuple[Event, ...]:

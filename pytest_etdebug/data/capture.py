@@ -9,6 +9,7 @@ from pytest_etdebug.data.graph import Graph, Node
 from pytest_etdebug.data.inside import Inside
 from pytest_etdebug.data.operators import family_of as family_of
 from pytest_etdebug.data.results import DelegateId
+from pytest_etdebug.data.timeline import FailedCall, Timeline
 from pytest_etdebug.data.trace import Preprocess
 
 Handles = tuple[int, ...]
@@ -167,6 +168,8 @@ class ValueComparison:
     """Why no value was checked."""
     defect: str | None = None
     """The known defect behind ``skipped``."""
+    wrong_outputs: Mapping[int, str] = field(default_factory=dict)
+    """How an output differs from the model's, by its position counted from the end: -1 is the last."""
     parsed_difference: str | None = None
     failure: str | None = None
     """Why values that were due could not be checked."""
@@ -200,6 +203,10 @@ class Method:
     values: ValueComparison = ValueComparison()
     host_values: ValueComparison = ValueComparison()
     """Those of the transformed graph, computed on the host."""
+    timeline: Timeline = Timeline()  # noqa: RUF009
+    failed_calls: tuple[FailedCall, ...] = ()
+    logs_ids: bool = True
+    """False if its delegates' runtime logs none by design."""
     inside: Mapping[int, Inside] = field(default_factory=dict)
     """By instruction, for the delegates whose blob we can read."""
 

@@ -1,25 +1,51 @@
-"""What exactly a rule saw. Known defects and the blame decide on these, never on a message."""
+"""What exactly a rule or a step saw. Known defects and the blame decide on these, never on a message."""
 
+from collections import Counter, defaultdict
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 from pytest_etdebug.data.answers import DueRow, Reading, WayBack
-from pytest_etdebug.data.capture import DumpEvent, Instruction
+from pytest_etdebug.data.capture import DumpEvent, Instruction, Program, Record
+from pytest_etdebug.data.case import FailureKind
+from pytest_etdebug.data.graph import Graph, Node
+from pytest_etdebug.data.results import Event
 
 
 @dataclass(frozen=True)
 class UnmappedInBody:
     """An instruction of a control-flow body has no entry in the handle map."""
 
+    instruction: int
+
 
 @dataclass(frozen=True)
 class UnwrappedKernel:
     """A kernel has no handle, and its operator had one while it stood inside ``auto_functionalized``."""
+
+    source: Node | None
+
+
+@dataclass(frozen=True)
+class UnderAnothersHandle:
+    """These operators of the exported model have no handle of their own in the record's graph."""
+
+    operators: tuple[Node, ...]
+    owner: Node
+    """The exported node whose handle they have."""
 
 
 @dataclass(frozen=True)
 class WrongNumOuts:
     call: Instruction
     recorded: int | None
+
+
+@dataclass(frozen=True)
+class WrongEvent:
+    record: Record
+    logged: DumpEvent
+    observed: Event
+    was_made_up: bool = False
 
 
 @dataclass(frozen=True)
@@ -38,6 +64,31 @@ class WrongGapRow:
     """The row is missing or wrong, or making it raised."""
 
     due: DueRow
+    operator: str
+    of_event: tuple[DueRow, ...]
+    """All the rows of its event, which the Inspector makes together."""
+    num_outs: int
+    shares_a_handle: bool
+    """With another event."""
+    raised: type[Exception] | None = None
+
+
+def gap_rows(due: Sequence[DueRow], record: Record) -> list[WrongGapRow]:
+    """What there would be to say of each row, if it were wrong."""
+    by_event = defaultdict(list)
+    for row in due:
+        by_event[row.instruction, row.delegate_id].append(row)
+    claims = Counter(handle for rows in by_event.values() for handle in set(rows[0].handles))
+    return [
+        WrongGapRow(
+            row,
+            record.graph.label(row.handle or 0),
+            tuple(by_event[row.instruction, row.delegate_id]),
+            record.maps.num_outs.get(row.instruction, 1),
+            any(claims[handle] > 1 for handle in row.handles),
+        )
+        for row in due
+    ]
 
 
 @dataclass(frozen=True)
@@ -45,12 +96,23 @@ class WrongGap:
     """The row has the right tensors, and another number."""
 
     due: DueRow
+    operator: str
 
 
 @dataclass(frozen=True)
 class WayBackFailed:
     way_back: WayBack
-    path: str
+    graph: Graph
+    was_parsed: bool
+
+
+@dataclass(frozen=True)
+class RanWithValues:
+    """How a run with a debug buffer ended, and the dtypes that it logged."""
+
+    program: Program
+    failure: FailureKind | None
+    dtypes: Collection[str]
 
 
 @dataclass(frozen=True)

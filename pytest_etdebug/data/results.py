@@ -28,6 +28,18 @@ class Event:
 
 
 @dataclass(frozen=True)
+class Missing:
+    """Stands in the place of something that a rule needs and that could not be had."""
+
+    reason: str
+    note: str = ""
+    """Said among the findings too."""
+
+
+NEEDS_THE_LIVE_RECORD = Missing("it needs the live ETRecord")
+
+
+@dataclass(frozen=True)
 class Evidence:
     """What the later steps need to know of a finding. It is not public."""
 
@@ -42,6 +54,8 @@ class Evidence:
     """One of ``data.facts``, where a known defect or the blame depends on more."""
     nothing_checked: bool = False
     """Neither ``allow=`` nor a baseline can excuse such a finding."""
+    follows_from_others: bool = False
+    """Other errors explain it, so a baseline that accepts those may accept it after all."""
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,4 @@
 from pytest_etdebug.data import facts
-from pytest_etdebug.data.capture import Method
-from pytest_etdebug.data.results import Finding
 from pytest_etdebug.defects.base import Defect
 
 
@@ -10,5 +8,5 @@ class ControlFlowUnmapped(Defect):
     remedy = "Export the body as a method of its own to profile it."
     still_checked = "The handles that the body's nodes have just before emission."
 
-    def excuses(self, method: Method, finding: Finding) -> str | None:
-        return f"instruction {finding.instruction}" if finding.evidence.fact == facts.UnmappedInBody() else None
+    def predict(self, fact: object) -> str | None:
+        return f"instruction {fact.instruction}" if isinstance(fact, facts.UnmappedInBody) else None

@@ -1,6 +1,4 @@
 from pytest_etdebug.data import facts
-from pytest_etdebug.data.capture import Method
-from pytest_etdebug.data.results import Finding
 from pytest_etdebug.defects.base import Defect
 
 
@@ -10,9 +8,8 @@ class DelegateTimerWrap(Defect):
     remedy = "Use `etdebug show` for those times."
     still_checked = "The times of all other events."
 
-    def excuses(self, method: Method, finding: Finding) -> str | None:
+    def predict(self, fact: object) -> str | None:
         """It converts to milliseconds first, and then adds the timer's range in ticks."""
-        fact = finding.evidence.fact
         if not isinstance(fact, facts.WrongTimes) or not fact.logged.timer_wrapped or fact.logged.raw_id is None:
             return None
         return f"id {fact.logged.delegate_id!r}" if max(fact.milliseconds, default=0) > 2**31 else None

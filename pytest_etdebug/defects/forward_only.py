@@ -1,6 +1,7 @@
 from dataclasses import replace
 
-from pytest_etdebug.defects.base import Attempt, Defect
+from pytest_etdebug.defects.attempts import Attempt, InspectorRaised
+from pytest_etdebug.defects.base import Defect
 from pytest_etdebug.readers import internals
 
 
@@ -10,8 +11,12 @@ class ForwardOnly(Defect):
     remedy = "Narrow a copy of the record to one method, named forward."
     still_checked = "Each method, on a copy narrowed to it."
 
-    def rescue(self, attempt: Attempt, error: Exception) -> Attempt | None:
-        name, programs = attempt.method.name, attempt.edge_programs(attempt.as_object)
-        if not isinstance(error, AttributeError | KeyError) or list(programs) == ["forward"] or name not in programs:
+    def predict(self, fact: object) -> str | None:
+        if not isinstance(fact, InspectorRaised) or not isinstance(fact.error, AttributeError | KeyError):
             return None
-        return replace(attempt, record=internals.narrowed(attempt.as_object, name, programs[name]))
+        methods = list(fact.attempt.edge_programs(fact.attempt.as_object))
+        return "" if methods != ["forward"] and fact.attempt.method in methods else None
+
+    def work_around(self, attempt: Attempt) -> Attempt:
+        record, name = attempt.as_object, attempt.method
+        return replace(attempt, record=internals.narrowed(record, name, attempt.edge_programs(record)[name]))

@@ -1,6 +1,7 @@
 from dataclasses import replace
 
-from pytest_etdebug.defects.base import Defect, GapAttempt
+from pytest_etdebug.defects.attempts import Attempt, NoGap
+from pytest_etdebug.defects.base import Defect
 
 
 class GapFoldedConstants(Defect):
@@ -12,11 +13,14 @@ class GapFoldedConstants(Defect):
     remedy = "Ask it for reference_graph='edge_dialect_exported_program'."
     still_checked = "The numeric gap, against the edge graph."
 
-    def rescue_gap(self, attempt: GapAttempt) -> GapAttempt | None:
+    def predict(self, fact: object) -> str | None:
         """The edge program that the pass edits shares its dicts of tensors with the exported one."""
-        program = attempt.record.exported_program
-        if program is None or attempt.against_edge:
+        if not isinstance(fact, NoGap) or fact.attempt.against_edge:
+            return None
+        if (program := fact.attempt.as_object.exported_program) is None:
             return None
         needed = {spec.target for spec in program.graph_signature.input_specs if spec.target}
-        lacks_some = needed - program.state_dict.keys() - program.constants.keys()
-        return replace(attempt, against_edge=True) if lacks_some else None
+        return "" if needed - program.state_dict.keys() - program.constants.keys() else None
+
+    def work_around(self, attempt: Attempt) -> Attempt:
+        return replace(attempt, against_edge=True)

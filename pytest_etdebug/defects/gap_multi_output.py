@@ -1,8 +1,5 @@
-from collections.abc import Iterable, Sequence
-
-from pytest_etdebug.data.answers import DueRow
-from pytest_etdebug.data.capture import Maps
-from pytest_etdebug.defects.base import Defect, rows_of_same_events
+from pytest_etdebug.data import facts
+from pytest_etdebug.defects.base import Defect
 
 
 class GapMultiOutput(Defect):
@@ -14,5 +11,11 @@ class GapMultiOutput(Defect):
     remedy = "Take the tensors from the event's debug_data."
     still_checked = "The rows of all other operators."
 
-    def spoiled_rows(self, due: Sequence[DueRow], maps: Maps) -> Iterable[DueRow]:
-        return rows_of_same_events(due, (row for row in due if row.results > 1 or row.has_double))
+    def predict(self, fact: object) -> str | None:
+        if not isinstance(fact, facts.WrongGapRow):
+            return None
+        if fact.raised:  # it holds a list of one tensor against all that a delegate logged
+            predicted = fact.raised is ValueError and any(row.in_a_list and row.results == 1 for row in fact.of_event)
+        else:
+            predicted = any(row.in_a_list or row.has_double for row in fact.of_event)
+        return fact.operator if predicted else None

@@ -1,6 +1,4 @@
 from pytest_etdebug.data import facts
-from pytest_etdebug.data.capture import Method
-from pytest_etdebug.data.results import Finding
 from pytest_etdebug.defects.base import Defect
 
 
@@ -12,7 +10,5 @@ class GapNotANumber(Defect):
     remedy = "Leave those rows out, or give it a comparator of your own."
     still_checked = "That such a row pairs the right tensors."
 
-    def excuses(self, method: Method, finding: Finding) -> str | None:
-        fact = finding.evidence.fact
-        predicted = isinstance(fact, facts.WrongGap) and fact.due.gap is None
-        return (finding.evidence.source.label if finding.evidence.source else "") if predicted else None
+    def predict(self, fact: object) -> str | None:
+        return fact.operator if isinstance(fact, facts.WrongGap) and fact.due.gap is None else None

@@ -1,9 +1,5 @@
-from collections import Counter
-from collections.abc import Iterable, Sequence
-
-from pytest_etdebug.data.answers import DueRow
-from pytest_etdebug.data.capture import Maps
-from pytest_etdebug.defects.base import Defect, rows_of_same_events
+from pytest_etdebug.data import facts
+from pytest_etdebug.defects.base import Defect
 
 
 class GapOutputOrder(Defect):
@@ -12,15 +8,9 @@ class GapOutputOrder(Defect):
     remedy = "Don't trust that delegate's rows; compare its outputs with the model's yourself."
     still_checked = "The rows of every delegate whose last handles are those of its outputs."
 
-    def spoiled_rows(self, due: Sequence[DueRow], maps: Maps) -> Iterable[DueRow]:
-        outputs = Counter((row.instruction, row.delegate_id) for row in due)
-        return rows_of_same_events(
-            due,
-            (
-                row
-                for row in due
-                if row.handles[-row.place :][:1] != (row.handle,)
-                or len(row.handles) < row.place
-                or outputs[row.instruction, row.delegate_id] != maps.num_outs.get(row.instruction, 1)
-            ),
-        )
+    def predict(self, fact: object) -> str | None:
+        """It raises where it runs out of handles, or the operator that it takes has another shape."""
+        if not isinstance(fact, facts.WrongGapRow) or fact.raised not in (None, IndexError, ValueError):
+            return None
+        in_order = all(row.handles[::-1][row.place - 1 :][:1] == (row.handle,) for row in fact.of_event)
+        return None if in_order and len(fact.of_event) == fact.num_outs else fact.operator

@@ -1,7 +1,4 @@
-from collections.abc import Iterable, Sequence
-
-from pytest_etdebug.data.answers import DueRow
-from pytest_etdebug.data.capture import Maps
+from pytest_etdebug.data import facts
 from pytest_etdebug.defects.base import Defect
 
 
@@ -11,5 +8,7 @@ class GapRaises(Defect):
     remedy = "Log a tensor under each mapped id, and in each kernel."
     still_checked = "All other rows, with those events left out."
 
-    def spoiled_rows(self, due: Sequence[DueRow], maps: Maps) -> Iterable[DueRow]:
-        return (row for row in due if not row.logged)
+    def predict(self, fact: object) -> str | None:
+        if not isinstance(fact, facts.WrongGapRow) or fact.raised not in (None, IndexError):
+            return None
+        return None if fact.due.logged else fact.operator

@@ -1,8 +1,8 @@
 import copy
 from dataclasses import replace
-from typing import Any
 
-from pytest_etdebug.defects.base import Defect, GapAttempt
+from pytest_etdebug.defects.attempts import Attempt, NoGap
+from pytest_etdebug.defects.base import Defect
 from pytest_etdebug.readers import internals
 
 
@@ -12,14 +12,14 @@ class GapTrainingGraph(Defect):
     remedy = "Compare the events' debug_data yourself."
     still_checked = "All rows, on a copy that declares no outputs."
 
-    def rescue_gap(self, attempt: GapAttempt) -> GapAttempt | None:
-        record = copy.copy(attempt.record)
-        if not _returns_a_loss(record.edge_dialect_program):
+    def predict(self, fact: object) -> str | None:
+        if not isinstance(fact, NoGap):
             return None
+        outputs = fact.attempt.as_object.edge_dialect_program.graph_signature.output_specs
+        return "" if any(spec.kind.name == "LOSS_OUTPUT" for spec in outputs) else None
+
+    def work_around(self, attempt: Attempt) -> Attempt:
+        record = copy.copy(attempt.as_object)
         record.edge_dialect_program = internals.with_flat_outputs(record.edge_dialect_program)
         record.exported_program = record.exported_program and internals.with_flat_outputs(record.exported_program)
         return replace(attempt, record=record)
-
-
-def _returns_a_loss(program: Any) -> bool:
-    return any(spec.kind.name == "LOSS_OUTPUT" for spec in program.graph_signature.output_specs)

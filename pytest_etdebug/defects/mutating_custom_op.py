@@ -1,6 +1,4 @@
 from pytest_etdebug.data import facts
-from pytest_etdebug.data.capture import Method
-from pytest_etdebug.data.results import Finding
 from pytest_etdebug.defects.base import Defect
 
 
@@ -10,9 +8,8 @@ class MutatingCustomOp(Defect):
     remedy = "No option avoids it; find that kernel in the profile by its name."
     still_checked = "That the operator still had its handle when to_executorch began."
 
-    def excuses(self, method: Method, finding: Finding) -> str | None:
+    def predict(self, fact: object) -> str | None:
         """Taking the operator out of its ``auto_functionalized`` wrapper makes a node with no meta."""
-        if finding.rule != "missing-handle" or finding.evidence.fact != facts.UnwrappedKernel():
+        if not isinstance(fact, facts.UnwrappedKernel):
             return None
-        source = finding.evidence.source
-        return source.where() if source else ""
+        return fact.source.where() if fact.source else ""

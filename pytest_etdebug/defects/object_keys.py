@@ -1,7 +1,7 @@
 from dataclasses import replace
 
-from pytest_etdebug.data.answers import Inspection
-from pytest_etdebug.defects.base import Attempt, Defect
+from pytest_etdebug.defects.attempts import Attempt, ResolvedNothing
+from pytest_etdebug.defects.base import Defect
 from pytest_etdebug.readers import internals
 
 
@@ -12,16 +12,12 @@ class ObjectKeys(Defect):
     still_checked = "The object path, on a copy whose maps have string keys."
     link = "https://github.com/pytorch/executorch/pull/23692"
 
-    def shows_in(self, answer: Inspection) -> bool:
-        return answer.error is None and not any(
-            e.handles or e.backend or e.num_outs != 1 or e.ops for e in answer.events
-        )
-
-    def second_attempt(self, attempt: Attempt, answer: Inspection) -> Attempt | None:
+    def predict(self, fact: object) -> str | None:
         """The Inspector looks instructions up as strings, which they are only after a trip through JSON."""
-        if isinstance(attempt.record, str):
+        if not isinstance(fact, ResolvedNothing) or isinstance(fact.attempt.record, str):
             return None
-        maps = (internals.raw_maps(attempt.record)["handle map"] or {}).values()
-        if not any(isinstance(index, int) for entries in maps for index in entries):
-            return None
+        maps = (internals.raw_maps(fact.attempt.record)["handle map"] or {}).values()
+        return "" if any(isinstance(index, int) for entries in maps for index in entries) else None
+
+    def work_around(self, attempt: Attempt) -> Attempt:
         return replace(attempt, record=internals.with_string_keys(attempt.record))

@@ -1,6 +1,4 @@
 from pytest_etdebug.data import facts
-from pytest_etdebug.data.capture import Method
-from pytest_etdebug.data.results import Finding
 from pytest_etdebug.defects.base import Defect
 
 
@@ -10,8 +8,7 @@ class RepeatedEvents(Defect):
     remedy = "Add the times up from the dump itself."
     still_checked = "That it has exactly the last time of each call."
 
-    def excuses(self, method: Method, finding: Finding) -> str | None:
-        fact = finding.evidence.fact
+    def predict(self, fact: object) -> str | None:
         if not isinstance(fact, facts.WrongTimes) or all(len(call) == 1 for call in fact.logged.ticks):
             return None
         predicted = fact.logged.took(fact.milliseconds, [call[-1] for call in fact.logged.ticks])

@@ -1,6 +1,7 @@
 from dataclasses import replace
 
-from pytest_etdebug.defects.base import Attempt, Defect
+from pytest_etdebug.defects.attempts import Attempt, InspectorRaised
+from pytest_etdebug.defects.base import Defect
 
 
 class SeveralInputs(Defect):
@@ -9,6 +10,10 @@ class SeveralInputs(Defect):
     remedy = "Write one dump for each input, or leave out the debug buffer."
     still_checked = "Handles, and the first input's values."
 
-    def rescue(self, attempt: Attempt, error: Exception) -> Attempt | None:
-        predicted = attempt.debug_buffer is not None and attempt.has_several_inputs()
-        return replace(attempt, debug_buffer=None) if predicted and isinstance(error, AssertionError) else None
+    def predict(self, fact: object) -> str | None:
+        if not isinstance(fact, InspectorRaised) or not isinstance(fact.error, AssertionError | RuntimeError):
+            return None
+        return "" if fact.attempt.debug_buffer and fact.has_several_inputs() else None
+
+    def work_around(self, attempt: Attempt) -> Attempt:
+        return replace(attempt, debug_buffer=None)

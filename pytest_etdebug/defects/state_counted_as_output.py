@@ -1,6 +1,4 @@
 from pytest_etdebug.data import facts
-from pytest_etdebug.data.capture import Method
-from pytest_etdebug.data.results import Finding
 from pytest_etdebug.defects.base import Defect
 
 
@@ -10,8 +8,7 @@ class StateCountedAsOutput(Defect):
     remedy = "Take that many fewer of the tensors that the call logs."
     still_checked = "That it is too high by exactly those."
 
-    def excuses(self, method: Method, finding: Finding) -> str | None:
-        fact = finding.evidence.fact
+    def predict(self, fact: object) -> str | None:
         if not isinstance(fact, facts.WrongNumOuts) or not fact.call.kept_results:
             return None
         real = len(fact.call.results)

@@ -1,9 +1,11 @@
 from collections.abc import Iterable
 from dataclasses import replace
 
-from pytest_etdebug.data.capture import DumpEvent, Maps, Method
+from pytest_etdebug._util.wording import some
+from pytest_etdebug.data import facts
+from pytest_etdebug.data.capture import DumpEvent, Maps
 from pytest_etdebug.data.resolver import resolve
-from pytest_etdebug.data.results import DelegateId, Event
+from pytest_etdebug.data.results import DelegateId
 from pytest_etdebug.defects.base import Defect
 
 
@@ -13,19 +15,22 @@ class SubstringMatch(Defect):
     remedy = "Use ids of one width, such as 100 to 199 or op_001, and log only mapped ids."
     still_checked = "That it gives exactly the predicted handles, also for mapped ids that were not logged."
 
+    def predict(self, fact: object) -> str | None:
+        if not isinstance(fact, facts.WrongEvent) or fact.logged.raw_id is None:
+            return None
+        logged, record, observed = fact.logged, fact.record, fact.observed
+        delegate = record.maps.delegates.get(logged.instruction)
+        if delegate is None or (picked := substring_key(list(delegate.ids), fact.logged.raw_id)) is None:
+            return None
+        as_picked = resolve(observed.method, record, replace(logged, delegate_id=picked))
+        if observed != replace(as_picked, delegate_id=logged.delegate_id):
+            return None
+        names = some(map(record.graph.label, observed.handles)) or "nothing"
+        place = f"id {logged.delegate_id!r} of instruction {logged.instruction} resolves to {names}"
+        return f"once logged, {place}" if fact.was_made_up else place
+
     def probes(self, maps: Maps) -> Iterable[DumpEvent]:
         return (DumpEvent(str(key), index, key, key) for index, key in colliding_ids(maps))
-
-    def resolves_as(self, method: Method, logged: DumpEvent) -> Event | None:
-        delegate = method.record.maps.delegates.get(logged.instruction)
-        if delegate is None or logged.raw_id is None:
-            return None
-        picked = substring_key(list(delegate.ids), logged.raw_id)
-        if picked is None:
-            return None
-        return replace(
-            resolve(method.name, method.record, replace(logged, delegate_id=picked)), delegate_id=logged.delegate_id
-        )
 
 
 def substring_key(keys: list[DelegateId], logged_id: DelegateId) -> DelegateId | None:

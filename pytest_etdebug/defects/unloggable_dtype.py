@@ -1,7 +1,4 @@
-from collections.abc import Collection
-
-from pytest_etdebug.data.capture import Program
-from pytest_etdebug.data.case import FailureKind
+from pytest_etdebug.data import facts
 from pytest_etdebug.defects.base import Defect
 
 _UNLOGGABLE = {
@@ -23,8 +20,9 @@ class UnloggableDtype(Defect):
     remedy = "Run without a debug buffer, or check values in float32."
     still_checked = "Handles, in a second run without a debug buffer."
 
-    def prevents_logging(self, program: Program, failure: FailureKind | None, dtypes: Collection[str]) -> str | None:
+    def predict(self, fact: object) -> str | None:
         """The runtime ends normally. Its dump then does not decode, or decodes without those tensors."""
-        names = [name for scalar_type, name in _UNLOGGABLE.items() if scalar_type in program.logged_dtypes]
-        lost = [name for name in names if f"torch.{name}" not in dtypes]
-        return f"{lost[0]} tensors" if lost and failure in (None, "damaged dump") else None
+        if not isinstance(fact, facts.RanWithValues) or fact.failure not in (None, "damaged dump"):
+            return None
+        names = (name for scalar_type, name in _UNLOGGABLE.items() if scalar_type in fact.program.logged_dtypes)
+        return next((f"{name} tensors" for name in names if f"torch.{name}" not in fact.dtypes), None)

@@ -1,7 +1,4 @@
-from collections.abc import Collection
-
-from pytest_etdebug.data.capture import Program
-from pytest_etdebug.data.case import FailureKind
+from pytest_etdebug.data import facts
 from pytest_etdebug.defects.base import Defect
 
 
@@ -11,5 +8,6 @@ class UnloggableOutput(Defect):
     remedy = "Run without a debug buffer, or drop that output."
     still_checked = "Handles, in a second run without a debug buffer."
 
-    def prevents_logging(self, program: Program, failure: FailureKind | None, dtypes: Collection[str]) -> str | None:
-        return "a None output" if program.returns_none and failure == "crashed" else None
+    def predict(self, fact: object) -> str | None:
+        predicted = isinstance(fact, facts.RanWithValues) and fact.program.returns_none and fact.failure == "crashed"
+        return "a None output" if predicted else None

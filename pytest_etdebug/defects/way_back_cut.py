@@ -1,7 +1,5 @@
 from pytest_etdebug._util.wording import some
 from pytest_etdebug.data import facts
-from pytest_etdebug.data.capture import Method
-from pytest_etdebug.data.results import Finding
 from pytest_etdebug.defects.base import Defect
 
 
@@ -17,12 +15,11 @@ class WayBackCut(Defect):
     )
     still_checked = "The numeric gap, against the edge graph."
 
-    def excuses(self, method: Method, finding: Finding) -> str | None:
-        fact, graph = finding.evidence.fact, method.record.graphs["edge"]
+    def predict(self, fact: object) -> str | None:
         if not isinstance(fact, facts.WayBackFailed):
             return None
-        untraced = fact.way_back.untraced
+        untraced, graph = fact.way_back.untraced, fact.graph
         if untraced and any(fact.way_back.due):
             return some(map(graph.label, sorted(untraced)), 3)
         # Parsing drops the meta of shape nodes, and of the nodes that hold a control-flow body.
-        return "" if fact.path == "file" and (method.record.has_bodies or graph.has_shape_nodes) else None
+        return "" if fact.was_parsed and (graph.has_shape_nodes or any(n.in_body for n in graph.nodes)) else None

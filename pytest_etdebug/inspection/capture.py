@@ -14,13 +14,17 @@ from pytest_etdebug.data.capture import (
     Maps,
     Method,
     Program,
+    Record,
+    ValueComparison,
 )
 from pytest_etdebug.data.case import Settings
 from pytest_etdebug.data.checked import Artifacts
 from pytest_etdebug.data.lowered import Lowered
 from pytest_etdebug.data.resolver import expected_events
+from pytest_etdebug.data.results import NEEDS_THE_LIVE_RECORD, Missing
 from pytest_etdebug.defects.registry import DEFECTS
 from pytest_etdebug.inspection import execution, way_back
+from pytest_etdebug.inspection.inside import with_inside
 from pytest_etdebug.inspection.inspectors import Answer, Inspectors, RecordFile
 from pytest_etdebug.inspection.numeric_gap import NumericGap
 from pytest_etdebug.inspection.values import with_values
@@ -40,9 +44,9 @@ def capture(lowered: Lowered, settings: Settings, folder: Path) -> tuple[Capture
         live=files is None or files.record is None,
         delegating=bool(lowered.backend.delegates),
         record_lost_in=lowered.record_lost_in,
-        time_unit=files.time_unit if files else "ns",
+        time_unit=execution.time_unit_of(lowered),
     )
-    if lowered.record is None:
+    if lowered.record is None and not lowered.graphs:
         return captured, Artifacts()
     methods = _read_methods(lowered)
     if lowered.manager is None and files is None:
@@ -55,9 +59,9 @@ def capture(lowered: Lowered, settings: Settings, folder: Path) -> tuple[Capture
         ran = execution.execute(lowered, methods, settings, folder)
     settings.on_stage("saving and inspecting")
     inspection = _RecordQuestions(lowered, folder)
-    methods = [replace(m, synthetic=m.name in ran.synthetic, runtime_error=ran.errors.get(m.name)) for m in methods]
+    methods = [ran.noted(method) for method in methods]
     methods = [inspection.of(m, ran.by_method[m.name]) if m.name in ran.by_method else m for m in methods]
-    methods = inspection.with_parsed_records(methods)
+    methods = inspection.with_parsed_records(list(map(with_inside, methods)))
 
     real = {
         name: e.dump for name, e in ran.by_method.items() if name not in ran.synthetic or not (files and files.dumps)
@@ -75,16 +79,20 @@ def capture(lowered: Lowered, settings: Settings, folder: Path) -> tuple[Capture
 
 
 def _read_methods(lowered: Lowered) -> list[Method]:
-    by_method = records.read(lowered.record, lowered.backend.reference_graph)
+    audited = lowered.emitted_at is not None
+    if lowered.record is None:
+        pairs = lowered.graphs.items()
+        by_method = {name: Record(Maps(), {EDGE_GRAPH: old, TRANSFORMED_GRAPH: new}) for name, (old, new) in pairs}
+    else:
+        by_method = records.read(lowered.record, lowered.backend.reference_graph)
     if lowered.manager is None:
         plans = lowered.files.plans if lowered.files else {}
-        return [Method(name, record, plan=plans.get(name)) for name, record in by_method.items()]
+        return [Method(name, record, plan=plans.get(name), audited=audited) for name, record in by_method.items()]
     emitted = sorted(lowered.manager.methods)
     if len(by_method) == len(emitted) == 1 and next(iter(by_method.values())).maps.missing:
         by_method = dict(zip(emitted, by_method.values(), strict=True))
     if sorted(by_method) != emitted:
         raise ETDebugError(f"wrong-node: the record has the methods {sorted(by_method)}, and the program {emitted}")
-    audited = lowered.emitted_at is not None
     return [
         Method(name, record, program=programs.read(lowered.manager, name, lowered.trace), audited=audited)
         for name, record in by_method.items()
@@ -93,15 +101,17 @@ def _read_methods(lowered: Lowered) -> list[Method]:
 
 def _of_passes(lowered: Lowered, method: Method) -> Method:
     """Each operator of the transformed graph stands for an instruction."""
-    graph, graphs = method.record.latest_graph, records.programs_of(lowered.record, method.name)
+    graph = method.record.latest_graph
     nodes = dict(enumerate(node for node in graph.operators if not node.in_body))
     maps = Maps({index: (node.handle,) for index, node in nodes.items() if node.handle})
     instructions = tuple(Instruction(index, "kernel", node.op, node.family, node.name) for index, node in nodes.items())
     method = replace(method, record=replace(method.record, maps=maps), program=Program(instructions, graph, True))
-    reference = Reference(graphs[EDGE_GRAPH], lowered.inputs[method.name], lowered.tolerance)
-    return replace(
-        method, passes_only=True, host_values=reference.against_transformed(method, graphs[TRANSFORMED_GRAPH])
-    )
+    values = ValueComparison(skipped=lowered.inputs_missing_because)
+    if method.name in lowered.inputs:
+        graphs = records.programs_of(lowered.record, method.name)
+        reference = Reference(graphs[EDGE_GRAPH], lowered.inputs[method.name], lowered.tolerance)
+        values = reference.against_transformed(method, graphs[TRANSFORMED_GRAPH])
+    return replace(method, passes_only=True, host_values=values)
 
 
 class _RecordQuestions:
@@ -147,10 +157,7 @@ class _RecordQuestions:
             self.round_trip_error, inspectors = str(failure), replace(inspectors, file=None)
 
         method = with_values(method, self._lowered, ran, self.parsed() if self._live else None)
-        gap = None
-        if method.values.logged and self._live and not method.record.hidden:
-            graphs = records.programs_of(self._record, method.name)
-            gap = NumericGap(method, ran.dump.replayable_call, graphs, self._lowered.inputs[method.name])
+        gap = self._gap(method, ran)
         of_file = self._with_gap(method, from_file, self.parsed(), gap) if from_file else None
         del from_file  # each Inspector holds its own copy of the logged tensors
         return replace(
@@ -160,19 +167,38 @@ class _RecordQuestions:
             probed=self._probed(method) if inspectors.file else None,
         )
 
-    def _with_gap(self, method: Method, answer: Answer, record: Any, gap: NumericGap | None) -> Inspection:
+    def _gap(self, method: Method, ran: RunnerOutput) -> NumericGap | Missing | None:
+        """``None`` where no operator logs a value, so that the table has no row to check."""
+        if not self._live:
+            return NEEDS_THE_LIVE_RECORD
+        if method.record.hidden:
+            return Missing("the record's graph holds a module that was lowered beforehand")
+        if reason := method.values.skipped or method.values.failure:
+            return Missing(reason)
+        if not method.values.logged:
+            return None
+        graphs = records.programs_of(self._record, method.name)
+        return NumericGap(method, ran.dump.replayable_call, graphs, self._lowered.inputs[method.name])
+
+    def _with_gap(self, method: Method, answer: Answer, record: Any, gap: NumericGap | Missing | None) -> Inspection:
         inspection = answer.inspection
         if answer.inspector is None or record is None or method.record.hidden or method.record.maps.missing:
-            return inspection
+            return replace(inspection, gap=gap if isinstance(gap, Missing) else Missing("the Inspector gave no answer"))
         narrowed = internals.narrowed(record, method.name, records.edge_programs(record)[method.name])
         if narrowed.exported_program is not None and self._record.exported_program is not None:
             due = way_back.due_handles(self._record, records.edge_programs(self._record)[method.name])
             inspection = replace(inspection, way_back=way_back.carried_back(narrowed, due))
-        # Events that resolve wrongly are reported as such, and would spoil any table.
-        if gap and answer.has_values and set(inspection.events) == set(expected_events(method)):
-            table = gap.table(answer.inspector, narrowed, inspection.way_back)
-            inspection = replace(inspection, gap=table, workarounds=inspection.workarounds | table.workarounds)
-        return inspection
+        if not isinstance(gap, NumericGap):
+            return replace(inspection, gap=gap)
+        if not answer.has_values:
+            return replace(inspection, gap=Missing("the Inspector can't read this dump's values"))
+        if set(inspection.events) != set(expected_events(method)):
+            return replace(
+                inspection, gap=Missing("the Inspector resolves some events wrongly, which spoils its table")
+            )
+        table = gap.table(answer.inspector, narrowed, inspection.way_back)
+        workarounds = inspection.workarounds | (frozenset() if isinstance(table, Missing) else table.workarounds)
+        return replace(inspection, gap=table, workarounds=workarounds)
 
     def _probed(self, method: Method) -> Inspection | None:
         heard = {(event.instruction, event.delegate_id) for event in method.logged or ()}

@@ -11,8 +11,8 @@ from pytest_etdebug._util.quiet import silenced
 from pytest_etdebug.data.answers import Inspection
 from pytest_etdebug.data.capture import EDGE_GRAPH, Method
 from pytest_etdebug.data.case import Backend
-from pytest_etdebug.defects.base import Attempt
-from pytest_etdebug.defects.registry import DEFECTS
+from pytest_etdebug.defects.attempts import Attempt, InspectorRaised, ResolvedNothing
+from pytest_etdebug.defects.registry import predicting
 from pytest_etdebug.inspection import questions
 from pytest_etdebug.readers import internals, records
 from pytest_etdebug.readers.dumps import Dump
@@ -56,21 +56,15 @@ class Inspectors:
 
     def from_object(self, record: Any) -> Answer:
         parsed = self.file.parsed if self.file else None
-        dump = self.dump
-        first = Attempt(
-            self.method, record, dump.debug_buffer, parsed, records.edge_programs, lambda: dump.has_several_inputs
-        )
-        attempt, answer = self._rescued(first, frozenset())
-        for defect in DEFECTS.values():
-            given = answer.inspection
-            if defect.shows_in(given) and (second := defect.second_attempt(attempt, given)):
-                second, better = self._rescued(second, given.workarounds | {defect.id})
-                if not defect.shows_in(better.inspection):
-                    attempt = second
-                    answer = replace(better, inspection=replace(better.inspection, unaided=given.events))
+        attempt = Attempt(self.method.name, record, records.edge_programs, self.dump.debug_buffer, parsed)
+        attempt, answer = self._rescued(attempt, frozenset())
+        if _resolved_nothing(given := answer.inspection) and (predicted := predicting(ResolvedNothing(attempt))):
+            _, better = self._rescued(predicted[0].work_around(attempt), given.workarounds | {predicted[0].id})
+            if not _resolved_nothing(better.inspection):
+                answer = replace(better, inspection=replace(better.inspection, unaided=given.events))
         if answer.inspector is None:
             return answer
-        asked = questions.about_events(answer.inspector, answer.inspection, dump, self.backend, answer.has_values)
+        asked = questions.about_events(answer.inspector, answer.inspection, self.dump, self.backend, answer.has_values)
         return replace(answer, inspection=asked)
 
     def _rescued(self, attempt: Attempt, workarounds: frozenset[str]) -> tuple[Attempt, Answer]:
@@ -81,9 +75,9 @@ class Inspectors:
         except Exception as error:
             if isinstance(attempt.record, str) and attempt.parsed:
                 attempt.parsed()
-            for defect in DEFECTS.values():
-                if defect.id not in workarounds and (again := defect.rescue(attempt, error)):
-                    return self._rescued(again, workarounds | {defect.id})
+            failure = InspectorRaised(attempt, error, self.method.record, lambda: self.dump.has_several_inputs)
+            if predicted := predicting(failure, besides=workarounds):
+                return self._rescued(predicted[0].work_around(attempt), workarounds | {predicted[0].id})
             return attempt, Answer(Inspection(error=describe(error, limit=400), workarounds=workarounds))
         events = questions.resolved_events(inspector, self.method.name, self.dump, self.backend)
         return attempt, Answer(Inspection(events, workarounds=workarounds), inspector, attempt.debug_buffer is not None)
@@ -101,3 +95,7 @@ class Inspectors:
         if self.file and isinstance(attempt.record, str):
             self.file.keep(inspector)
         return inspector
+
+
+def _resolved_nothing(answer: Inspection) -> bool:
+    return answer.error is None and not any(e.handles or e.backend or e.num_outs != 1 or e.ops for e in answer.events)

@@ -12,15 +12,17 @@ import torch
 
 from pytest_etdebug._util.errors import headline
 from pytest_etdebug._util.quiet import silenced
+from pytest_etdebug.data import facts
 from pytest_etdebug.data.answers import DueRow, GapRow, GapTable, WayBack
 from pytest_etdebug.data.capture import EDGE_GRAPH, EXPORTED_GRAPH, DumpEvent, Method
 from pytest_etdebug.data.resolver import resolve
-from pytest_etdebug.defects.base import GapAttempt
-from pytest_etdebug.defects.registry import DEFECTS
+from pytest_etdebug.data.results import Missing
+from pytest_etdebug.defects.attempts import Attempt, NoGap
+from pytest_etdebug.defects.registry import predicting
 from pytest_etdebug.inspection.questions import all_same
 from pytest_etdebug.inspection.way_back import handles_put_back
 from pytest_etdebug.lowering.export import cloned
-from pytest_etdebug.readers import internals
+from pytest_etdebug.readers import internals, records
 from pytest_etdebug.readers.dumps import MethodCall, flat
 from pytest_etdebug.readers.graphs import handle_of, operators_of
 from pytest_etdebug.replay.host import HostFailure, Impure, NoHostKernel, changeable_state, tensors_of
@@ -50,47 +52,44 @@ class NumericGap:
     inputs: Sequence[Any]
     _due: dict[str, _Due] = field(default_factory=dict)
 
-    def table(self, inspector: Any, record: Any, way_back: WayBack | None) -> GapTable:
+    def table(self, inspector: Any, record: Any, way_back: WayBack | None) -> GapTable | Missing:
         """``record`` has one method."""
         # Left to itself the Inspector would raise again where the way back did, and we have reported that.
-        attempt = GapAttempt(record, against_edge=bool(way_back and way_back.error))
-        table = self._table(inspector, attempt, way_back)
-        for defect in DEFECTS.values():
-            if table.error and (again := defect.rescue_gap(attempt)):
-                attempt, workarounds = again, table.workarounds | {defect.id}
+        attempt = Attempt("forward", record, records.edge_programs, against_edge=bool(way_back and way_back.error))
+        try:
+            table = self._table(inspector, attempt, way_back)
+            while table.error and (predicted := predicting(NoGap(attempt), besides=table.workarounds)):
+                attempt, workarounds = predicted[0].work_around(attempt), table.workarounds | {predicted[0].id}
                 table = replace(self._table(inspector, attempt, way_back), workarounds=workarounds)
+        except (NoHostKernel, Impure) as error:
+            return Missing(str(error), note=f"the numeric gap was not checked: {error}")
         return table
 
-    def _table(self, inspector: Any, attempt: GapAttempt, way_back: WayBack | None) -> GapTable:
-        graph, record = self.method.record.reference, attempt.record
+    def _table(self, inspector: Any, attempt: Attempt, way_back: WayBack | None) -> GapTable:
+        graph = self.method.record.reference
         if graph == EDGE_GRAPH and way_back and way_back.found is not None and not attempt.against_edge:
             graph = EXPORTED_GRAPH
         asked = "edge_dialect_exported_program" if attempt.against_edge else None
         asked = asked if graph in (EDGE_GRAPH, EXPORTED_GRAPH) else graph
         try:
             due = self._due[graph] = self._due.get(graph) or self._work_out(graph, way_back)
-        except (NoHostKernel, Impure) as error:
-            return GapTable(skipped=str(error))
         except HostFailure as error:
             return GapTable(error=f"the graph {graph} does not run on the host: {error}")
         table = GapTable(tuple(pair.row for pair in due.pairs), names=due.names)
-        try:
-            return replace(table, rows=self._rows(inspector, record, asked, due))
-        except Exception as error:
-            failed = replace(table, error=headline(error))
+        raised_on: dict[int, type[Exception]] = {}
+        while True:
+            kept = _without_events_of(inspector, [table.due[position] for position in raised_on])
+            cells = self._calculate(kept, attempt.record, asked)
+            if not isinstance(cells, Exception):
+                return replace(table, rows=_rows(cells, due), raised_on=raised_on)
+            # Only the rows that a known defect predicts this very exception for may be left out.
+            rows = enumerate(facts.gap_rows(table.due, self.method.record))
+            predicted = {at for at, row in rows if predicting(replace(row, raised=type(cells)))} - raised_on.keys()
+            if not predicted:
+                return replace(table, error=headline(cells))
+            raised_on |= dict.fromkeys(predicted, type(cells))
 
-        spoiled = {
-            row for defect in DEFECTS.values() for row in defect.spoiled_rows(table.due, self.method.record.maps)
-        }
-        if not spoiled:
-            return failed
-        try:
-            rows = self._rows(_without_events_of(inspector, spoiled), record, asked, due)
-        except Exception as error:
-            return replace(table, error=headline(error))
-        return replace(table, rows=rows, raised_on=frozenset(i for i, row in enumerate(table.due) if row in spoiled))
-
-    def _rows(self, inspector: Any, record: Any, reference_graph: str | None, due: _Due) -> tuple[GapRow, ...]:
+    def _calculate(self, inspector: Any, record: Any, reference_graph: str | None) -> list[dict[str, Any]] | Exception:
         def isolated(program: Any) -> Any:
             return program and internals.with_state(program, changeable_state(program))
 
@@ -103,11 +102,10 @@ class NumericGap:
         internals.give_record(inspector, record)
         options = {"reference_graph": reference_graph} if reference_graph else {}
         with silenced(), handles_put_back(record.exported_program), _repeatable():
-            cells = inspector.calculate_numeric_gap("MSE", **options).to_dict("records")
-        by_handle = defaultdict(list)
-        for position, pair in enumerate(due.pairs):
-            by_handle[pair.row.handle].append((position, pair))
-        return tuple(_row(row, by_handle) for row in cells)
+            try:
+                return list(inspector.calculate_numeric_gap("MSE", **options).to_dict("records"))
+            except Exception as error:
+                return error
 
     def _work_out(self, graph: str, way_back: WayBack | None) -> _Due:
         program, values = self.programs[graph], dict[str, list[Any]]()
@@ -118,9 +116,7 @@ class NumericGap:
         results, names = {}, defaultdict(list)
         for node, handle in zip(nodes, handles, strict=True):
             if handle:
-                tensors = values[node.name]
-                several = isinstance(node.meta.get("val"), list | tuple)
-                results[handle] = tensors, max(len(tensors), 2) if several else len(tensors)
+                results[handle] = values[node.name], isinstance(node.meta.get("val"), list | tuple)
                 names[handle].append(node.name)
         pairs = [pair for event, handles in self._events() for pair in self._pairs(event, handles, results)]
         return _Due(pairs, {handle: tuple(own) for handle, own in names.items()})
@@ -143,7 +139,7 @@ class NumericGap:
         return self.call.values.get((event.instruction, event.delegate_id), [])
 
     def _pairs(
-        self, event: DumpEvent, handles: tuple[int, ...], results: Mapping[int, tuple[list[Any], int]]
+        self, event: DumpEvent, handles: tuple[int, ...], results: Mapping[int, tuple[list[Any], bool]]
     ) -> Iterator[_Pair]:
         entries, program = self._entries(event), self.method.program
         row = DueRow(event.instruction, event.delegate_id, handles, handles[-1], logged=bool(entries))
@@ -160,11 +156,11 @@ class NumericGap:
         yield _pair(row, entries, results)
 
 
-def _pair(row: DueRow, entries: Sequence[Any], results: Mapping[int, tuple[list[Any], int]]) -> _Pair:
-    reference, count = results.get(row.handle or 0, ([], 0))
+def _pair(row: DueRow, entries: Sequence[Any], results: Mapping[int, tuple[list[Any], bool]]) -> _Pair:
+    reference, in_a_list = results.get(row.handle or 0, ([], False))
     logged = flat(entries)
-    row = replace(row, results=count, contiguous=all(tensor.is_contiguous() for tensor in logged))
-    if count != 1 or not logged:
+    row = replace(row, results=len(reference), in_a_list=in_a_list, contiguous=all(t.is_contiguous() for t in logged))
+    if in_a_list or not reference or not logged:
         return _Pair(row, reference, logged)
     [wanted] = reference
     shaped = [tensor for tensor in logged if tensor.shape == wanted.shape]
@@ -175,6 +171,13 @@ def _pair(row: DueRow, entries: Sequence[Any], results: Mapping[int, tuple[list[
         gap = float((wanted.double() - chosen.double()).square().mean())
     has_double = len(shaped) > 1 and len(alike) != 1 and chosen is not logged[-1]
     return _Pair(replace(row, same_shape=bool(alike), has_double=has_double, gap=gap), reference, [chosen])
+
+
+def _rows(table: Sequence[Mapping[str, Any]], due: _Due) -> tuple[GapRow, ...]:
+    by_handle = defaultdict(list)
+    for position, pair in enumerate(due.pairs):
+        by_handle[pair.row.handle].append((position, pair))
+    return tuple(_row(cells, by_handle) for cells in table)
 
 
 def _row(cells: Mapping[str, Any], by_handle: Mapping[int | None, list[tuple[int, _Pair]]]) -> GapRow:
@@ -198,7 +201,7 @@ def _about_same(ours: Sequence[Any], theirs: Sequence[Any]) -> bool:
     )
 
 
-def _without_events_of(inspector: Any, rows: set[DueRow]) -> Any:
+def _without_events_of(inspector: Any, rows: Sequence[DueRow]) -> Any:
     handles = {handle for row in rows for handle in row.handles}
 
     def is_kept(event: Any) -> bool:

@@ -11,7 +11,7 @@ from pytest_etdebug.data.operators import Trait, has
 from pytest_etdebug.data.resolver import resolve_handles
 from pytest_etdebug.readers.dumps import MethodCall, flat
 from pytest_etdebug.readers.programs import misfit_of_inputs
-from pytest_etdebug.replay.host import HostFailure, Impure, NoHostKernel
+from pytest_etdebug.replay.host import HostFailure, Impure, NoHostKernel, results_of
 from pytest_etdebug.replay.matching import Claim, Replay
 from pytest_etdebug.replay.node_values import NodeValues
 
@@ -32,7 +32,7 @@ class Reference:
         if not claims:
             has_entries = bool(method.record.maps.handles)
             return ValueComparison(skipped="the runtime logged no tensor under a handle" if has_entries else None)
-        values, careful = self._replayed(claims, initialized)
+        values, careful = self.replayed(claims, initialized)
         if parsed is None or values.skipped or values.failure:
             return values
         again = Replay(parsed, claims, self.tolerance, keep=False, careful=careful)
@@ -51,17 +51,23 @@ class Reference:
         if misfit := misfit_of_inputs(self.program, self.inputs) or misfit_of_inputs(transformed, self.inputs):
             return ValueComparison(skipped=misfit)
         computed: dict[str, list[Any]] = {}
-        stopped = ValueComparison()
+        stopped, outputs = ValueComparison(), None
         try:
-            NodeValues(transformed, computed).interpret(self.inputs)
+            outputs = results_of(transformed, NodeValues(transformed, computed).interpret(self.inputs))
         except (NoHostKernel, Impure) as error:
             stopped = ValueComparison(skipped=str(error))
         except HostFailure as error:
             stopped = ValueComparison(failure=f"the transformed graph does not run: {error}", failed_node=error.node)
-        values, _ = self._replayed(list(_host_claims(method, computed)), None)
-        return values if values.failure or values.skipped else replace(stopped, logged=values.logged)
+        values, _ = self.replayed(list(_host_claims(method, computed)), None, outputs)
+        return (
+            values
+            if values.failure or values.skipped or outputs is not None
+            else replace(stopped, logged=values.logged)
+        )
 
-    def _replayed(self, claims: Sequence[Claim], initialized: Collection[str] | None) -> tuple[ValueComparison, bool]:
+    def replayed(
+        self, claims: Sequence[Claim], initialized: Collection[str] | None, outputs: Sequence[Any] | None = None
+    ) -> tuple[ValueComparison, bool]:
         """Also whether it took the careful replay."""
         careful = False
         try:
@@ -74,7 +80,12 @@ class Reference:
             return ValueComparison(skipped=str(error)), careful
         except HostFailure as error:
             return ValueComparison(failure=f"the record's graph does not run on the host: {error}"), careful
-        return ValueComparison(replay.logged_values()), careful
+        values = ValueComparison(replay.logged_values())
+        if outputs is None:
+            return values, careful
+        if (wrong := replay.wrong_outputs(outputs)) is None:
+            return replace(values, skipped="a pass has changed the number or the type of the outputs"), careful
+        return replace(values, wrong_outputs=wrong), careful
 
 
 def _host_claims(method: Method, computed: dict[str, list[Any]]) -> Iterator[Claim]:

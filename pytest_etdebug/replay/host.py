@@ -72,6 +72,14 @@ class Host(torch.fx.Interpreter):
             raise HostFailure(self._prefix + node.name, error) from error
 
 
+def results_of(program: Any, outputs: Sequence[Any]) -> list[Any]:
+    """Of one item for each output of its graph, those that a caller gets: not the new values of its state."""
+    kinds = [spec.kind.name for spec in program.graph_signature.output_specs]
+    # Emission takes the state out of the graph's outputs, and leaves it in the signature.
+    nodes = zip(outputs, program.graph.output_node().args[0], kinds[len(kinds) - len(outputs) :], strict=False)
+    return [one for one, node, kind in nodes if isinstance(node, torch.fx.Node) and kind.endswith("_OUTPUT")]
+
+
 def writes_in_place(program: Any) -> bool:
     """Apart from the write-back that emission adds at the end."""
     modules = (module for module in program.graph_module.modules() if isinstance(module, torch.fx.GraphModule))

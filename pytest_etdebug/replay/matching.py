@@ -23,7 +23,7 @@ from pytest_etdebug.readers.internals import is_random
 from pytest_etdebug.replay import closeness
 from pytest_etdebug.replay.closeness import Noise
 from pytest_etdebug.replay.conditioning import Shadows
-from pytest_etdebug.replay.host import Host, HostFailure, NoHostKernel, tensors_of
+from pytest_etdebug.replay.host import Host, HostFailure, NoHostKernel, results_of, tensors_of
 from pytest_etdebug.replay.lookup import ValueIndex
 
 _QUANTIZED = (torch.int8, torch.uint8, torch.int16)
@@ -120,6 +120,20 @@ class Replay(Host):
 
     def logged_values(self) -> tuple[LoggedValue, ...]:
         return tuple(self._outcome(claim) for claim in self._claims)
+
+    def wrong_outputs(self, outputs: Sequence[Any]) -> dict[int, str] | None:
+        """How these differ from the graph's own. ``None`` if they are of another kind, as when they stay quantized."""
+        nodes, wrong = results_of(self._program, self.graph.output_node().args[0]), {}
+        if len(nodes) != len(outputs):
+            return None
+        for position, (node, output) in enumerate(zip(nodes, outputs, strict=True), -len(nodes)):
+            for ours, due in zip(tensors_of(output), tensors_of(self.env[node]), strict=False):
+                if ours.is_floating_point() != due.is_floating_point():
+                    return None
+                close = closeness.is_close(ours, due, self._tested_with[node], self._tolerance, nan_matches=True)
+                if not close and node not in self._unknown:
+                    wrong[position] = closeness.difference(ours, due)
+        return wrong
 
     def _value_of(self, node: Any) -> Any:
         reason = next((self._unknown[operand] for operand in node.all_input_nodes if operand in self._unknown), None)

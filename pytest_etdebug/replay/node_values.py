@@ -25,6 +25,8 @@ class NodeValues(Host):
         if any(getattr(one, "target", None) is memory.alloc and self.env[one] is None for one in operands):
             raise Impure(f"{node.name} reads an allocation that only the memory plan fills")
         value = self.compute(node)
+        if bounds := node.meta.get("XNNPACK_FUSED_ACTIVATION"):  # where that backend's pass keeps what it took out
+            value = value.clamp(float(bounds.output_min), float(bounds.output_max))
         if node.op == "call_function":
             tensors = tensors_of(value)
             self._values[self._prefix + node.name] = [t.clone() for t in tensors] if self._copies else tensors

@@ -19,6 +19,7 @@ class Run:
         files, outputs, methods = checked.artifacts.files, checked.artifacts.outputs, checked.capture.methods
         self.findings: list[Finding] = list(checked.findings)
         self.coverage: Coverage = checked.coverage
+        self.unchecked: dict[str, str] = dict(checked.unchecked)
         self.etrecord: Any = checked.lowered.record if checked.lowered.manager or checked.lowered.files else None
         self.etrecord_path: Path | None = files.record
         self.parsed_etrecord: Any = checked.artifacts.parsed_record

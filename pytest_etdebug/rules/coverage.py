@@ -3,24 +3,24 @@
 from collections import defaultdict
 from collections.abc import Collection, Sequence
 
-from pytest_etdebug.data.capture import Method
+from pytest_etdebug.data.capture import Method, Record
 from pytest_etdebug.data.graph import Graph
-from pytest_etdebug.data.results import Coverage, DelegateId
+from pytest_etdebug.data.results import Coverage, DelegateId, Missing
 from pytest_etdebug.rules.alignment import Alignment
-from pytest_etdebug.rules.values import ValueCheck
+from pytest_etdebug.rules.needs import Needs
 
 _Counts = tuple[int, int]
 
 
-def coverage_of(methods: Sequence[tuple[Method, Alignment]]) -> Coverage:
-    counts = [(_resolved(m), _reachable(m, a), _values(m, a), _inside(m)) for m, a in methods]
+def coverage_of(methods: Sequence[tuple[Method, Needs]]) -> Coverage:
+    counts = [(_resolved(m), _reachable(m, n.alignment), _values(m, n), _inside(m.record)) for m, n in methods]
     totals = [[sum(side) for side in zip(*measure, strict=True)] for measure in zip(*counts, strict=True)]
     return Coverage(*(part / whole if whole else None for part, whole in totals))
 
 
-def unreached_inside(method: Method, index: int) -> list[int]:
+def unreached_inside(record: Record, index: int) -> list[int]:
     """The handles of a delegate's operators that none of its ids leads to."""
-    maps, graph = method.record.maps, method.record.graph
+    maps, graph = record.maps, record.graph
     reached = {handle for handles in maps.delegates[index].ids.values() for handle in handles}
     return sorted({handle for handle in maps.handles.get(index, ()) if graph.named(handle)} - reached)
 
@@ -50,15 +50,15 @@ def _reachable(method: Method, alignment: Alignment) -> _Counts:
     return _operators_under(method.record.graph, alignment.carried if method.passes_only else mapped)
 
 
-def _values(method: Method, alignment: Alignment) -> _Counts:
-    values = method.host_values if method.passes_only else method.values
-    return _operators_under(method.record.graph, ValueCheck(method, alignment, values).proven_handles)
+def _values(method: Method, needs: Needs) -> _Counts:
+    values = needs.host_values if method.passes_only else needs.logged_values
+    return _operators_under(method.record.graph, () if isinstance(values, Missing) else values.proven_handles)
 
 
-def _inside(method: Method) -> _Counts:
-    maps, graph = method.record.maps, method.record.graph
+def _inside(record: Record) -> _Counts:
+    maps, graph = record.maps, record.graph
     whole = sum(len({h for h in maps.handles.get(index, ()) if graph.named(h)}) for index in maps.delegates)
-    return whole - sum(len(unreached_inside(method, index)) for index in maps.delegates), whole
+    return whole - sum(len(unreached_inside(record, index)) for index in maps.delegates), whole
 
 
 def _operators_under(graph: Graph, handles: Collection[int | None]) -> _Counts:

@@ -3,37 +3,46 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
-from pytest_etdebug.data.capture import DumpEvent, Method, Program, Record
+from pytest_etdebug.data import facts
+from pytest_etdebug.data.capture import DumpEvent, Instruction, Maps, Program, Record
 from pytest_etdebug.data.graph import Graph
 from pytest_etdebug.data.results import Finding
-from pytest_etdebug.rules.alignment import Alignment
-from pytest_etdebug.rules.findings import finding
-from pytest_etdebug.rules.handles import REMEDIES, unmapped_in_body, unwrapped_kernel
+from pytest_etdebug.rules.findings import Outcomes, checks, finding
+from pytest_etdebug.rules.handles import REMEDIES, unmapped_in_body, was_wrapped
 
 _NO_INSTRUCTION = ("view_copy", "executorch_call_delegate")
+_ADDED_BY_EMISSION = ("_to_dim_order_copy", "_clone_dim_order", "_empty_dim_order")
 _CALLS = {"OPERATOR_CALL": "kernel", "DELEGATE_CALL": "delegate"}
 
 
-def check_runner(method: Method, alignment: Alignment) -> Iterator[Finding]:
-    if method.runtime_error:
-        yield finding(method, "runtime", method.runtime_error, nothing_checked=True)
+@checks("runtime")
+def runner_succeeded(runtime_error: str | None) -> Outcomes:
+    if runtime_error:
+        yield finding("runtime", runtime_error, nothing_checked=True)
 
 
-def check(method: Method, alignment: Alignment) -> Iterator[Finding]:
-    if not method.logged or (method.synthetic and method.plan is None) or "handle map" in method.record.maps.missing:
+@checks("wrong-node", "missing-handle")
+def dump_fits(
+    record: Record,
+    maps: Maps,
+    independent_events: Sequence[DumpEvent],
+    events_are_made_up: bool,
+    plan: tuple[Instruction, ...] | None,
+    program: Program | None = None,
+) -> Outcomes:
+    if not (logged := independent_events):
         return
-    pair = "the record and the .pte" if method.synthetic else "the record and the dump"
-    if method.plan is not None and (misfits := _program_misfits(Program(method.plan, Graph()), method.logged)):
+    pair = "the record and the .pte" if events_are_made_up else "the record and the dump"
+    if plan is not None and (misfits := _program_misfits(Program(plan, Graph()), logged)):
         pair = "the .pte and the dump"
-    elif method.program is None:
-        misfits = record_misfits(method.record, method.logged)
-        yield from _check_unmapped_kernels(method, method.logged)
+    elif program is None:
+        misfits = record_misfits(record, logged)
+        yield from _check_unmapped_kernels(record, logged)
     else:
-        misfits = _program_misfits(method.program, method.logged)
+        misfits = _program_misfits(program, logged)
     if misfits:
         index, first = next(iter(misfits.items()))
         yield finding(
-            method,
             "wrong-node",
             f"{pair} seem to be of different programs: {first}",
             "Take both from one lowering, and give passes as transform_passes= so that the record holds their result.",
@@ -77,7 +86,7 @@ def record_misfits(record: Record, logged: Sequence[DumpEvent]) -> dict[int, str
         elif event.kernel not in (None, "copy") and not handles and is_complete:
             misfits[index] = f"instruction {index} ran {event.kernel}, for which the record has no operator left"
         elif event.kernel and handles and handles[0] in families:
-            inserted = "dim_order" in event.kernel  # to_executorch adds layout copies of its own
+            inserted = event.kernel in _ADDED_BY_EMISSION
             if event.kernel not in families[handles[0]] and not inserted:
                 named = record.graph.where(handles[0])
                 misfits[index] = f"instruction {index} ran {event.kernel}, and its handle names {named}"
@@ -94,8 +103,7 @@ def _is_complete(record: Record) -> bool:
     return all(node.handle in mapped or node.family in _NO_INSTRUCTION for node in record.latest_graph.operators)
 
 
-def _check_unmapped_kernels(method: Method, logged: Sequence[DumpEvent]) -> Iterator[Finding]:
-    record = method.record
+def _check_unmapped_kernels(record: Record, logged: Sequence[DumpEvent]) -> Iterator[Finding]:
     in_bodies = {node.family for node in record.latest_graph.operators if node.in_body}
     mapped = {handle for handles in record.maps.handles.values() for handle in handles}
     reported = {node.family for node in record.latest_graph.operators if not node.handle}
@@ -115,12 +123,11 @@ def _check_unmapped_kernels(method: Method, logged: Sequence[DumpEvent]) -> Iter
             source = lost[kernel].pop() if lost[kernel] else None
             guess = f", which may be {source.where()}," if source else ""
             yield finding(
-                method,
                 "missing-handle",
                 f"instruction {event.instruction} ({kernel}){guess} has no handle",
                 REMEDIES["missing-handle"],
                 instruction=event.instruction,
                 source=source,
-                fact=unwrapped_kernel(method, kernel),
+                fact=facts.UnwrappedKernel(source) if was_wrapped(record, kernel) else None,
             )
-    yield from (unmapped_in_body(method, index) for index in sorted(in_a_body))
+    yield from (unmapped_in_body(index) for index in sorted(in_a_body))

@@ -1,21 +1,31 @@
-"""Making findings."""
+"""Declaring a check, and making its findings."""
 
-from dataclasses import replace
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
 from typing import Any
 
 from pytest_etdebug._util.wording import sentence
-from pytest_etdebug.data.capture import Method
 from pytest_etdebug.data.graph import Node
-from pytest_etdebug.data.results import Evidence, Finding, Severity
-from pytest_etdebug.defects.base import Defect
+from pytest_etdebug.data.results import Evidence, Finding, Missing, Severity
+
+FIRST_OF_INSTRUCTION = Node("the first operator of the finding's instruction")
+
+Outcomes = Iterable[Finding | Missing]
+"""A ``Missing`` says that a part could not be checked."""
 
 
-def worded(problem: str, remedy: str) -> str:
-    return f"{sentence(problem)} {remedy}".rstrip()
+@dataclass(frozen=True)
+class Check:
+    rules: tuple[str, ...]
+    function: Callable[..., Outcomes]
+
+
+def checks(*rules: str) -> Callable[[Callable[..., Outcomes]], Check]:
+    """The function's parameters name what it needs of ``needs.Needs``. One with a default may be missing."""
+    return lambda function: Check(rules, function)
 
 
 def finding(
-    method: Method | None,
     rule: str,
     problem: str,
     remedy: str = "",
@@ -24,36 +34,28 @@ def finding(
     instruction: int | None = None,
     handle: int | None = None,
     detail: str = "",
+    source: Node | None = FIRST_OF_INSTRUCTION,
     **evidence: Any,
 ) -> Finding:
-    """The operator concerned is the instruction's first, unless ``source=`` names another."""
-    if method and method.name != "forward":
-        problem = f"{method.name}: {problem}"
-    if method and "source" not in evidence:
-        evidence["source"] = _first_operator(method, instruction)
-    return Finding(
-        rule,
-        severity,
-        worded(problem, remedy),
-        method=method.name if method else None,
-        instruction=instruction,
-        handle=handle,
-        detail=detail,
-        evidence=Evidence(problem, remedy, **evidence),
-    )
+    source = None if instruction is None and source is FIRST_OF_INSTRUCTION else source
+    details = Evidence(problem, remedy, source, **evidence)
+    message = _worded(problem, remedy)
+    return Finding(rule, severity, message, instruction=instruction, handle=handle, detail=detail, evidence=details)
 
 
-def known(method: Method, defect: Defect, observed: str = "", instruction: int | None = None) -> Finding:
-    summary = defect.summary.removesuffix(".")
-    problem = f"{summary}: {observed}" if observed else summary
-    return finding(method, defect.id, problem, defect.remedy, severity="known", instruction=instruction, source=None)
+def note(rule: str, problem: str, instruction: int | None = None) -> Finding:
+    return finding(rule, problem, severity="note", instruction=instruction)
+
+
+def prefixed(found: Finding, words: str) -> Finding:
+    evidence = replace(found.evidence, problem=words + found.evidence.problem)
+    return replace(found, message=words + found.message, evidence=evidence)
 
 
 def with_remedy(found: Finding, remedy: str) -> Finding:
-    old, new = (worded(found.evidence.problem, text) for text in (found.evidence.remedy, remedy))
+    old, new = (_worded(found.evidence.problem, text) for text in (found.evidence.remedy, remedy))
     return replace(found, message=found.message.replace(old, new), evidence=replace(found.evidence, remedy=remedy))
 
 
-def _first_operator(method: Method, instruction: int | None) -> Node | None:
-    handles = () if instruction is None else method.record.maps.handles.get(instruction, ())
-    return method.record.graph.named(handles[0]) if handles else None
+def _worded(problem: str, remedy: str) -> str:
+    return f"{sentence(problem)} {remedy}".rstrip()

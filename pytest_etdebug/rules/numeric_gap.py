@@ -1,82 +1,89 @@
 """``numeric-gap``: the Inspector's way back to the exported program, and its table, against our own."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
 
 from pytest_etdebug._util.wording import some
 from pytest_etdebug.data import facts
 from pytest_etdebug.data.answers import DueRow, GapTable, Inspection, WayBack
-from pytest_etdebug.data.capture import EDGE_GRAPH, EXPORTED_GRAPH, Method
+from pytest_etdebug.data.capture import EDGE_GRAPH, EXPORTED_GRAPH, Program, Record
 from pytest_etdebug.data.results import Finding
-from pytest_etdebug.rules.alignment import Alignment
-from pytest_etdebug.rules.findings import finding
+from pytest_etdebug.rules.findings import Outcomes, checks, finding, note
 from pytest_etdebug.rules.views import INSPECTORS_FAULT, on_paths
 
 
-def check(method: Method, alignment: Alignment) -> Iterator[Finding]:
+@checks("numeric-gap")
+def way_back_leads_home(
+    record: Record, paths: Mapping[str, Inspection], program: Program | None = None, parsed: Record | None = None
+) -> Outcomes:
     def check_path(inspection: Inspection, path: str) -> Iterator[Finding]:
-        if inspection.way_back and not method.record.graph.emitted:
-            yield from _check_way_back(method, inspection.way_back, path)
-        if inspection.gap:
-            yield from _check_table(method, inspection.gap)
+        if inspection.way_back and not record.graph.emitted:
+            # A record that came from a file has been parsed on both paths.
+            was_parsed = path == "file" or parsed is None
+            yield from _check_way_back(record, inspection.way_back, was_parsed, is_ours=program is not None)
 
-    return on_paths(method, check_path)
+    return on_paths(paths, check_path)
 
 
-def _check_way_back(method: Method, way_back: WayBack, path: str) -> Iterator[Finding]:
-    graph = method.record.graphs[EDGE_GRAPH]
+@checks("numeric-gap")
+def table_is_right(record: Record, gap_tables: Mapping[str, GapTable]) -> Outcomes:
+    return on_paths(gap_tables, lambda table, path: _check_table(record, table))
+
+
+def _check_way_back(record: Record, way_back: WayBack, was_parsed: bool, *, is_ours: bool) -> Iterator[Finding]:
+    graph = record.graphs[EDGE_GRAPH]
     if way_back.found is None:
-        if method.program is None and not any(way_back.due) and not way_back.error:
+        if not is_ours and not any(way_back.due) and not way_back.error:
             problem = "the record's exported program is not the one that was lowered, so no handle leads back to it"
-            yield finding(method, "numeric-gap", problem, severity="note")
+            yield note("numeric-gap", problem)
         elif graph.operators:
             how = f"raised {way_back.error}" if way_back.error else "gave up"
             problem = f"the Inspector {how} when carrying handles back to the exported program"
-            # A record that came from a file has been parsed on both paths.
-            fact = facts.WayBackFailed(way_back, path if method.parsed else "file")
-            yield finding(method, "numeric-gap", problem, INSPECTORS_FAULT, fact=fact)
+            fact = facts.WayBackFailed(way_back, graph, was_parsed)
+            yield finding("numeric-gap", problem, INSPECTORS_FAULT, fact=fact)
         return
-    nodes = [node for node in method.record.graphs[EXPORTED_GRAPH].operators if not node.in_body]
+    nodes = [node for node in record.graphs[EXPORTED_GRAPH].operators if not node.in_body]
     for node, due, found in zip(nodes, way_back.due, way_back.found, strict=False):
         if due != found:
             problem = f"the way back gives the exported {node.name} handle {found} ({graph.label(found)}), not {due}"
-            yield finding(method, "numeric-gap", problem, INSPECTORS_FAULT, handle=due, source=graph.named(due))
+            yield finding("numeric-gap", problem, INSPECTORS_FAULT, handle=due, source=graph.named(due))
 
 
-def _check_table(method: Method, table: GapTable) -> Iterator[Finding]:
-    graph = method.record.graph
+def _check_table(record: Record, table: GapTable) -> Iterator[Finding]:
+    graph = record.graph
 
     def fault(due: DueRow, problem: str, fact: object) -> Finding:
         source = graph.named(due.handle or 0)
         subject = source.where() if source else f"instruction {due.instruction}"
         problem = f"calculate_numeric_gap {problem.replace('{}', subject)}"
         where = {"instruction": due.instruction, "handle": due.handle, "source": source, "fact": fact}
-        return finding(method, "numeric-gap", problem, INSPECTORS_FAULT, **where)  # type: ignore[arg-type]
+        return finding("numeric-gap", problem, INSPECTORS_FAULT, **where)  # type: ignore[arg-type]
 
-    if table.skipped:
-        yield finding(method, "numeric-gap", f"the numeric gap was not checked: {table.skipped}", severity="note")
-        return
     if table.error:
         problem = f"calculate_numeric_gap raised {table.error}"
-        yield finding(method, "numeric-gap", problem, INSPECTORS_FAULT)
+        yield finding("numeric-gap", problem, INSPECTORS_FAULT)
         return
     rows = {position: row for row in table.rows for position in row.pairs}
     strays = {handle for row in table.rows if not row.pairs for handle in row.handles}
-    for position, due in enumerate(table.due):
+    for position, wrong in enumerate(facts.gap_rows(table.due, record)):
+        due = wrong.due
         if position in table.raised_on:
-            yield fault(due, "raised on {}", facts.WrongGapRow(due))
+            yield fault(due, "raised on {}", replace(wrong, raised=table.raised_on[position]))
         elif (row := rows.get(position)) is None:
             if strays.intersection(due.handles):
-                yield fault(due, "pairs the wrong tensors for {}", facts.WrongGapRow(due))
+                yield fault(due, "pairs the wrong tensors for {}", wrong)
             elif due.results and due.logged:
-                yield fault(due, "has no row for {}", facts.WrongGapRow(due))
+                yield fault(due, "has no row for {}", wrong)
         elif math.isnan(row.gap) or not (due.gap is None or math.isclose(row.gap, due.gap, rel_tol=0.01, abs_tol=1e-9)):
             ours = "none" if due.gap is None else f"{due.gap:.3g}"
-            yield fault(due, f"gives {row.gap:.3g} for {{}}, and our replay {ours}", facts.WrongGap(due))
+            yield fault(
+                due, f"gives {row.gap:.3g} for {{}}, and our replay {ours}", facts.WrongGap(due, wrong.operator)
+            )
         elif len(row.ops) != (count := sum(len(table.names.get(handle, ())) for handle in set(row.handles))):
-            yield fault(due, f"names {len(row.ops)} operators in the row of {{}}, not {count}", facts.WrongGapRow(due))
+            yield fault(due, f"names {len(row.ops)} operators in the row of {{}}, not {count}", wrong)
     if unexpected := strays - {handle for due in table.due for handle in due.handles}:
         problem = (
             f"calculate_numeric_gap has a row for {some(map(graph.label, sorted(unexpected)))}, which logged nothing"
         )
-        yield finding(method, "numeric-gap", problem, INSPECTORS_FAULT)
+        yield finding("numeric-gap", problem, INSPECTORS_FAULT)

@@ -2,31 +2,33 @@
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from pytest_etdebug._util.wording import some
 from pytest_etdebug.data import facts
 from pytest_etdebug.data.answers import EventKey, Inspection, Reading
-from pytest_etdebug.data.capture import DumpEvent, Method
+from pytest_etdebug.data.capture import DumpEvent
 from pytest_etdebug.data.results import Finding
-from pytest_etdebug.rules.alignment import Alignment
-from pytest_etdebug.rules.findings import finding
+from pytest_etdebug.rules.findings import Outcomes, checks, finding
 from pytest_etdebug.rules.views import INSPECTORS_FAULT, on_paths
 
-
-def check(method: Method, alignment: Alignment) -> Iterator[Finding]:
-    return on_paths(method, lambda inspection, path: _check(method, inspection))
+_Calls = Sequence[tuple[EventKey, ...]]
 
 
-def _check(method: Method, inspection: Inspection) -> Iterator[Finding]:
-    if inspection.readings is None:
+@checks("resolution")
+def readings(paths: Mapping[str, Inspection], events: Sequence[DumpEvent], calls: _Calls) -> Outcomes:
+    return on_paths(paths, lambda inspection, path: _check(inspection, events, calls))
+
+
+def _check(inspection: Inspection, events: Sequence[DumpEvent], calls: _Calls) -> Iterator[Finding]:
+    if inspection.readings is None:  # it raised, which is an error already
         return
 
     def fault(problem: str, key: EventKey | None = None, fact: object = None) -> Finding:
-        return finding(method, "resolution", problem, INSPECTORS_FAULT, instruction=key and key[0], fact=fact)
+        return finding("resolution", problem, INSPECTORS_FAULT, instruction=key and key[0], fact=fact)
 
-    logged = {event.key: event for event in method.logged or ()}
-    if problem := _disorder(inspection.readings, method.calls):
+    logged = {event.key: event for event in events}
+    if problem := _disorder(inspection.readings, calls):
         yield fault(problem)
     times: dict[EventKey, list[float]] = defaultdict(list)
     for reading in inspection.readings:
@@ -65,7 +67,7 @@ def _name(key: EventKey) -> str:
     return f"the event {key[1]} of instruction {key[0]}"
 
 
-def _disorder(readings: Sequence[Reading], calls: Sequence[tuple[EventKey, ...]]) -> str | None:
+def _disorder(readings: Sequence[Reading], calls: _Calls) -> str | None:
     """The Inspector merges the calls that have the same events into one block."""
     blocks = defaultdict(list)
     for reading in readings:

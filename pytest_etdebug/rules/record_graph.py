@@ -1,20 +1,20 @@
 """``wrong-node`` and ``lost-source``: the record's own graph against the exported program."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 
 from pytest_etdebug._util.wording import some
-from pytest_etdebug.data.capture import EDGE_GRAPH, EXPORTED_GRAPH, Method
+from pytest_etdebug.data import facts
+from pytest_etdebug.data.capture import EDGE_GRAPH, EXPORTED_GRAPH, Record
 from pytest_etdebug.data.graph import Graph, Node
-from pytest_etdebug.data.results import Finding
-from pytest_etdebug.rules.alignment import Alignment
-from pytest_etdebug.rules.findings import finding
+from pytest_etdebug.data.operators import Trait, has
+from pytest_etdebug.rules.findings import Outcomes, checks, finding
 
 _TO_EDGE = "This is a fault of to_edge, or of code that edited the record's graph, not of the model."
 
 
-def check(method: Method, alignment: Alignment) -> Iterator[Finding]:
-    record = method.record
+@checks("wrong-node")
+def one_handle_for_each_operator(record: Record) -> Outcomes:
     if record.graph.emitted or record.hidden:
         return
     graph = record.graphs[EDGE_GRAPH]
@@ -23,7 +23,7 @@ def check(method: Method, alignment: Alignment) -> Iterator[Finding]:
         if handle and len(operators) > 1:
             names = some((node.where() for node in operators.values()), 3)
             problem = f"in the record's graph, handle {handle} is shared by unrelated operators: {names}"
-            yield finding(method, "wrong-node", problem, _TO_EDGE, handle=handle, source=nodes[-1])
+            yield finding("wrong-node", problem, _TO_EDGE, handle=handle, source=nodes[-1])
     by_operator: dict[str, dict[int, Node]] = defaultdict(dict)
     for node in graph.operators:
         if node.ancestor and node.handle:
@@ -32,15 +32,39 @@ def check(method: Method, alignment: Alignment) -> Iterator[Finding]:
         if len(handles) > 1:
             node = next(iter(handles.values()))
             problem = f"in the record's graph, {node.where()} has several handles: {some(handles)}"
-            yield finding(method, "wrong-node", problem, _TO_EDGE, handle=node.handle, source=node)
-    way_back = method.from_object.way_back if method.from_object else None
-    if way_back and EXPORTED_GRAPH in record.graphs:
-        yield from _check_sources(method, graph, record.graphs[EXPORTED_GRAPH], way_back.due)
+            yield finding("wrong-node", problem, _TO_EDGE, handle=node.handle, source=node)
+    if EXPORTED_GRAPH in record.graphs:
+        for fact in _under_anothers_handle(record.graphs[EXPORTED_GRAPH], graph):
+            problem = f"in the record's graph, {some(node.where() for node in fact.operators)} has no handle of its own"
+            yield finding("wrong-node", problem, _TO_EDGE, fact=fact)
 
 
-def _check_sources(method: Method, graph: Graph, exported: Graph, handles: tuple[int, ...]) -> Iterator[Finding]:
-    originals = defaultdict(list)
-    for node, handle in zip((node for node in exported.operators if not node.in_body), handles, strict=False):
+def _under_anothers_handle(exported: Graph, edge: Graph) -> Iterator[facts.UnderAnothersHandle]:
+    """Provenance can't show these, since ``to_edge`` has given them another's ``from_node`` as well."""
+    became = Counter(node.source for node in edge.operators)
+    block: list[Node] = []
+    written: set[str] = set()
+    memory: dict[str, str] = {}
+    for node in exported.operators:
+        if node.in_body:
+            block.append(node)
+            continue
+        operands, writes = exported.operands[node.name], node.op.partition(".")[0].endswith("_")
+        if operands and (writes or has(node.family, Trait.VIEWS)):
+            memory[node.name] = memory.get(operands[0].name, operands[0].name)
+        if has(node.family, Trait.HOLDS_A_BLOCK) and len(block) > 1 and became[node.label] > 1:
+            yield facts.UnderAnothersHandle(tuple(block), node)
+        views = [n for n in operands if has(n.family, Trait.VIEWS) and memory.get(n.name) in written]
+        if (lost := tuple(view for view in views if not became[view.label])) and became[node.label] > 1:
+            yield facts.UnderAnothersHandle(lost, node)
+        block = []
+        written |= {memory[node.name]} if writes and operands else set()
+
+
+@checks("lost-source")
+def lines_and_modules_are_kept(record: Record, exported_handles: list[tuple[Node, int]]) -> Outcomes:
+    graph, originals = record.graphs[EDGE_GRAPH], defaultdict(list)
+    for node, handle in exported_handles:
         originals[handle].append(node)
     for handle, nodes in graph.by_handle.items():
         for what, read in (("source line", lambda n: n.source_line), ("module", lambda n: n.module)):
@@ -48,4 +72,4 @@ def _check_sources(method: Method, graph: Graph, exported: Graph, handles: tuple
             if nodes and due and all(due) and kept.isdisjoint(due):
                 now = f"it has {some(filter(None, kept))}" if any(kept) else "it has none"
                 problem = f"{nodes[-1].label} had the {what} {due[-1]} when exported, and in the record's graph {now}"
-                yield finding(method, "lost-source", problem, _TO_EDGE, handle=handle, source=nodes[-1])
+                yield finding("lost-source", problem, _TO_EDGE, handle=handle, source=nodes[-1])

@@ -1,81 +1,56 @@
-"""The table of rules. A new rule is a row here, and a function from a method and its alignment to findings."""
+"""Finds the checks: every function in this package that ``checks`` declares. The rules are those that they name."""
 
-from collections.abc import Callable, Iterable
+import importlib
+import inspect
+import pkgutil
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
+from pytest_etdebug import rules
 from pytest_etdebug._util.errors import ETDebugError, unknown
-from pytest_etdebug.data.capture import Method
-from pytest_etdebug.data.results import Finding
 from pytest_etdebug.defects.registry import DEFECTS
-from pytest_etdebug.rules import (
-    delegate_maps,
-    delegates,
-    dump,
-    handles,
-    numeric_gap,
-    readings,
-    record_graph,
-    round_trip,
-    values,
-    views,
-)
-from pytest_etdebug.rules.alignment import Alignment
+from pytest_etdebug.rules.findings import Check
+from pytest_etdebug.rules.needs import OF_A_RUN
 
-Check = Callable[[Method, Alignment], Iterable[Finding]]
+# A cause comes before its effects. Modules that are not named here follow.
+_FIRST = (
+    "round_trip",
+    "handles",
+    "dump",
+    "delegate_maps",
+    "logged_ids",
+    "record_graph",
+    "delegates",
+    "views",
+    "values",
+)
+
+
+def find_checks() -> dict[Check, Mapping[str, inspect.Parameter]]:
+    """Each with what it needs."""
+    names = dict.fromkeys((*_FIRST, *(module.name for module in pkgutil.iter_modules(rules.__path__))))
+    modules = (
+        importlib.import_module(f"{__package__}.{name}") for name in names if name not in ("registry", "verdict")
+    )
+    found = (member for module in modules for member in vars(module).values() if isinstance(member, Check))
+    return {check: inspect.signature(check.function).parameters for check in found}
+
+
+CHECKS = find_checks()
 
 
 @dataclass(frozen=True)
 class Rule:
     id: str
-    meaning: str
-    checks: tuple[Check, ...]
-    """Those that can give it. One that several rules list runs once."""
-    needs_a_run: bool = False
+    needs_a_run: bool
 
 
-_ROWS = (
-    Rule(
-        "round-trip",
-        "The record can't be saved or parsed, or it differs afterwards.",
-        (round_trip.check,),
-    ),
-    Rule("missing-handle", "An operator has no handle.", (handles.check, dump.check, delegate_maps.check)),
-    Rule("dangling-handle", "A handle names no node of the record's graph.", (handles.check, delegate_maps.check)),
-    Rule(
-        "wrong-node",
-        "A handle names another operator than the one that it belongs to.",
-        (handles.check, record_graph.check, dump.check, delegates.check, delegate_maps.check),
-    ),
-    Rule(
-        "foreign-handle",
-        "A delegate, or an id in its map, claims a handle from outside its partition.",
-        (delegates.check, delegate_maps.check),
-    ),
-    Rule(
-        "lost-source",
-        "An operator's source line or module is in the exported program, and not in the record's graph.",
-        (record_graph.check,),
-    ),
-    Rule("num-outs", "A delegate's recorded number of outputs is not its real one.", (delegates.check,)),
-    Rule("unmapped-id", "The runtime logged a delegate id that the map lacks.", (delegate_maps.check,), True),
-    Rule("silent-id", "The runtime never logged a mapped delegate id.", (delegate_maps.check,), True),
-    Rule("parity", "The Inspector gives different answers for the record object and for its file.", (views.check,)),
-    Rule(
-        "resolution",
-        "The Inspector's events, times, tensors or tables are not what the dump and the record's maps say.",
-        (views.check, readings.check),
-    ),
-    Rule("value", "A tensor is not the value of the operator that its handle names.", (values.check,), True),
-    Rule(
-        "numeric-gap",
-        "calculate_numeric_gap omits a row, pairs the wrong tensors, or loses its way to the exported program.",
-        (numeric_gap.check,),
-        True,
-    ),
-    Rule("runtime", "The runner failed, or can't run this program.", (dump.check_runner,)),
-)
-RULES = {rule.id: rule for rule in _ROWS}
-CHECKS = tuple(dict.fromkeys(check for rule in _ROWS for check in rule.checks))
+def _rule(name: str) -> Rule:
+    own = (needs for check, needs in CHECKS.items() if name in check.rules)
+    return Rule(name, any(need in OF_A_RUN and needs[need].default is not None for needs in own for need in needs))
+
+
+RULES = {name: _rule(name) for check in CHECKS for name in check.rules}
 
 
 def rule_ids(names: Iterable[object]) -> frozenset[str]:
@@ -86,8 +61,3 @@ def rule_ids(names: Iterable[object]) -> frozenset[str]:
         if rule not in ids:
             raise ETDebugError(unknown("rule", name, ids))
     return frozenset(spelled)
-
-
-def unapplied_ids(*, strict: bool, runner: object) -> set[str]:
-    """Those that can't fail under these options, so that their absence from a run mends nothing."""
-    return {rule.id for rule in _ROWS if rule.needs_a_run and runner == "none"} | (set() if strict else set(DEFECTS))

@@ -4,11 +4,9 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from pytest_etdebug._util.wording import some
-from pytest_etdebug.data.capture import EXPORTED_GRAPH, Maps, Method, Record
+from pytest_etdebug.data.capture import EXPORTED_GRAPH, Maps, Record
 from pytest_etdebug.data.graph import Graph, Node
-from pytest_etdebug.data.results import Finding
-from pytest_etdebug.rules.alignment import Alignment
-from pytest_etdebug.rules.findings import finding
+from pytest_etdebug.rules.findings import Outcomes, checks, finding
 
 _NODE_FIELDS: dict[str, Callable[[Node], object]] = {
     "operator": lambda node: node.op,
@@ -19,20 +17,15 @@ _NODE_FIELDS: dict[str, Callable[[Node], object]] = {
 }
 
 
-def check(method: Method, alignment: Alignment) -> Iterator[Finding]:
-    if method.parsed is None:
-        return
-    differences = [*_map_differences(method.record.maps, method.parsed.maps), *_graphs(method.record, method.parsed)]
+@checks("round-trip")
+def survives_a_file(record: Record, parsed: Record, parsed_difference: str | None) -> Outcomes:
+    differences = [*_map_differences(record.maps, parsed.maps), *_graphs(record, parsed)]
     differences += [
-        f"its {name} changed"
-        for name, digest in method.record.extras.items()
-        if method.parsed.extras.get(name) != digest
+        f"its {name} changed" for name, digest in record.extras.items() if parsed.extras.get(name) != digest
     ]
-    if method.values.parsed_difference:
-        differences.append(method.values.parsed_difference)
+    differences += [parsed_difference] if parsed_difference else []
     if differences:
         yield finding(
-            method,
             "round-trip",
             f"after saving and parsing, {differences[0]}",
             "Keep to what ExecuTorch serializes: integer handles, and NodeSource objects in from_node.",

@@ -1,94 +1,108 @@
-"""Applies every rule to a Capture, and lets the known defects claim what they predict."""
+"""Applies every check to a Capture, records those that it can't apply, and lets known defects claim their findings."""
 
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from typing import NamedTuple
 
 from pytest_etdebug._util.wording import some
-from pytest_etdebug.data import facts
-from pytest_etdebug.data.answers import DueRow
 from pytest_etdebug.data.capture import Capture, Method
-from pytest_etdebug.data.results import Coverage, Finding
-from pytest_etdebug.defects.base import Defect
-from pytest_etdebug.defects.registry import DEFECTS
+from pytest_etdebug.data.results import Coverage, Finding, Missing
+from pytest_etdebug.defects.registry import DEFECTS, predicting
 from pytest_etdebug.rules.coverage import coverage_of
-from pytest_etdebug.rules.findings import finding, known
-from pytest_etdebug.rules.handles import align
-from pytest_etdebug.rules.registry import CHECKS
+from pytest_etdebug.rules.findings import FIRST_OF_INSTRUCTION, Check, Outcomes, finding, note, prefixed
+from pytest_etdebug.rules.needs import Needs
+from pytest_etdebug.rules.registry import CHECKS, RULES
 
 
-def judge(capture: Capture) -> tuple[list[Finding], Coverage]:
-    aligned = [(method, align(method)) for method in capture.methods]
-    findings = list(_of_the_whole(capture))
-    for method, alignment in aligned:
-        findings += _with_known_defects(method, (found for check in CHECKS for found in check(method, alignment)))
-    return findings, coverage_of(aligned)
+class Verdict(NamedTuple):
+    findings: list[Finding]
+    coverage: Coverage
+    unchecked: dict[str, str]
+    """For each rule that could not be applied, or only in part, why."""
+
+
+def verdict_on(capture: Capture) -> Verdict:
+    findings, methods = list(_of_the_whole(capture)), [(method, Needs(capture, method)) for method in capture.methods]
+    reasons: dict[str, dict[str, set[str]]] = defaultdict(lambda: defaultdict(set))
+    for method, needs in methods:
+        own = []
+        for check in CHECKS:
+            for outcome in _apply(check, needs):
+                if isinstance(outcome, Finding):
+                    own.append(outcome)
+                    continue
+                for rule in check.rules:
+                    reasons[rule][outcome.reason].add(method.name)
+                own += [note(check.rules[0], outcome.note)] if outcome.note else []
+        findings += (_of_method(found, method) for found in _with_known_defects(own, method))
+    unchecked = {
+        rule: "; ".join(why if len(who) == len(methods) else f"{some(sorted(who))}: {why}" for why, who in own.items())
+        for rule, own in reasons.items()
+    }
+    return Verdict(
+        findings, coverage_of(methods), unchecked if methods else dict.fromkeys(RULES, "nothing was lowered")
+    )
+
+
+def _apply(check: Check, needs: Needs) -> Outcomes:
+    given = {}
+    for name, parameter in CHECKS[check].items():
+        if not isinstance(value := getattr(needs, name), Missing):
+            given[name] = value
+        elif parameter.default is parameter.empty:
+            return [value]
+    return check.function(**given)
+
+
+def _with_known_defects(findings: Iterable[Finding], method: Method) -> Iterator[Finding]:
+    worked_around = {method.values.defect}.union(*(path.workarounds for path in method.paths.values()))
+    places: dict[str, list[tuple[str, int | None]]] = {name: [("", None)] for name in DEFECTS if name in worked_around}
+    for found in findings:
+        if found.severity == "error" and (predicted := predicting(found.evidence.fact)):
+            places.setdefault(predicted[0].id, []).append((predicted[1], found.instruction))
+        else:
+            yield found
+    for name, own in places.items():
+        summary, where = DEFECTS[name].summary.removesuffix("."), some((place for place, _ in own if place), 3)
+        problem = f"{summary}: {where}" if where else summary
+        yield finding(name, problem, DEFECTS[name].remedy, severity="known", instruction=own[0][1], source=None)
+
+
+def _of_method(found: Finding, method: Method) -> Finding:
+    if found.evidence.source is FIRST_OF_INSTRUCTION:
+        handles = method.record.maps.handles.get(found.instruction or 0)
+        source = method.record.graph.named(handles[0]) if handles else None
+        found = replace(found, evidence=replace(found.evidence, source=source))
+    return prefixed(replace(found, method=method.name), "" if method.name == "forward" else f"{method.name}: ")
 
 
 def unapplied_rules(capture: Capture) -> dict[str, str]:
-    """For a loaded record: the rules that its files don't allow, with the reason."""
-    found = {} if capture.live else dict.fromkeys(("round-trip", "numeric-gap"), "it needs the live ETRecord")
-    without_dump = [method for method in capture.methods if method.synthetic]
-    which = "" if len(without_dump) == len(capture.methods) else f" of {some(m.name for m in without_dump)}"
-    if without_dump:
-        found |= dict.fromkeys(("unmapped-id", "silent-id"), f"it needs a dump{which}")
-    if any(method.plan is None for method in without_dump):
-        found["missing-handle and wrong-node, for the kernels"] = f"they need --pte, or a dump{which}"
-    if reasons := [method.values.skipped for method in capture.methods if method.values.skipped]:
-        found["value"] = some(reasons)
-    return found | {"runtime": "nothing is executed"}
+    return verdict_on(capture).unchecked
 
 
-def _with_known_defects(method: Method, findings: Iterable[Finding]) -> list[Finding]:
-    spoiled = _spoiled_rows(method)
-    kept, excused = [], defaultdict(list)
-    for found in findings:
-        defect, place = _excuse(method, found, spoiled) if found.severity == "error" else (None, "")
-        if defect is None:
-            kept.append(found)
-        else:
-            excused[defect].append((place, found.instruction))
-    met = {found.rule for found in kept}
-    return kept + [
-        known(method, defect, some(filter(None, (place for place, _ in places)), 3), places[0][1])
-        for defect, places in excused.items()
-        if defect.id not in met
-    ]
-
-
-def _spoiled_rows(method: Method) -> dict[DueRow, Defect]:
-    tables = [inspection.gap.due for inspection in method.paths.values() if inspection.gap]
-    maps = method.record.maps
-    return {row: defect for due in tables for defect in DEFECTS.values() for row in defect.spoiled_rows(due, maps)}
-
-
-def _excuse(method: Method, found: Finding, spoiled: dict[DueRow, Defect]) -> tuple[Defect | None, str]:
-    fact, source = found.evidence.fact, found.evidence.source
-    if isinstance(fact, facts.WrongGapRow) and fact.due in spoiled:
-        return spoiled[fact.due], source.label if source else ""
-    for defect in DEFECTS.values():
-        if (place := defect.excuses(method, found)) is not None:
-            return defect, place
-    return None, ""
+def judge(capture: Capture) -> tuple[list[Finding], Coverage]:
+    return verdict_on(capture)[:2]
 
 
 def _of_the_whole(capture: Capture) -> Iterator[Finding]:
     methods = capture.methods
     if capture.refusal:
-        yield finding(None, "runtime", capture.refusal, nothing_checked=True)
+        yield finding("runtime", capture.refusal, nothing_checked=True)
     if capture.round_trip_error:
-        yield finding(None, "round-trip", capture.round_trip_error, _likely_remedy(capture.round_trip_error, methods))
+        yield finding("round-trip", capture.round_trip_error, _likely_remedy(capture.round_trip_error, methods))
     if capture.record_lost_in:
         problem = f"the program carries no ETRecord: it was asked for, and lost in {capture.record_lost_in}"
-        yield finding(None, "round-trip", problem, "Use the manager that transform or to_backend returns.")
+        yield finding("round-trip", problem, "Use the manager that transform or to_backend returns.")
     if capture.not_run_because:
-        yield finding(None, "runtime", f"only the lowering was checked: {capture.not_run_because}", severity="note")
+        yield note("runtime", f"only the lowering was checked: {capture.not_run_because}")
     elif any(method.synthetic for method in methods):
         problem = "nothing was executed: the events are synthetic, one per instruction and id"
-        yield finding(None, "runtime", problem, severity="note")
+        yield note("runtime", problem)
     if methods and all(m.passes_only and m.record.graph.outline == m.record.latest_graph.outline for m in methods):
         problem = "the passes changed no operator of this model, so it says little about them"
-        yield finding(None, "resolution", problem, severity="note")
+        yield note("resolution", problem)
 
 
 def _likely_remedy(error: str, methods: Iterable[Method]) -> str:

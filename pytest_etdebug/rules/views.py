@@ -1,19 +1,18 @@
 """``parity`` and ``resolution``: the two Inspectors against each other and against the exact resolver."""
 
-from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from typing import TypeVar
 
 from pytest_etdebug._util.wording import columns, some
+from pytest_etdebug.data import facts
 from pytest_etdebug.data.answers import EventKey, Inspection
-from pytest_etdebug.data.capture import DumpEvent, Method
+from pytest_etdebug.data.capture import DumpEvent, Program, Record
 from pytest_etdebug.data.graph import Node
-from pytest_etdebug.data.resolver import expected_events, resolve
-from pytest_etdebug.data.results import DelegateId, Event, Finding
-from pytest_etdebug.defects.base import Defect
-from pytest_etdebug.defects.registry import DEFECTS
-from pytest_etdebug.rules.alignment import Alignment
-from pytest_etdebug.rules.findings import finding, known
+from pytest_etdebug.data.resolver import resolve, resolve_handles
+from pytest_etdebug.data.results import DelegateId, Event, Finding, Missing
+from pytest_etdebug.defects.registry import predicting
+from pytest_etdebug.rules.findings import Outcomes, checks, finding, note, prefixed
 
 _FIELDS: dict[str, Callable[[Event], object]] = {
     "handles": lambda event: event.handles,
@@ -27,150 +26,141 @@ _PARITY_FIELDS = _FIELDS | {"metadata": lambda event: event.metadata}
 INSPECTORS_FAULT = "This is a fault of the Inspector or of the record's serialization, not of the model."
 
 
-def on_paths(method: Method, check_path: Callable[[Inspection, str], Iterable[Finding]]) -> Iterator[Finding]:
+_T = TypeVar("_T")
+_View = dict[EventKey, Event]
+
+
+def on_paths(paths: Mapping[str, _T], check_path: Callable[[_T, str], Iterable[Finding]]) -> Iterator[Finding]:
     """What both paths get wrong alike is said once. What only one does says which."""
-    found = {path: {f.message: f for f in check_path(inspection, path)} for path, inspection in method.paths.items()}
+    found = {path: {f.message: f for f in check_path(answer, path)} for path, answer in paths.items()}
     said = set()
     for path, own in found.items():
         for message, one in own.items():
             if not all(message in other for other in found.values()):
-                problem = f"on the {path} path, {one.evidence.problem}"
-                yield replace(
-                    one, message=f"on the {path} path, {message}", evidence=replace(one.evidence, problem=problem)
-                )
+                yield prefixed(one, f"on the {path} path, ")
             elif message not in said:
                 said.add(message)
                 yield one
 
 
-def check(method: Method, alignment: Alignment) -> Iterator[Finding]:
-    if method.record.maps.missing:
-        yield finding(
-            method,
-            "resolution",
-            f"the record has no {some(method.record.maps.missing)}",
-            "Take the record from the manager that to_executorch() returned, not from the edge manager.",
-            nothing_checked=True,
-        )
-    if method.logged is None or method.from_object is None:
-        return
-    expected, paths = expected_events(method), method.paths
-    yield from _check_not_empty(method, expected)
-    for defect in sorted(frozenset().union(*(path.workarounds for path in paths.values()))):
-        yield known(method, DEFECTS[defect])
-
-    if raised := {name: path.error for name, path in paths.items() if path.error}:
-        all_raised = len(raised) == len(paths)
-        errors = "; ".join(f"on the {name} path {error}" for name, error in raised.items())
-        rule = "resolution" if all_raised else "parity"
-        yield finding(method, rule, f"the Inspector raised {errors}", INSPECTORS_FAULT, nothing_checked=all_raised)
-    views = {name: path.events for name, path in paths.items() if not path.error}
-    yield from _compare(method, views, expected)
+@checks("resolution")
+def maps_are_there(record: Record) -> Outcomes:
+    if record.maps.missing:
+        remedy = "Take the record from the manager that to_executorch() returned, not from the edge manager."
+        yield finding("resolution", f"the record has no {some(record.maps.missing)}", remedy, nothing_checked=True)
 
 
-def _check_not_empty(method: Method, expected: Sequence[Event]) -> Iterator[Finding]:
-    if method.program is None:
-        # Views are the only operators that can end up with no instruction.
-        has_operators = due = any(node.family != "view_copy" for node in method.record.latest_graph.operators)
-    else:
-        has_operators = bool(method.program.operators)
-        due = any(not instruction.in_body for instruction in method.program.operators)
-    if has_operators and not expected:
-        problem = "the dump holds no event of any instruction"
+@checks("resolution")
+def something_is_compared(record: Record, events: Sequence[DumpEvent], program: Program | None = None) -> Outcomes:
+    # Views are the only operators that can end up with no instruction.
+    due = program.operators if program else [n for n in record.latest_graph.operators if n.family != "view_copy"]
+    if not due:
+        yield note("resolution", "the program has no operators to check")
+    elif not events:
+        problem = "nothing was compared: the dump holds no event of any instruction"
         remedy = "Build the runtime with the event tracer, and write the dump after executing."
-    elif due and not any(event.handles for event in expected):
-        problem = "no event resolves to a handle"
-        remedy = (
-            "Mend the missing handles." if method.program else "Check that the record and the dump belong together."
-        )
+        yield finding("resolution", problem, remedy, nothing_checked=True)
+    elif not any(resolve_handles(record.maps, e.instruction, e.delegate_id) for e in events):
+        yield Missing("no event has a handle")
+        if not (program and all(instruction.in_body for instruction in program.operators)):
+            which = "the program's only kernel has no" if len(due) == 1 else "no instruction has a"
+            problem = f"{which} handle, so nothing was compared"
+            remedy = "Mend the missing handles." if program else "Check that the record and the dump belong together."
+            yield finding("resolution", problem, remedy, nothing_checked=True, follows_from_others=bool(program))
+
+
+@checks("parity")
+def paths_agree(
+    name: str, record: Record, events: Sequence[DumpEvent], both_paths: Mapping[str, Inspection]
+) -> Outcomes:
+    if len(raised := _raised(both_paths)) == 1:
+        yield finding("parity", f"the Inspector raised {raised[0]}", INSPECTORS_FAULT)
+    elif raised:
+        yield Missing("the Inspector gave no answer")
     else:
-        if not has_operators:
-            yield finding(method, "resolution", "the program has no operators to check", severity="note")
-        return
-    yield finding(method, "resolution", f"nothing was compared: {problem}", remedy, nothing_checked=True)
+        table = _table(name, record, events, both_paths)[0]
+        keys = list(dict.fromkeys(key for view in reversed(table.values()) for key in view))
+        if unequal := [k for k in keys if _differences([table[path].get(k) for path in both_paths], _PARITY_FIELDS)]:
+            message = f"the object and the file resolve {len(unequal)} of {len(keys)} events differently"
+            yield _table_finding(record, "parity", message, table, unequal)
 
 
-def _key(event: Event) -> EventKey:
-    return event.instruction, event.name, event.delegate_id
+@checks("resolution")
+def paths_are_right(
+    name: str, record: Record, events: Sequence[DumpEvent], paths: Mapping[str, Inspection], probed: Inspection | None
+) -> Outcomes:
+    if len(raised := _raised(paths)) == len(paths):
+        yield finding("resolution", f"the Inspector raised {'; '.join(raised)}", INSPECTORS_FAULT, nothing_checked=True)
+    table, predicted, wrapped = _table(name, record, events, paths)
+    for event in probed.events if probed else ():
+        made_up = DumpEvent(event.name, event.instruction, event.delegate_id, event.delegate_id)
+        if event != resolve(name, record, made_up) and predicting(
+            fact := facts.WrongEvent(record, made_up, event, True)
+        ):
+            predicted.append(fact)
+    for fact in predicted:
+        problem = f"the event {fact.logged.name} does not resolve as the record's maps say"
+        yield finding("resolution", problem, instruction=fact.logged.instruction, fact=fact)
+    if wrapped:
+        message = f"the Inspector can't unwrap what the runtime logs as ids, so {len(wrapped)} events"
+        yield note("resolution", f"{message} resolve only through the backend's function")
+    keys, wanted = list(dict.fromkeys(key for view in reversed(table.values()) for key in view)), table["expected"]
+    wrong = {
+        path: {k for k in keys if _differences([view.get(k), wanted.get(k)], _FIELDS)} for path, view in table.items()
+    }
+    if guilty := [path for path, own in wrong.items() if own]:
+        found = [key for key in keys if any(key in own for own in wrong.values())]
+        message = f"on the {' and the '.join(guilty)} path, {len(found)} of {len(keys)} events"
+        yield _table_finding(record, "resolution", f"{message} do not resolve as the record's maps say", table, found)
 
 
-def _compare(method: Method, views: dict[str, tuple[Event, ...]], expected: Sequence[Event]) -> Iterator[Finding]:
-    wanted = {_key(event): event for event in expected}
-    logged = {event.key: event for event in method.logged or ()}
-    indexed = {name: _index(events, wanted) for name, events in views.items()}
-    predicted: dict[Defect, dict[EventKey, str]] = defaultdict(dict)
-    unwrapped = set()
-    for view in indexed.values():
+def _raised(paths: Mapping[str, Inspection]) -> list[str]:
+    return [f"on the {name} path {path.error}" for name, path in paths.items() if path.error]
+
+
+def _table(
+    method: str, record: Record, events: Sequence[DumpEvent], paths: Mapping[str, Inspection]
+) -> tuple[dict[str, _View], list[facts.WrongEvent], set[EventKey]]:
+    """The three views, mended where a known defect predicts an event or the backend wraps its id; and those events."""
+    logged = {event.key: event for event in events}
+    wanted = {event.key: resolve(method, record, event) for event in events}
+    views = {name: _index(path.events, wanted) for name, path in paths.items() if not path.error}
+    predicted, wrapped = [], set()
+    for view in views.values():
         for key, event in view.items():
             if key not in wanted or event == wanted[key]:
                 continue
-            if not _is_looked_up_as_text(method, logged[key], event):  # unmapped-id reports that
-                if defect := _predicting(method, logged[key], event):
-                    predicted[defect][key] = _collision(method, event)
-                elif logged[key].raw_id != logged[key].delegate_id and _resolves_as(method, logged[key], event, ""):
-                    unwrapped.add(key)
+            if not _is_looked_up_as_text(record, logged[key], event):  # unmapped-id reports that
+                if predicting(fact := facts.WrongEvent(record, logged[key], event)):
+                    predicted.append(fact)
+                elif logged[key].raw_id != logged[key].delegate_id and _resolves_as(record, logged[key], event, ""):
+                    wrapped.add(key)
                 else:
                     continue
             view[key] = replace(wanted[key], metadata=event.metadata)
-    for event in method.probed.events if method.probed else ():
-        made_up = DumpEvent(event.name, event.instruction, event.delegate_id, event.delegate_id)
-        if event != resolve(method.name, method.record, made_up) and (defect := _predicting(method, made_up, event)):
-            predicted[defect][made_up.key] = f"once logged, {_collision(method, event)}"
-    for defect, collisions in predicted.items():
-        yield known(method, defect, some(collisions.values(), 3), next(iter(collisions))[0])
-    if unwrapped:
-        message = f"the Inspector can't unwrap what the runtime logs as ids, so {len(unwrapped)} events"
-        yield finding(method, "resolution", f"{message} resolve only through the backend's function", severity="note")
-
-    keys = list(dict.fromkeys([*wanted, *(key for view in indexed.values() for key in view)]))
-    table = indexed | {"expected": wanted}
-    unequal: list[EventKey] = []
-    if len(indexed) == 2:
-        first, second = indexed.values()
-        unequal = [key for key in keys if _differences([first.get(key), second.get(key)], _PARITY_FIELDS)]
-    wrong = [key for key in keys if _differences([view.get(key) for view in table.values()], _FIELDS)]
-    if unequal:
-        message = f"the object and the file resolve {len(unequal)} of {len(keys)} events differently"
-        yield _table_finding(method, "parity", message, table, unequal)
-    if wrong:
-        guilty = [
-            name
-            for name, view in indexed.items()
-            if any(_differences([view.get(key), wanted.get(key)], _FIELDS) for key in wrong)
-        ]
-        message = f"on the {' and the '.join(guilty)} path, {len(wrong)} of {len(keys)} events"
-        yield _table_finding(method, "resolution", f"{message} do not resolve as the record's maps say", table, wrong)
+    return views | {"expected": wanted}, predicted, wrapped
 
 
 def _index(events: Sequence[Event], wanted: dict[EventKey, Event]) -> dict[EventKey, Event]:
     """Where several runs repeat an event, keep a wrong one, so that a right one can't hide it."""
     found: dict[EventKey, Event] = {}
     for event in events:
-        key = _key(event)
+        key = event.instruction, event.name, event.delegate_id
         if key not in found or event != wanted.get(key):
             found[key] = event
     return found
 
 
-def _resolves_as(method: Method, logged: DumpEvent, observed: Event, key: DelegateId) -> bool:
+def _resolves_as(record: Record, logged: DumpEvent, observed: Event, key: DelegateId) -> bool:
     """The empty id is never mapped, so it stands for no entry."""
-    as_that = resolve(method.name, method.record, replace(logged, delegate_id=key))
+    as_that = resolve(observed.method, record, replace(logged, delegate_id=key))
     return observed == replace(as_that, delegate_id=logged.delegate_id)
 
 
-def _is_looked_up_as_text(method: Method, logged: DumpEvent, observed: Event) -> bool:
-    delegate = method.record.maps.delegates.get(logged.instruction)
+def _is_looked_up_as_text(record: Record, logged: DumpEvent, observed: Event) -> bool:
+    delegate = record.maps.delegates.get(logged.instruction)
     keys = delegate.ids if delegate and logged.raw_id is not None else ()
-    return any(str(key) == str(logged.raw_id) and _resolves_as(method, logged, observed, key) for key in keys)
-
-
-def _predicting(method: Method, logged: DumpEvent, observed: Event) -> Defect | None:
-    return next((defect for defect in DEFECTS.values() if defect.resolves_as(method, logged) == observed), None)
-
-
-def _collision(method: Method, event: Event) -> str:
-    names = some(method.record.graph.label(handle) for handle in event.handles) or "nothing"
-    return f"id {event.delegate_id!r} of instruction {event.instruction} resolves to {names}"
+    return any(str(key) == str(logged.raw_id) and _resolves_as(record, logged, observed, key) for key in keys)
 
 
 def _differences(events: Sequence[Event | None], fields: dict[str, Callable[[Event], object]]) -> list[str]:
@@ -194,15 +184,15 @@ def _cell(event: Event | None, field: str) -> str:
 
 
 def _table_finding(
-    method: Method, rule: str, message: str, table: dict[str, dict[EventKey, Event]], keys: Sequence[EventKey]
+    record: Record, rule: str, message: str, table: dict[str, dict[EventKey, Event]], keys: Sequence[EventKey]
 ) -> Finding:
     lines = []
     for key in keys:
         instruction, name, _ = key
         events = [view.get(key) for view in table.values()]
         handles = next((event.handles for event in reversed(events) if event and event.handles), ())
-        source = f" of {method.record.graph.where(handles[0])}" if handles else ""
+        source = f" of {record.graph.where(handles[0])}" if handles else ""
         fields = _differences(events, _FIELDS) or ["metadata"]
         rows = [["", *table], *([field, *(_cell(event, field) for event in events)] for field in fields)]
         lines += [f"instruction {instruction}, {name}{source}", *(f"  {line}" for line in columns(rows))]
-    return finding(method, rule, message, INSPECTORS_FAULT, instruction=keys[0][0], detail="\n".join(lines))
+    return finding(rule, message, INSPECTORS_FAULT, instruction=keys[0][0], detail="\n".join(lines))

@@ -99,6 +99,40 @@ class SigmoidByTanh(ExportPass):
         return call(aten.mul.Scalar, (call(aten.add.Scalar, (tanh, 1), {}, meta), 0.5), {}, meta)
 
 
+class InSteps(ExportPass):
+    """Rewrites each operator that it knows an identity for, with that operator's meta on every step."""
+
+    def call_operator(self, op, args, kwargs, meta):
+        def step(target, *operands):
+            return ExportPass.call_operator(self, target, operands, {}, meta)
+
+        if op not in IDENTITIES or kwargs or not meta["val"].is_floating_point():
+            return super().call_operator(op, args, kwargs, meta)
+        return IDENTITIES[op](step, *args)
+
+
+def _turned(op):
+    def identity(step, x):
+        order = list(reversed(range(x.data.dim())))
+        return step(aten.permute_copy.default, step(op, step(aten.permute_copy.default, x, order)), order)
+
+    return identity
+
+
+NEG, EXP, SHIFT, SCALE = aten.neg.default, aten.exp.default, aten.add.Scalar, aten.mul.Scalar
+IDENTITIES = {
+    aten.sigmoid.default: lambda step, x: step(aten.reciprocal.default, step(SHIFT, step(EXP, step(NEG, x)), 1)),
+    aten.tanh.default: lambda step, x: step(SHIFT, step(SCALE, step(aten.sigmoid.default, step(SCALE, x, 2)), 2), -1),
+    aten.cos.default: lambda step, x: step(aten.sin.default, step(SHIFT, x, torch.pi / 2)),
+    aten.sin.default: lambda step, x: step(NEG, step(aten.sin.default, step(NEG, x))),
+    aten.exp.default: lambda step, x: step(aten.mul.Tensor, half := step(EXP, step(SCALE, x, 0.5)), half),
+    aten.abs.default: lambda step, x: step(aten.add.Tensor, *(step(aten.relu.default, y) for y in (x, step(NEG, x)))),
+    aten.sub.Tensor: lambda step, x, y: step(aten.add.Tensor, x, step(NEG, y)),
+    aten.relu.default: _turned(aten.relu.default),
+    aten.neg.default: _turned(aten.neg.default),
+}
+
+
 class RewriteInBranches(Edit):
     def edit(self, module):
         for body in module.children():

@@ -1,0 +1,16 @@
+from pytest_etdebug._util.wording import some
+from pytest_etdebug.data import facts
+from pytest_etdebug.data.operators import Trait, has
+from pytest_etdebug.defects.base import Defect
+
+
+class BlockSharesHandle(Defect):
+    id = "block-shares-handle"
+    summary = "to_edge gives all the operators of a no_grad or autocast block one handle, and drops their modules."
+    remedy = "Take the block out of forward, and export under torch.no_grad()."
+    still_checked = "That all their events have the block's handle, and their values."
+
+    def predict(self, fact: object) -> str | None:
+        if not isinstance(fact, facts.UnderAnothersHandle) or not has(fact.owner.family, Trait.HOLDS_A_BLOCK):
+            return None
+        return some((node.where() for node in fact.operators), 3)

@@ -1,0 +1,54 @@
+"""``unmapped-id`` and ``silent-id``: the ids that a delegate logged, against its map."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+
+from pytest_etdebug._util.wording import some
+from pytest_etdebug.data.capture import Delegate, DumpEvent, Maps, Record
+from pytest_etdebug.data.resolver import map_key
+from pytest_etdebug.data.results import DelegateId, Finding
+from pytest_etdebug.rules.findings import Outcomes, checks, finding, note
+
+
+@checks("unmapped-id", "silent-id")
+def ids_match_the_map(record: Record, maps: Maps, executed: Sequence[DumpEvent], audited: bool) -> Outcomes:
+    logged: dict[int, list[DelegateId]] = defaultdict(list)
+    for event in executed:
+        logged[event.instruction] += [] if event.delegate_id is None else [event.delegate_id]
+    for index, delegate in maps.delegates.items():
+        if delegate.ids and index in logged:
+            yield from _check_ids(record, index, delegate, logged[index], audited)
+
+
+def _check_ids(
+    record: Record, index: int, delegate: Delegate, logged: list[DelegateId], audited: bool
+) -> Iterator[Finding]:
+    maps, graph = record.maps, record.graph
+    subject = f"instruction {index} ({delegate.backend})"
+    by_text = {str(key): key for key in delegate.ids}
+    for delegate_id in dict.fromkeys(logged):
+        if map_key(maps, delegate_id) in delegate.ids:
+            continue
+        if (key := by_text.get(str(delegate_id))) is not None:
+            nodes = some((graph.where(handle) for handle in delegate.ids[key]), 2)
+            problem = f"as {type(delegate_id).__name__}, and its map has it as {type(key).__name__}, for {nodes}"
+            remedy = "Log an int id with a null name, and a string id as the name with id -1."
+        else:
+            nodes = some((graph.where(handle) for handle in maps.handles.get(index, ())), 2)
+            problem = f"while running {nodes}, and its map has only {some(map(repr, delegate.ids))}"
+            otherwise = "accept this in a baseline" if audited else "give a Backend with delegate_id= or ignore_ids="
+            remedy = f"Map every id that the runtime logs, or {otherwise}."
+        message = f"{subject} logged id {delegate_id!r} {problem}"
+        yield finding("unmapped-id", message, remedy, instruction=index)
+
+    heard = {str(delegate_id) for delegate_id in logged}
+    silent = [key for text, key in by_text.items() if text not in heard]
+    if silent:
+        nodes = some((graph.where(handle) for key in silent for handle in delegate.ids[key]), 2)
+        ids = f"{some(map(repr, silent))}, for {nodes or 'no node'}"
+        if len(silent) == len(by_text):
+            remedy = "Build the delegate with -DET_EVENT_TRACER_ENABLED, and log each id in execute()."
+            message = f"{subject} ran and logged none of its ids: {ids}"
+            yield finding("silent-id", message, remedy, instruction=index)
+        else:
+            yield note("silent-id", f"{subject} never logged {ids}", instruction=index)
