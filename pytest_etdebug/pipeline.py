@@ -1,9 +1,7 @@
 """source → Lowered → Capture → Findings → policy → explanation. Torch is imported on first use."""
 
 import contextlib
-import functools
 import tempfile
-import traceback
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from pathlib import Path
@@ -19,16 +17,14 @@ from pytest_etdebug.explain.causes import causes_of
 from pytest_etdebug.explain.origins import with_origins
 from pytest_etdebug.policy.policy import Policy
 from pytest_etdebug.readers.screening import screen_given_files
-from pytest_etdebug.rules.verdict import judge
+from pytest_etdebug.rules.verdict import verdict_on
 
 if TYPE_CHECKING:
+    from pytest_etdebug.lowering.drafts import Draft
     from pytest_etdebug.lowering.observer import Emission
 
 
 Work = Callable[[Settings, Policy, Path], Checked]
-Perform = Callable[[Work], Checked | None]
-OnOutcome = Callable[[Checked | str, str], None]
-"""Takes a program's result, or why it could not be checked, and the line that emitted it."""
 
 
 def check(lowered: Lowered, settings: Settings, policy: Policy, folder: Path) -> Checked:
@@ -36,11 +32,11 @@ def check(lowered: Lowered, settings: Settings, policy: Policy, folder: Path) ->
 
     captured, artifacts = capture(lowered, settings, folder)
     settings.on_stage("applying the rules")
-    findings, coverage = judge(captured)
+    findings, coverage, unchecked = verdict_on(captured)
     findings = policy.applied_to(findings)
-    findings, losses = with_origins(findings, lowered, captured, policy, list_passes=settings.list_passes)
+    findings, losses = with_origins(findings, lowered, captured, list_passes=settings.list_passes)
     causes = causes_of(finding for finding in findings if policy.fails(finding) or finding.accepted)
-    return Checked(lowered, captured, artifacts, tuple(findings), coverage, causes, losses)
+    return Checked(lowered, captured, artifacts, tuple(findings), coverage, causes, losses, unchecked)
 
 
 def check_case(case: Case, settings: Settings, policy: Policy, folder: Path) -> Checked:
@@ -72,6 +68,13 @@ def check_observed(emission: "Emission", settings: Settings, policy: Policy, fol
         return check(from_emission(emission, settings), settings, policy, folder)
 
 
+def check_draft(draft: "Draft", settings: Settings, policy: Policy, folder: Path) -> Checked:
+    with working(settings):
+        from pytest_etdebug.sources.drafted import from_draft
+
+        return check(from_draft(draft), settings, policy, folder)
+
+
 def check_generated(
     name: str, backend: str, on_source: Callable[[str], None], settings: Settings, policy: Policy, folder: Path
 ) -> Checked:
@@ -90,25 +93,6 @@ def attempts(settings: Settings, *, strict: bool) -> Callable[[bool, Case], Chec
             return work(case, replace(settings, list_passes=False), Policy(strict=strict), Path(folder))
 
     return attempt
-
-
-def audit(emission: "Emission", perform: Perform, on_outcome: OnOutcome) -> None:
-    """A failure of ours becomes the outcome, and never reaches the code that emitted the program."""
-    try:
-        outcome: Checked | str | None = perform(functools.partial(check_observed, emission))
-    except ETDebugError as error:
-        outcome = str(error)
-    except Exception:
-        outcome = f"pytest-etdebug itself failed:\n{traceback.format_exc()}"
-    if outcome is not None:
-        on_outcome(outcome, emission.emitted_at)
-
-
-def auditing(perform: Perform, on_outcome: OnOutcome) -> contextlib.AbstractContextManager[None]:
-    from pytest_etdebug._util import frameworks  # noqa: F401
-    from pytest_etdebug.lowering.observer import observing
-
-    return observing(lambda emission: audit(emission, perform, on_outcome))
 
 
 @contextlib.contextmanager

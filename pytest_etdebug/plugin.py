@@ -28,13 +28,25 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 
 def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line("markers", "etdebug: the test checks ExecuTorch's debug handles")
-    config.addinivalue_line("markers", "no_etdebug_audit: --etdebug-audit leaves the test's programs alone")
+    config.addinivalue_line("markers", "no_etdebug_audit: --etdebug-audit leaves the test's lowerings alone")
     config.pluginmanager.register(SessionResults(config, _close), SessionResults.NAME)
     options.configure(config)
     if options.is_auditing(config):
-        from pytest_etdebug.session.audit import Audit
+        _start_audit(config)
 
-        config.pluginmanager.register(Audit(_checks_of))
+
+@pytest.hookimpl(wrapper=True)
+def pytest_load_initial_conftests(early_config: pytest.Config) -> Generator[None, None, None]:
+    if early_config.known_args_namespace.etdebug_audit or early_config.getini("etdebug_audit"):
+        _start_audit(early_config)
+    return (yield)
+
+
+def _start_audit(config: pytest.Config) -> None:
+    from pytest_etdebug.session.audit import PytestAudit
+
+    if not config.pluginmanager.has_plugin(PytestAudit.NAME):
+        config.pluginmanager.register(PytestAudit(config, _checks_of), PytestAudit.NAME)
 
 
 def _close(results: SessionResults, session: pytest.Session) -> list[str]:
@@ -148,5 +160,5 @@ def pytest_runtest_makereport(item: pytest.Item) -> Generator[None, pytest.TestR
         if report.when == "teardown":
             del item.stash[_CHECKS]
     elif not _FIXTURES.isdisjoint(getattr(item, "fixturenames", ())):
-        vars(report)[ATTRIBUTE] = empty_entry(getattr(item, "suite", None))
+        vars(report)[ATTRIBUTE] = empty_entry(item)
     return report

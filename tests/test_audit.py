@@ -162,7 +162,7 @@ def test_a_whole_test_suite(project, workers):
     assert result.outcomes.items() >= {"failed": 2, "passed": 3}.items()
     assert "test_own_failure - AssertionError" in result.text
     assert "the audit of the program emitted at script.py:8 failed" in result.text
-    assert re.search(r"audit of [45] programs", result.text)  # each worker imports the module
+    assert "audit of 4 programs" in result.text  # though each worker imports the module
     assert [(cause["name"], cause["tests"]) for cause in report["causes"]] == [("KeepsOnlyVal", 2)]
 
 

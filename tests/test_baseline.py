@@ -278,3 +278,16 @@ def test_vulkans_one_bug_is_told_once(project):
     assert len(failure.splitlines()) <= 30
     assert failure.count("origin: VulkanBackend.preprocess") == failure.count("before Vulkan") == 1
     assert "module 0, linear: 1 → 13" in failure
+
+
+def test_an_update_keeps_the_rules_that_were_not_applied_and_accepts_an_only_kernels_loss(project):
+    project.write("pytest.ini", "[pytest]\npythonpath = .\netdebug_runner = none\netdebug_baseline = known.yaml")
+    known = project.write("known.yaml", FILE.replace("missing-handle", "numeric-gap"))
+    project.write_test(model_test("relu"))
+
+    result = project.pytest("--etdebug-baseline-update", "--snapshot-update", "--etdebug-json=report.json")
+
+    [case] = json.loads((project.root / "report.json").read_text())["cases"]
+    [entries] = baseline_file.read(known, updating=False).values()
+    assert (result.status, {entry.rule for entry in entries} >= {"numeric-gap", "missing-handle"}) == (0, True)
+    assert f"in 1 case: {case['unchecked']['numeric-gap']}" in result.flat

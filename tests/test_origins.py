@@ -1,11 +1,13 @@
 """Naming the guilty pass. tests/test_faults.py does so for each planted pass."""
 
+import copy
+import re
 import sys
 
 import pytest
 import torch
 import toy
-from executorch.exir import EdgeProgramManager, ExecutorchBackendConfig
+from executorch.exir import EdgeProgramManager, ExecutorchBackendConfig, to_edge
 from executorch.exir.backend.backend_details import BackendDetails
 from executorch.exir.backend.partitioner import DelegationSpec
 from executorch.exir.pass_manager import ExportedProgramPassManager
@@ -14,14 +16,16 @@ from support import passes
 from support.models import HEALTHY, Chain, Fn, chain, ramp
 from support.pipelines import edge_of, lowering
 from support.verdicts import said
+from support.wrong_orders import WRONG_ORDERS
 from torch.fx.passes.infra.pass_base import PassBase
 
 from pytest_etdebug import ETDebugError
-from pytest_etdebug.data.graph import Graph
+from pytest_etdebug.data.graph import Graph, Node
 from pytest_etdebug.data.trace import Place, Step, Trace
 from pytest_etdebug.explain.blame import Culprit, with_origin
+from pytest_etdebug.explain.causes import causes_of
 from pytest_etdebug.lowering.observer import observing
-from pytest_etdebug.lowering.tracer import Tracer, hooks
+from pytest_etdebug.reports.data import cause_data, run_causes, unchecked_case
 from pytest_etdebug.rules.findings import finding
 
 
@@ -43,23 +47,28 @@ def exported():
     return torch.export.export(Chain(), (ramp(2, 3),))
 
 
-@pytest.mark.parametrize("means", ["observer", "trace hook"])
-def test_executorch_still_has_every_hook_that_we_rely_on(means):
-    program, tracer, emissions = exported(), Tracer(), []
+def test_executorch_still_has_every_hook_that_we_rely_on():
+    program, emissions = exported(), []
     chosen = [passes.Retrace(), passes.remove_dead_code, passes.ProgramPassDropsHandle()]
-    with observing(emissions.append) if means == "observer" else tracer.tracing():
+    with observing(emissions.append):
         edge_of(program, toy.ToyPartitioner(), transform_passes=chosen).to_executorch()
 
-    names = {step.name for step in walk(emissions[0].trace.steps if emissions else tracer.steps)}
-    assert (tracer.failure, len(hooks())) == (None, 10)
-    assert names >= {"transform", "to_backend", "to_executorch", "ProgramPassDropsHandle", "ToyBackend.preprocess"}
-    assert names >= ({"ToOutVarPass"} if emissions else {"Retrace", "remove_dead_code", "ToyPartitioner"})
+    names = {step.name for step in walk(emissions[0].trace.steps)}
+    assert names >= {"transform", "to_backend", "to_executorch", "ToyBackend.preprocess"}
+    assert names >= {"ProgramPassDropsHandle", "ToOutVarPass"}
 
 
-@pytest.mark.parametrize("means", [lambda: observing(lambda emission: None), lambda: Tracer().tracing()])
-def test_observing_changes_nothing(means):
+def test_observing_changes_nothing():
     def state():
-        owners = (EdgeProgramManager, PassBase, ExportedProgramPassManager, toy.ToyBackend, _program)
+        owners = (
+            EdgeProgramManager,
+            PassBase,
+            ExportedProgramPassManager,
+            toy.ToyBackend,
+            _program,
+            torch.fx.Graph,
+            passes.Edit,
+        )
         return sys.gettrace(), [dict(vars(owner)) for owner in owners]
 
     def emit():
@@ -67,32 +76,96 @@ def test_observing_changes_nothing(means):
         return edge.to_executorch().buffer
 
     plain, before = emit(), state()
-    with means():
+    with observing(lambda emission: None):
         observed = emit()
 
     assert (observed, state()) == (plain, before)
 
 
-@pytest.mark.parametrize("allow", [(), "missing-handle"])
-def test_a_guilty_pass_is_named_without_a_second_lowering(etdebug, allow):
-    calls = []
-
-    run = etdebug.run(**chain(passes=[calls.append, passes.KeepsOnlyVal()]), allow=allow)
-
-    assert len(calls) == 1
-    assert blamed(run) == ([] if allow else [("missing-handle", "KeepsOnlyVal")])
+def drop_relu(module, keep=False):
+    del passes.first(module, passes.aten.relu.default).meta["debug_handle"]
 
 
-def test_an_allowed_finding_is_not_worth_a_second_lowering(etdebug):
-    calls = []
+def nodes_of(module):
+    return list(module.graph.nodes)
 
-    def lower(program):
-        calls.append(edge := edge_of(program))
-        passes.DeletesHandle().edit(edge.exported_program().graph_module)
-        return edge.to_executorch()
 
-    assert etdebug.run(**chain(backend=lowering(lower)), allow="missing-handle").errors == []
-    assert len(calls) == 1
+def after_a_look(module):
+    del nodes_of(module)[2].meta["debug_handle"]
+
+
+def on_a_copy(program):
+    program = copy.deepcopy(program)
+    del list(program.graph.nodes)[2].meta["debug_handle"]
+    return program
+
+
+def pipeline(program):
+    passes.remove_dead_code(program.graph_module)
+    after_a_look(program.graph_module)
+
+
+@pytest.mark.parametrize(
+    ("apply", "culprit"),
+    [
+        (lambda program: drop_relu(program.graph_module), "drop_relu"),
+        (pipeline, "after_a_look"),
+        (on_a_copy, "on_a_copy"),
+        (lambda program: passes.DeletesHandle().call(program.graph_module), "DeletesHandle"),
+        (lambda program: nodes_of(program.graph_module)[2].meta.pop("debug_handle"), "the"),
+    ],
+    ids=["function", "among others", "on a copy", "call", "by hand"],
+)
+def test_a_plain_function_is_named_in_the_one_lowering(etdebug, apply, culprit):
+    with etdebug.audit() as runs:
+        edge = to_edge(exported())
+        result = apply(edge.exported_program())
+        (EdgeProgramManager(result) if apply is on_a_copy else edge).to_executorch()
+
+    assert blamed(runs[0]) == [("missing-handle", culprit)]
+
+
+def test_the_excerpt_shows_the_node_that_the_message_names(etdebug):
+    def split_mean(module):
+        mean = passes.first(module, passes.aten.mean.dim)
+        with module.graph.inserting_before(mean):
+            total = module.graph.call_function(passes.aten.sum.dim_IntList, (mean.args[0], [1], True))
+            scaled = module.graph.call_function(passes.aten.mul.Scalar, (total, 1 / 3))
+            mean.replace_all_uses_with(module.graph.call_function(passes.aten.squeeze_copy.dims, (scaled, [1])))
+        module.graph.erase_node(mean)
+
+    backend = lowering(lambda p: edge_of(p, transform_passes=[split_mean, passes.Retrace()]).to_executorch())
+    run = etdebug.run(Fn(lambda x: x.sin().mean(1).cos()), ramp(2, 3), backend=backend, runner="none")
+
+    lost = [error for error in run.errors if error.rule == "missing-handle" and error.origin]
+    for error, family in zip(lost, ("sum", "mul", "squeeze"), strict=False):
+        assert f"aten::{family}" in error.message
+        assert re.search(rf"(?m)^- .*aten\.mean[\s\S]*^\+ .* = aten\.{family}", error.detail)
+    assert len(lost) >= 2
+
+
+@pytest.mark.parametrize("name", ["a transpose dropped", "outputs swapped"])
+def test_a_pass_that_only_rewires_is_named(etdebug, name):
+    function, wrong = WRONG_ORDERS[name]
+
+    run = etdebug.run(Fn(function), ramp(3, 3, 3), passes=[passes.Retrace(), wrong()])
+
+    assert {error.culprit for error in run.errors} == {wrong.__name__}
+
+
+def test_two_bugs_without_an_origin_are_two_causes():
+    def case(test, operator):
+        found = finding("value", "it is wrong", source=Node(operator, source=operator))
+        [cause] = causes_of([found])
+        return unchecked_case() | {
+            "test": test,
+            "findings": [{"operator": operator}],
+            "causes": [cause_data(cause, [0])],
+        }
+
+    causes = run_causes([case("a", "linear"), case("b", "linear_1"), case("c", "nonzero")])
+
+    assert [cause["tests"] for cause in causes] == [2, 1]
 
 
 def test_a_green_run_lowers_once_to_the_same_bytes_as_by_hand(etdebug):
@@ -271,6 +344,6 @@ def test_an_added_node_is_located_by_the_models_line_whatever_the_pass_wrote(etd
 def test_leaving_a_pass_out_is_advised_only_to_whoever_chose_it(line, can_leave_out):
     step = Step(Place("Theirs", "executorch/p.py:1", is_executorchs=True), "pass", Graph(), Graph(), called_from=line)
 
-    message = with_origin(finding(None, "missing-handle", "it has none"), Culprit(step, ()), Trace()).message
+    message = with_origin(finding("missing-handle", "it has none"), Culprit(step, ()), Trace()).message
 
     assert (f"brought in by {line}" in message, "Leave that pass out" in message) == (True, can_leave_out)

@@ -29,11 +29,21 @@ class ReluToClamp(PassBase):
             relu.meta = {"val": relu.meta["val"]}
         return PassResult(module, True)
 """
+HOLDERS = """
+class WithTable(ReluToClamp):
+    def __init__(self, table):
+        self.low, self.table = 0.0, table
+
+def forget(program, name="sin"):
+    for node in program.graph.nodes:
+        if name in node.name:
+            del node.meta["debug_handle"]
+"""
 LLAMA = (
     "-m",
     "executorch.examples.models.llama.export_llama",
     "--params",
-    Path(__file__).parents[1] / "scripts/llama.json",
+    Path(__file__).parents[1] / "survey/llama.json",
 )
 
 
@@ -60,13 +70,21 @@ def test_growing_finds_far_context_in_few_tries(seed, needed):
     assert len(tries) <= 12
 
 
-def test_out_of_time_it_gives_the_best_that_it_has():
-    assert 3 in Shrinker(lambda chosen: 3 in chosen, deadline=0).shrink(range(40))
+def test_out_of_time_it_gives_the_best_that_it_has(monkeypatch):
+    tries = []
+    monkeypatch.setattr(time, "monotonic", lambda: len(tries))
+
+    def shrunk(allowed):
+        tries.clear()
+        return Shrinker(lambda chosen: tries.append(chosen) or 3 in chosen, allowed - 0.5).shrink(range(40))
+
+    assert (shrunk(0), len(tries)) == (set(range(40)), 1)  # the first try is always made
+    assert {3} < shrunk(3) < set(range(40))
+    assert len(tries) == 3
 
 
 def run_script(project, name):
-    blocked = "import runpy, sys; sys.modules['pytest_etdebug'] = None; runpy.run_path(sys.argv[1])"
-    return project.cold("python", "-P", "-c", blocked, f"reduced/{name}.py")
+    return project.python(f"reduced/{name}.py", without=["pytest_etdebug"])
 
 
 @pytest.mark.slow
@@ -189,7 +207,7 @@ def test_a_wrong_result_becomes_a_script_that_runs_the_program(project):
 @pytest.mark.slow
 @pytest.mark.needs_tracing
 def test_wrong_results_without_an_origin_do_not_share_a_script(project):
-    project.write("test_it.py", (Path(__file__).parents[1] / "bench/wrong_results.py").read_text())
+    project.write("test_it.py", (Path(__file__).parents[1] / "survey/wrong_results.py").read_text())
 
     of_nonzero, _, of_linear = project.pytest("--etdebug-reduce=reduced").text.partition("_ test_folded_transpose _")
 
@@ -210,3 +228,44 @@ def test_a_pass_that_cannot_be_imported_gives_a_test_and_says_why(project):
 
     assert "Local can't be imported; reduced test (1 operator): reduced/test_local.py" in result.text
     assert "torch.relu(x0)" in (project.root / "reduced/test_local.py").read_text()
+
+
+def test_an_audited_tests_own_passes_are_reduced_or_the_failure_says_why(project):
+    project.write("mine.py", PASSES + HOLDERS)
+    project.write_test("""
+        from executorch.exir import to_edge
+        from mine import *
+        def edge(): return to_edge(torch.export.export(Model("sin relu cos"), X))
+        def test_function(): forget(edge().transform([Harmless()]).exported_program(), name="cos")
+        def test_tensor(): edge().transform([WithTable(torch.ones(3))]).to_executorch()
+        def test_by_hand():
+            program = edge().transform([Harmless()]).exported_program()
+            del list(program.graph.nodes)[1].meta["debug_handle"]
+    """)
+
+    result = project.pytest("--etdebug-audit", "--etdebug-reduce=reduced", "--etdebug-runner=none")
+
+    assert result.outcomes["failed"] == 3
+    assert "    forget(edge.exported_program(), name='cos')\n" in (project.root / "reduced/forget.py").read_text()
+    assert "The bug is there." in run_script(project, "forget").text
+    assert "one of its arguments is a tensor; reduced test (1 operator): reduced/test_withtable.py" in result.text
+    assert "not reduced: no part of the model showed it again; only passes" in result.text
+
+
+def test_a_reducer_that_fails_changes_no_verdict(project):
+    project.write("mine.py", PASSES)
+    project.write(
+        "script.py",
+        """
+        import torch, mine, tiny
+        from executorch.exir import to_edge
+        from pytest_etdebug.explain.reduction import reducer
+        reducer.reduced = None
+        for passes in ([], [mine.ReluToClamp(0.0)]):
+            to_edge(torch.export.export(tiny.Model("sin relu"), tiny.X)).transform(passes).to_executorch()
+    """,
+    )
+
+    result = project.etdebug("audit", "--reduce=reduced", "--runner=none", "script.py")
+
+    assert (result.status, "origin: ReluToClamp" in result.text, "the reducer failed" in result.text) == (1, True, True)

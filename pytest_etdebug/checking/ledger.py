@@ -16,7 +16,7 @@ from pytest_etdebug.explain.reduction.reducing import Reducing
 from pytest_etdebug.policy.accounts import Account
 from pytest_etdebug.policy.baseline import Allowance, Baseline, Entry, Met, entries_of, granted
 from pytest_etdebug.policy.policy import Policy
-from pytest_etdebug.reports.data import CaseData, case_data, unchecked_case
+from pytest_etdebug.reports.data import CaseData, case_data, is_failing, unchecked_case
 from pytest_etdebug.reports.html import page_data
 from pytest_etdebug.reports.text import causes_text
 
@@ -40,11 +40,14 @@ class Ledger:
         self._account, self._accepted, self._unchecked = account, Counter[Entry](), set[str]()
         self._allowance = Allowance(stored, updating=updating) if context.options.baseline else None
         self._folders: list[Path] = []
+        self._untold: list[tuple[str, CaseData, Checked | str | None]] = []
         self.base_folder: Path | None = None
         self.cases: list[CaseData] = []
         self.files: dict[int, Files] = {}
         """By the case's number, from 1."""
         self.failures: list[str] = []
+        self.passed_over: tuple[str, str] | None = None
+        """The status and the reason of something that the audit saw, and did not judge."""
 
     def check(self, work: pipeline.Work, allow: frozenset[str] = frozenset()) -> Checked:
         self._folders.append(Path(tempfile.mkdtemp(prefix="etdebug-", dir=self.base_folder)))
@@ -59,26 +62,33 @@ class Ledger:
         self.cases.append(case := case_data(checked))
         self.files[len(self.cases)] = checked.artifacts.files
         if self._options.html:
-            case["page"] = page_data(checked.capture)
+            case["page"] = page_data(checked)
         return case
 
-    def add_audited(self, outcome: Checked | str, emitted_at: str) -> None:
-        """``outcome`` may be why the program could not be checked."""
+    def add_audited(self, outcome: Checked | str, subject: str, line: str | None) -> None:
+        """``outcome`` may be why it could not be checked."""
         if isinstance(outcome, str):
-            self.cases.append(unchecked_case(error=outcome))
-            problem: str | None = outcome
+            self.cases.append(case := unchecked_case(error=outcome))
         else:
-            problem = self.errors_of(outcome, self.add(outcome))
-        self.cases[-1].update({"audited": True, "emitted_at": emitted_at})
-        if problem:
-            self.failures.append(f"the audit of the program emitted at {emitted_at} failed:\n{problem}")
-        if not (problem and self._options.artifacts):  # a test may lower a thousand models
+            case = self.add(outcome)
+        case.update({"audited": True, "emitted_at": line})
+        if is_faulty := is_failing(case):
+            self._untold.append((subject, case, outcome if self._options.reduce else None))
+        if not (is_faulty and self._options.artifacts):  # a test may lower a thousand models
             self.files.pop(len(self.cases), None)
-            shutil.rmtree(self._folders.pop(), ignore_errors=True)
+            if self._folders and isinstance(outcome, Checked):
+                shutil.rmtree(self._folders.pop(), ignore_errors=True)
 
-    def errors_of(self, checked: Checked, case: CaseData) -> str | None:
+    def tell_failures(self) -> None:
+        """Only once the audited code has ended, since a reduction runs its passes again."""
+        untold, self._untold = self._untold, []
+        for subject, case, checked in untold:
+            problem = case["error"] or self.errors_of(checked if isinstance(checked, Checked) else None, case)
+            self.failures.append(f"the audit of {subject} failed:\n{problem}")
+
+    def errors_of(self, checked: Checked | None, case: CaseData) -> str | None:
         options, causes = self._options, [cause for cause in case["causes"] if not cause["accepted"]]
-        if causes and options.reduce:
+        if causes and checked and options.reduce:
             with Progress(self.name, self._context.terminal) as progress:
                 attempt = pipeline.attempts(self._context.settings, strict=options.strict)
                 reducing = Reducing(

@@ -5,7 +5,7 @@ import threading
 import time
 from types import TracebackType
 
-from pytest_etdebug.reports.text import printable
+from pytest_etdebug.reports.names import one_line
 
 QUIET_SECONDS = 20.0
 
@@ -30,5 +30,5 @@ class Progress:
             self._say()
 
     def _say(self) -> None:
-        line = f"\netdebug: {self._test}: {self._stage} (at {time.monotonic() - self._started:.0f} s) "
-        os.write(self._descriptor, printable(line).encode())
+        line = f"etdebug: {self._test}: {self._stage} (at {time.monotonic() - self._started:.0f} s) "
+        os.write(self._descriptor, f"\n{one_line(line)}".encode())

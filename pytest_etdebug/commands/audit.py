@@ -1,6 +1,6 @@
-"""``etdebug audit``: runs an export script as Python would, and checks every program that it emits."""
+"""``etdebug audit``: runs an export script as Python would, and checks what it lowers."""
 
-import contextlib
+import os
 import sys
 import tempfile
 from collections.abc import Callable, Mapping
@@ -8,9 +8,9 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from pytest_etdebug import pipeline
 from pytest_etdebug._util.errors import ETDebugError
 from pytest_etdebug._util.versions import untested_pair
+from pytest_etdebug.checking.audit import Audit, Owner
 from pytest_etdebug.checking.ledger import Context, Ledger
 from pytest_etdebug.checking.options import Options
 from pytest_etdebug.commands.python_scripts import run_as_python_would
@@ -19,7 +19,8 @@ from pytest_etdebug.policy import accounts, baseline_file
 from pytest_etdebug.policy.baseline import Outcome
 from pytest_etdebug.reports import artifacts
 from pytest_etdebug.reports.closing import FinalSummary
-from pytest_etdebug.reports.text import printable
+from pytest_etdebug.reports.data import is_failing
+from pytest_etdebug.reports.names import printable
 from pytest_etdebug.rules.registry import rule_ids
 
 
@@ -55,20 +56,21 @@ def audit_script(
         ledger = Ledger(context, name, account)
         ledger.base_folder = context.folder
 
-        def on_outcome(outcome: Checked | str, emitted_at: str) -> None:
-            if on_program and isinstance(outcome, Checked):
-                on_program(outcome)
-            ledger.add_audited(outcome, emitted_at)
+        owner, start = Owner(lambda: ledger), os.getcwd()
+        session = Audit(lambda: owner, on_program)
 
-        with pipeline.auditing(ledger.check, on_outcome), contextlib.chdir("."):
-            status = run_as_python_would(words, is_module=is_module)
-        return finish(options, ledger, status)
+        def end(status: int) -> int:
+            os.chdir(start)
+            session.settle(owner)
+            return finish(options, ledger, status)
+
+        with session.listening():
+            return run_as_python_would(words, end, is_module=is_module)
 
 
 def _summarize(options: Options, ledger: Ledger, scripts_status: int) -> int:
     for case in ledger.cases:
-        failed = case["error"] or any(not cause["accepted"] for cause in case["causes"])
-        case.update({"test": ledger.name, "outcome": "failed" if failed else "passed"})
+        case.update({"test": ledger.name, "outcome": "failed" if is_failing(case) else "passed"})
     closing = FinalSummary(ledger.cases, options.verbose)
     closing.add([f"note: {warning}"] if (warning := untested_pair()) else [])
     for failure in dict.fromkeys(ledger.failures):
@@ -77,6 +79,7 @@ def _summarize(options: Options, ledger: Ledger, scripts_status: int) -> int:
         closing.add(artifacts.keep(files, Path(options.artifacts or "", f"program-{number}")))
     closing.add_defects_and_notes(strict=options.strict)
     closing.add_audit()
+    closing.add([": ".join(ledger.passed_over)] if ledger.passed_over and not ledger.cases else [])
     if scripts_status:
         closing.add([f"the script itself failed, with status {scripts_status}"])
     closing.add_floors(options.fail_under)

@@ -1,6 +1,6 @@
 """The seam between the sources and everything after them."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -44,8 +44,6 @@ class Lowered:
     trace: Trace = NOT_OBSERVED
     exported: Mapping[str, Any] = field(default_factory=dict)
     """The programs that went into ``to_edge``."""
-    lower_again: Callable[[], Trace] | None = None
-    """Repeats the lowering under the trace hook, which sees more than the observer."""
     files: DeviceFiles | None = None
     refusal: str | None = None
     """Why nothing was lowered."""

@@ -1,7 +1,7 @@
 """Gives findings their origin, from the steps of an observed lowering."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 from pytest_etdebug.data import facts
@@ -13,9 +13,10 @@ from pytest_etdebug.explain.damage import Damage, right_handle, same_fault, walk
 from pytest_etdebug.explain.excerpts import excerpt
 from pytest_etdebug.rules.alignment import Alignment, Fault
 from pytest_etdebug.rules.findings import with_remedy
-from pytest_etdebug.rules.handles import align
+from pytest_etdebug.rules.needs import align
 
 _TRACEABLE_RULES = frozenset({"missing-handle", "dangling-handle", "wrong-node", "foreign-handle", "value"})
+_LIKENESS = ("family", "params", "name")
 _OPTIONS = {
     "reinplace_pass": "ExecutorchBackendConfig(run_reinplace_pass=True)",
     "quant_fusion_and_const_prop_pass": "ExecutorchBackendConfig(do_quant_fusion_and_const_prop=True)",
@@ -56,7 +57,8 @@ def with_origin(finding: Finding, culprit: Culprit | None, trace: Trace) -> Find
         finding = with_remedy(finding, _remedy_for_executorchs_code(culprit))
     elif culprit.step.name == EARLIER_EMISSION:
         finding = with_remedy(finding, "Call to_executorch() only once on a manager: it overwrites the handles.")
-    return replace(finding, origin=culprit.step.origin, detail=excerpt(culprit.damage) if culprit.damage else "")
+    detail = excerpt(culprit.damage, finding.evidence.source) if culprit.damage else ""
+    return replace(finding, origin=culprit.step.origin, detail=detail)
 
 
 def _remedy_for_executorchs_code(culprit: Culprit) -> str:
@@ -89,9 +91,8 @@ class _Blame:
         if fault := self._faults.get(evidence.node or ""):
             return self._of_fault(fault)
         node = self._alignment.after.by_name.get(evidence.node or "")
-        if node and node.name not in self._alignment.exact:
-            return self._of_rewrite(node)
-        return None
+        rewrite = self._of_rewrite(node) if node and node.name not in self._alignment.exact else None
+        return rewrite or (self._of_rewiring(node) if node and finding.rule == "value" else None)
 
     def _is_own(self, graph: Graph) -> bool:
         graphs = self._trace.edge_graphs
@@ -101,14 +102,17 @@ class _Blame:
         """Damage can repeat only after it was mended, so among certain matches the last is the one that stuck."""
         matches = [damage for damage in self._outside_delegates if same_fault(fault, damage.fault)]
         if certain := [d for d in matches if right_handle(fault) and right_handle(d.fault) == right_handle(fault)]:
-            return _for_damage(certain[-1])
+            return _for_damage(_most_like(fault, certain, certain[-1].step))
         if not matches and fault.rule == "missing-handle":  # later passes can blur what it stands for
             alike = (fault.rule, fault.node.family)
             matches = [d for d in self._outside_delegates if (d.fault.rule, d.fault.node.family) == alike]
+        if not matches and fault.rule == "missing-handle":  # it was made from a node that had none
+            lost = (d for d in self._outside_delegates if d.fault.rule == fault.rule)
+            matches = [damage for damage in lost if damage.fault.node.origins & fault.node.origins]
         if len({damage.step.origin for damage in matches}) > 1:
             matches = [damage for damage in matches if damage.fault.node.label == fault.node.label]
         if len({damage.step.origin for damage in matches}) == 1:
-            return _for_damage(matches[0])
+            return _for_damage(_most_like(fault, matches, matches[0].step))
         return self._of_rewrite(fault.node) if fault.rule == "wrong-node" and not matches else None
 
     def _of_rewrite(self, node: Node) -> Culprit | None:
@@ -118,12 +122,29 @@ class _Blame:
             nodes = graph.by_handle.get(node.handle or 0, ())
             return [other for other in nodes if (other.family, other.params) == (node.family, node.params)]
 
+        return self._of_only_pass(lambda step: len(alike(step.after)) > len(alike(step.before)), alike)
+
+    def _of_rewiring(self, node: Node) -> Culprit | None:
+        """The pass that gave this node, or the graph's output, other operands, if only one did."""
+
+        def same(graph: Graph) -> list[Node]:
+            nodes = graph.by_handle.get(node.handle, ()) if node.handle else graph.nodes[-1:]
+            return [other for other in nodes if (other.kind, other.family) == (node.kind, node.family)]
+
+        def wiring(graph: Graph) -> list[object]:
+            return [[(n.handle or n.name, n.family) for n in graph.operands[own.name]] for own in same(graph)]
+
+        return self._of_only_pass(
+            lambda step: bool(same(step.after)) and wiring(step.before) != wiring(step.after), same
+        )
+
+    def _of_only_pass(self, did_it: Callable[[Step], bool], nodes_in: Callable[[Graph], list[Node]]) -> Culprit | None:
         made = [
             (step, parents)
             for step, parents in walk(self._trace.steps)
             if step.kind == "pass"
             and all(parent.kind != "preprocess" for parent in parents)
-            and len(alike(step.after)) > len(alike(step.before))
+            and did_it(step)
             and self._is_own(step.before)
         ]
         wrappers = {id(parent) for _, parents in made for parent in parents}
@@ -131,7 +152,7 @@ class _Blame:
         if len({step.origin for step, _ in innermost}) != 1:
             return None
         step, parents = innermost[0]
-        alignment, new = Alignment(step.before, step.after), alike(step.after)[0]
+        alignment, new = Alignment(step.before, step.after), nodes_in(step.after)[0]
         return _for_damage(Damage(Fault("wrong-node", new, alignment.counterpart(new)), step, alignment, parents))
 
     def _of_map(self, finding: Finding) -> Culprit | None:
@@ -159,6 +180,12 @@ class _Blame:
         if call and key is not None and (call.returned_ids or {}).get(key) != maps.delegates[index].ids.get(key):
             return None  # the entry was changed after preprocess
         return next((Culprit(step, parents) for step, parents in walk(self._trace.steps) if made_it(step)), None)
+
+
+def _most_like(fault: Fault, matches: Sequence[Damage], step: Step) -> Damage:
+    """A step that makes several nodes of one operator may damage them all. The excerpt is to show this one."""
+    own = (damage for damage in matches if damage.step is step)
+    return max(own, key=lambda d: [getattr(d.fault.node, key) == getattr(fault.node, key) for key in _LIKENESS])
 
 
 def _for_damage(damage: Damage) -> Culprit:

@@ -7,23 +7,29 @@ from pytest_etdebug._util.wording import plural
 from pytest_etdebug.data import facts
 from pytest_etdebug.data.results import Cause, Finding
 
-_MOST_TELLING_FIRST = ("missing-handle", "foreign-handle", "wrong-node", "dangling-handle", "value")
+_LOST = "missing-handle"
+_MOST_TELLING_FIRST = (_LOST, "foreign-handle", "wrong-node", "dangling-handle", "value")
 
 
 def causes_of(findings: Iterable[Finding]) -> tuple[Cause, ...]:
-    groups = defaultdict(list)
-    for finding in findings:
-        groups[finding.accepted, finding.origin or (finding.rule, finding.evidence.remedy)].append(finding)
+    groups: dict[object, list[Finding]] = defaultdict(list)
+    for finding in sorted(findings, key=lambda finding: finding.evidence.follows_from_others):
+        key: object = finding.accepted, finding.origin or (finding.rule, finding.evidence.remedy)
+        if finding.evidence.follows_from_others:  # such as that no event resolves, once no kernel has a handle
+            reasons = (k for k, own in groups.items() if (own[0].rule, own[0].accepted) == (_LOST, finding.accepted))
+            key = next(reasons, key)
+        groups[key].append(finding)
     return tuple(sorted(map(_cause, groups.values()), key=lambda cause: (cause.lead.accepted, not cause.lead.origin)))
 
 
 def _cause(findings: list[Finding]) -> Cause:
     if findings[0].origin is None:
         return Cause(tuple(findings), findings[0].evidence.problem, ())
-    lead = min(findings, key=lambda f: (_MOST_TELLING_FIRST.index(f.rule), not f.evidence.source, not f.detail))
+    blamed = [finding for finding in findings if finding.origin]
+    lead = min(blamed, key=lambda f: (_MOST_TELLING_FIRST.index(f.rule), not f.evidence.source, not f.detail))
     deeds: dict[str, dict[object, str]] = defaultdict(dict)
     seen = set()
-    for finding in sorted(findings, key=lambda f: f.rule == "value"):
+    for finding in sorted(blamed, key=lambda f: f.rule == "value"):
         evidence = finding.evidence
         operator = (
             finding.method,

@@ -59,10 +59,13 @@ def _damages(step: Step, parents: tuple[Step, ...]) -> list[Damage]:
 def _new_faults(alignment: Alignment) -> Iterator[Fault]:
     lacking = Counter(node.family for node in alignment.after.operators if not node.handle)
     lacking.subtract(node.family for node in alignment.before.operators if not node.handle)
+    inherited = alignment.before.origins.difference(*(n.origins for n in alignment.before.operators if n.handle))
     for fault in alignment.faults():
         if fault.node.family == "copy" and not fault.node.handle:
             continue  # the write-back of a buffer
         if fault.rule == "missing-handle":
+            if fault.node.origins and fault.node.origins <= inherited:
+                continue
             had_one = bool(fault.stands_for.handle) if fault.stands_for else lacking[fault.node.family] > 0
             if not had_one:
                 continue

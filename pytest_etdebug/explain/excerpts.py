@@ -9,7 +9,8 @@ from pytest_etdebug.explain.damage import Damage
 _LONGEST_CODE = 100
 
 
-def excerpt(damage: Damage) -> str:
+def excerpt(damage: Damage, source: Node | None) -> str:
+    """``source`` is the operator of the model that the message names."""
     alignment, node = damage.alignment, damage.fault.node
     operands, users = (
         [other for other in neighbours[node.name] if other.kind == "operator"]
@@ -17,6 +18,8 @@ def excerpt(damage: Damage) -> str:
     )
     later = [*operands[:1], node, *users[:1]]
     earlier = [(damage.fault.stands_for if n is node else alignment.counterpart(n)) for n in later]
+    if source and all(not old or old.handle != source.handle for old in earlier):
+        earlier[later.index(node)] = alignment.before.named(source.handle or 0) or earlier[later.index(node)]
     kept = [(old, new) for old, new in zip(earlier, later, strict=True) if old and _look(old) == _look(new)]
     before = [_row(old, " " if any(old is pair[0] for pair in kept) else "-") for old in dict.fromkeys(earlier) if old]
     after = [_row(new, " " if any(new is pair[1] for pair in kept) else "+") for new in later]

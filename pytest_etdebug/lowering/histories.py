@@ -3,9 +3,11 @@
 import itertools
 import weakref
 from collections import deque
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
+
+import torch
 
 from pytest_etdebug.data.graph import Graph
 from pytest_etdebug.data.trace import Call, Preprocess, Step
@@ -29,6 +31,29 @@ class Lowering:
     histories: list["History"] = field(default_factory=list)
     preprocesses: list[Preprocess] = field(default_factory=list)
     number: int = field(default_factory=lambda: next(_numbers))
+    loose_calls: list[tuple[int, Call]] = field(default_factory=list)
+    """The passes that were called outside any stage, each with the number of steps that it had afterwards."""
+    programs: Mapping[str, Callable[[], Any]] = field(default_factory=dict)
+    """Weak references to the user's own edge programs."""
+    versions: list[tuple[Callable[[], Any], int]] = field(default_factory=list)
+    """The same to their tensors, each with its count of writes as the last pass left it."""
+
+    def live(self, method: str) -> Any:
+        return self.programs[method]() if method in self.programs else None
+
+    def watch(self, programs: Mapping[str, Any]) -> None:
+        self.programs = {method: weakref.ref(program) for method, program in programs.items()}
+        self.count_writes(t for p in programs.values() for t in (*p.state_dict.values(), *p.constants.values()))
+
+    def count_writes(self, tensors: Iterable[Any] | None = None) -> None:
+        tensors = (tensor() for tensor, _ in self.versions) if tensors is None else tensors
+        counted = (tensor for tensor in tensors if isinstance(tensor, torch.Tensor) and not tensor.is_inference())
+        self.versions = [(weakref.ref(tensor), tensor._version) for tensor in counted]
+
+    @property
+    def has_its_state(self) -> bool:
+        """Running the model, training it or loading other weights changes the user's programs, and not our copies."""
+        return all(getattr(tensor(), "_version", version) == version for tensor, version in self.versions)
 
     def has_just(self, graphs: Mapping[str, Graph]) -> bool:
         """Whether these are its own methods, under their own names."""

@@ -1,6 +1,5 @@
 """Takes a case from its model to an emitted program."""
 
-import contextlib
 import copy
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -18,7 +17,6 @@ from pytest_etdebug.lowering.backends import FlowBackend, RecipeBackend, is_whol
 from pytest_etdebug.lowering.export import cloned, flatten, inference_copy, stage
 from pytest_etdebug.lowering.pass_forms import InferMissingValues, fitted
 
-Scope = Callable[[], contextlib.AbstractContextManager[object]]
 Inputs = dict[str, list[Any]]
 
 
@@ -27,8 +25,6 @@ class Lowerer:
     case: Case
     backend: Backend
     on_stage: Callable[[str], None] = lambda stage: None
-    scope: Scope = contextlib.nullcontext
-    """Entered around the part that follows export."""
 
     def program(self) -> tuple[Any, Inputs]:
         """The ``ExecutorchProgramManager``, and each method's flattened inputs."""
@@ -56,8 +52,7 @@ class Lowerer:
     def transformed(self) -> tuple[Any, Inputs]:
         """The ``EdgeProgramManager`` after the case's passes, which are free to leave core ATen."""
         programs, inputs = self._exported()
-        with self.scope():
-            edge = self._to_edge(programs, exir.EdgeCompileConfig(_check_ir_validity=False), InferMissingValues())
+        edge = self._to_edge(programs, exir.EdgeCompileConfig(_check_ir_validity=False), InferMissingValues())
         return edge, inputs
 
     def _has_buffers(self) -> bool:
@@ -72,17 +67,16 @@ class Lowerer:
             return self._with_recipe(backend.recipe)
         if backend.lower_module is not None:
             model, args = self._module_and_arguments(f"lower_module= of {backend.name!r}")
-            with self.scope(), stage(f"lowering (the lower_module function of {backend.name!r})"):
+            with stage(f"lowering (the lower_module function of {backend.name!r})"):
                 return backend.lower_module(model, cloned(args)), {"forward": flatten(cloned(args))}
         programs, inputs = self._exported()
         self.on_stage("lowering")
-        with self.scope():
-            if backend.lower is not None:
-                with stage(f"lowering (the lower function of {backend.name!r})"):
-                    return backend.lower(programs), inputs
-            edge = self._to_edge(programs, backend.compile_config)
-            with stage("emission (to_executorch)"):
-                return edge.to_executorch(), inputs
+        if backend.lower is not None:
+            with stage(f"lowering (the lower function of {backend.name!r})"):
+                return backend.lower(programs), inputs
+        edge = self._to_edge(programs, backend.compile_config)
+        with stage("emission (to_executorch)"):
+            return edge.to_executorch(), inputs
 
     def _exported(self) -> tuple[Any, Inputs]:
         exported = export.export(self.case, self.backend.quantizer)
@@ -127,11 +121,10 @@ class Lowerer:
         with stage("export"):
             tester.export()
         self.on_stage("lowering")
-        with self.scope():
-            with stage("lowering (to_edge_transform_and_lower)"):
-                tester.to_edge_transform_and_lower(generate_etrecord=True)
-            with stage("emission (to_executorch)"):
-                tester.to_executorch()
+        with stage("lowering (to_edge_transform_and_lower)"):
+            tester.to_edge_transform_and_lower(generate_etrecord=True)
+        with stage("emission (to_executorch)"):
+            tester.to_executorch()
         return tester.get_artifact(), inputs
 
     def _with_recipe(self, recipe: Any) -> tuple[Any, Inputs]:
@@ -155,7 +148,7 @@ class Lowerer:
             load_quantized_kernels()
         shapes = dict.fromkeys(inputs, case.dynamic_shapes) if examples and case.dynamic_shapes is not None else None
         self.on_stage("lowering")
-        with self.scope(), stage(f"lowering (the recipe {self.backend.name!r})"):
+        with stage(f"lowering (the recipe {self.backend.name!r})"):
             session = recipes.export(models, examples, recipe, dynamic_shapes=shapes, generate_etrecord=True)
             return session.get_executorch_program_manager(), inputs
 

@@ -6,29 +6,30 @@ The wrappers change no argument and no result, and are removed when the last ``o
 import contextlib
 import copy
 import sys
+import threading
+import weakref
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
 from executorch import exir
-from executorch.devtools import ETRecord
 from torch.export import ExportedProgram
 
-from pytest_etdebug._util.errors import describe
-from pytest_etdebug._util.quiet import OWN_FOLDER, fewer_collections
+from pytest_etdebug._util.quiet import OWN_FOLDER, fewer_collections, importing
 from pytest_etdebug.data.trace import Call, Trace
+from pytest_etdebug.lowering.drafts import Applied, Drafts
 from pytest_etdebug.lowering.export import deep_copy
 from pytest_etdebug.lowering.histories import Histories, History, Lowering, graph_ids
 from pytest_etdebug.lowering.pass_observer import OpenStep, PassObserver
 from pytest_etdebug.lowering.patches import RAISED, Leave, Patches
-from pytest_etdebug.lowering.regrouping import regrouped
 from pytest_etdebug.lowering.steps import (
     between,
     caller_of,
     inside_decorators,
     modules_in,
     place_of,
+    programs_in,
     steps_of,
     users_line,
 )
@@ -51,18 +52,28 @@ class Emission:
 
 
 @dataclass(eq=False)
-class _Listener:
+class Listener:
     on_emission: Callable[[Emission], None]
-    wants_records: bool
+    on_failure: Callable[[Exception], None]
+    wants_records: bool = True
+    drafts: Drafts | None = None
+    on_lowering: Callable[[], None] = lambda: None
+    thread: threading.Thread | None = None
+    """The only one that it hears."""
 
 
 class _Observer:
     def __init__(self) -> None:
-        self.listeners: list[_Listener] = []
+        self.listeners: list[Listener] = []
         self.histories = Histories()
-        self.patches = Patches(self._fail)
-        self._passes = PassObserver(self.patches, self._note_loose_steps)
-        self._failure: str | None = None
+        self.patches = Patches(lambda error: self._listener.on_failure(error))
+        self.passes = PassObserver(self.patches, self._enter_loose_pass)
+        self._latest = threading.local()
+
+    @property
+    def _listener(self) -> Listener:
+        heard = (one for one in reversed(self.listeners) if one.thread in (None, threading.current_thread()))
+        return next(heard, _NOBODY)
 
     def install(self) -> None:
         wrap, manager, stages = self.patches.wrap, exir.EdgeProgramManager, internals.lowering_module()
@@ -72,26 +83,25 @@ class _Observer:
         wrap(stages, "_create_empty_etrecord", lambda: self._note_users_record)
         wrap(stages, "emit_program", self._enter_emitter)
         wrap(ExportedProgram, "run_decompositions", _collect_less)  # most of to_edge
-        self._passes.install()
-
-    def _fail(self, error: Exception) -> None:
-        self._failure = self._failure or f"observing the lowering failed: {describe(error)}"
+        self.passes.install()
 
     def _enter_constructor(self, manager: Any, /, *args: Any, **kwargs: Any) -> Leave | None:
-        if self._passes.in_preprocess:
+        if self.passes.in_preprocess:
             return None
         caller = _outside_this_package()
         given = internals.to_edge_arguments(caller)
         if given is None and caller.f_globals is vars(internals.lowering_module()):
             return None  # a stage makes its result
-        self._passes.find_backends()
+        self.passes.find_backends()
         return lambda result: None if result is RAISED else self._note_new_manager(manager, given)
 
     def _note_new_manager(self, manager: Any, given: dict[str, Any] | None) -> None:
-        modules, graphs = modules_in(manager), self._passes.graphs_of(manager)
+        modules, graphs = modules_in(manager), self.passes.graphs_of(manager)
         known = self.histories.of_manager(manager, modules, graphs) if given is None else None
         made_at = caller_of(sys._getframe())
         if known and not known[0].has_just(graphs):
+            from pytest_etdebug.lowering.regrouping import regrouped
+
             known = regrouped(self.histories, modules, graphs, made_at)
         if known:
             lost = f"the EdgeProgramManager made at {made_at}"
@@ -103,50 +113,85 @@ class _Observer:
         intact = {method: internals.with_state(program, {}) for method, program in exported.items()}
         lowering = Lowering(intact, graphs, graph_ids(modules), bool(asked))
         self.histories.remember(manager, lowering, History(name, graphs, (Call(name, given),)))
-        if not asked and self.listeners[-1].wants_records:
+        lowering.watch(programs_in(manager))
+        self._latest.lowering = weakref.ref(lowering)
+        if not asked and self._listener.wants_records:
+            with importing():  # not earlier, since this module may be imported in the midst of that one
+                from executorch.devtools import ETRecord
+
             record = ETRecord()
             record.add_exported_program(exported)
             constants = (c for method in manager.methods for c in manager.exported_program(method).constants.values())
             record.add_edge_dialect_program(deep_copy(manager, constants))
             lowering.record = record
+        self._listener.on_lowering()
 
     def _note_users_record(self, record: Any) -> None:
-        if record is not RAISED and self.histories.recent:
-            self.histories.recent[-1].record = record
+        if record is not RAISED and (lowering := getattr(self._latest, "lowering", lambda: None)()):
+            lowering.record = record
 
-    def _note_loose_steps(self, program: Any, seen: OpenStep) -> None:
-        graphs = {str(position): step.before for position, step in enumerate(seen.children)}
-        if lowering := self.histories.of_graphs(modules_in(program), graphs):
-            lowering.steps += seen.children
-            lowering.preprocesses += seen.preprocesses
+    def _enter_loose_pass(self) -> Callable[[Applied, OpenStep], None]:
+        note_draft = self._drafting()
+
+        def leave(applied: Applied, seen: OpenStep) -> None:
+            if seen.children and (lowering := self.histories.of_graphs(modules_in(applied.given), applied.before)):
+                lowering.steps += seen.children
+                lowering.preprocesses += seen.preprocesses
+                lowering.loose_calls += [(len(lowering.steps), call) for call in applied.calls]
+            if applied.result is RAISED or applied.after:  # a preprocess leaves no graph
+                note_draft(applied)
+
+        return leave
+
+    def _drafting(self) -> Callable[[Applied], None]:
+        """Call this before a stage or a pass, and its result afterwards."""
+        drafts = self._listener.drafts
+        intact = [lowering for lowering in self.histories.recent if drafts and lowering.has_its_state]
+
+        def note(applied: Applied) -> None:
+            for lowering in intact:
+                lowering.count_writes()
+            if applied.name == "to_executorch" and applied.result is not RAISED:
+                for anyones in filter(None, (listener.drafts for listener in self.listeners)):
+                    anyones.emitted(applied.given, applied.before)
+            elif drafts and applied.result is RAISED:
+                drafts.abandoned(applied.given, applied.name)
+            elif drafts:
+                drafts.add(applied, self.histories)
+
+        return note
 
     def _enter_emitter(self, programs: Any, /, *args: Any, **kwargs: Any) -> None:
-        if self._passes.open_steps:
-            self._passes.open_steps[-1].before_emission = self._passes.graphs_of(programs)
+        if self.passes.open_steps:
+            self.passes.open_steps[-1].before_emission = self.passes.graphs_of(programs)
 
     def _enter_stage(self, name: str, manager: Any, /, *args: Any, **kwargs: Any) -> Leave | None:
-        if self._passes.in_preprocess:
+        if self.passes.in_preprocess:
             return None  # a program that a backend makes there is its blob, and no record knows of it
-        self._passes.find_backends()
-        before, opened = self._passes.graphs_of(manager), OpenStep()
+        self.passes.find_backends()
+        self.passes.functions.pause()
+        before, opened = self.passes.graphs_of(manager), OpenStep()
         known = self.histories.of_manager(manager, modules_in(manager), before)
         is_inner_call = _outside_this_package().f_globals is vars(internals.lowering_module())
         call = Call(name, {"arguments": (*args, *kwargs.values()), "is_inner_call": is_inner_call})
         called_from = caller_of(sys._getframe())
-        self._passes.open_steps.append(opened)
+        note_draft = None if self.passes.open_steps else self._drafting()
+        self.passes.open(opened)
         collect_as_before = _collect_less()
 
         def leave(result: Any) -> None:
             collect_as_before(result)
-            self._passes.open_steps.pop()
+            self.passes.close()
+            after = {} if result is RAISED else opened.before_emission or self.passes.graphs_of(result)
+            place = replace(place_of(inside_decorators(getattr(exir.EdgeProgramManager, name))), name=name)
+            steps = steps_of(place, "stage", before, after, opened.children, called_from)
+            if note_draft:
+                note_draft(Applied(name, manager, result, before, after, steps, [call]))
             if result is RAISED:
                 return
             emission = Emission(result, Trace(unavailable="its to_edge call was not observed"))
             if known:
                 lowering, history = known[0], self._caught_up(*known, manager, before, name, called_from)
-                after = opened.before_emission or self._passes.graphs_of(result)
-                place = replace(place_of(inside_decorators(getattr(exir.EdgeProgramManager, name))), name=name)
-                steps = steps_of(place, "stage", before, after, opened.children, called_from)
                 lowering.steps += steps
                 lowering.preprocesses += opened.preprocesses
                 lost = history.record_lost_in
@@ -182,8 +227,8 @@ class _Observer:
             for later in lowering.histories
             if inner and later.stage == "transform" and list(map(id, later.calls[:-1])) == list(map(id, history.calls))
         ]
-        loose = Call("passes", {"names": tuple(step.name for step in inner)})
-        return replace(history, steps=(*history.steps, *steps), calls=(*history.calls, *dropped, loose))
+        loose = [call for at, call in lowering.loose_calls if inner and at > history.steps_seen]
+        return replace(history, steps=(*history.steps, *steps), calls=(*history.calls, *dropped, *loose))
 
     def _emission(self, manager: Any, lowering: Lowering, history: History) -> Emission:
         trace = Trace(history.steps, lowering.edge_graphs, tuple(lowering.preprocesses), history.graphs, history.calls)
@@ -197,13 +242,7 @@ class _Observer:
     def _announce(self, emission: Emission) -> None:
         if (own := internals.record_of(emission.manager)) is not None:
             emission = replace(emission, record=own)
-        if self._failure:
-            emission, self._failure = replace(emission, trace=Trace(unavailable=self._failure)), None
-        self.listeners[-1].on_emission(replace(emission, emitted_at=users_line(sys._getframe())))
-
-    def take_failure(self) -> str | None:
-        failure, self._failure = self._failure, None
-        return failure
+        self._listener.on_emission(replace(emission, emitted_at=users_line(sys._getframe())))
 
 
 def _collect_less(*args: Any, **kwargs: Any) -> Leave:
@@ -220,25 +259,53 @@ def _outside_this_package() -> Any:
     return frame
 
 
+_NOBODY = Listener(lambda emission: None, lambda error: None, wants_records=False)
+"""For a thread whose lowering we have no interest in."""
 _running: list[_Observer] = []
+_starting = threading.Lock()
 
 
 @contextlib.contextmanager
-def observing(on_emission: Callable[[Emission], None], *, wants_records: bool = True) -> Iterator[None]:
+def listening(listener: Listener) -> Iterator[None]:
     """Blocks may nest. Only the innermost hears of a program, so that none is checked twice."""
-    with contextlib.ExitStack() as stack:
+    with _starting:
         if not _running:
-            _running.append(_Observer())
-            stack.callback(_running.clear)
-            stack.callback(_running[0].patches.undo)
+            observer = _Observer()
             try:
-                _running[0].install()
+                observer.install()
             except (AttributeError, KeyError) as error:
+                observer.patches.undo()
                 raise internals.Incompatible(f"hook for observing a lowering ({error})") from error
-        listener = _Listener(on_emission, wants_records)
+            _running.append(observer)
         _running[0].listeners.append(listener)
-        stack.callback(_running[0].listeners.remove, listener)
+    try:
         yield
+    finally:
+        with _starting:
+            _running[0].listeners.remove(listener)
+            if not _running[0].listeners:
+                _running.pop().patches.undo()
+
+
+@contextlib.contextmanager
+def observing(
+    on_emission: Callable[[Emission], None], *, wants_records: bool = True, all_threads: bool = False
+) -> Iterator[None]:
+    """An exception in one of our handlers is raised when the block ends."""
+    failures: list[Exception] = []
+    thread = None if all_threads else threading.current_thread()
+    try:
+        with listening(Listener(on_emission, failures.append, wants_records, thread=thread)):
+            yield
+    finally:
+        if failures:
+            raise failures[0]
+
+
+def catch_up() -> None:
+    """Whatever plain functions have done in this thread is reported now."""
+    for observer in _running:
+        observer.patches.handle(observer.passes.functions.catch_up)
 
 
 def forget_finished_lowerings() -> None:
@@ -249,8 +316,7 @@ def forget_finished_lowerings() -> None:
 
 def trace_of(edge: Any) -> tuple[Trace, Mapping[str, Any]]:
     """For an edge manager that was made within ``observing``: its past, and the programs that it was made of."""
-    known, failure = _running[0].histories.of_manager(edge, {}, {}), _running[0].take_failure()
-    if known is None or failure:
-        return Trace(unavailable=failure or "its to_edge call was not observed"), {}
+    if (known := _running[0].histories.of_manager(edge, {}, {})) is None:
+        raise internals.Incompatible("to_edge that can be observed")
     lowering, history = known
     return Trace(history.steps, lowering.edge_graphs, calls=history.calls), lowering.exported

@@ -14,14 +14,27 @@ from executorch.exir.backend.backend_details import BackendDetails
 from executorch.exir.backend.partitioner import Partitioner
 from executorch.exir.backend.utils import DelegateMappingBuilder
 from executorch.exir.pass_base import ExportedProgramPassBase
+from torch.export import ExportedProgram
 from torch.fx.passes.infra import pass_manager
 from torch.fx.passes.infra.pass_base import PassBase
 
 from pytest_etdebug.data.graph import Graph
 from pytest_etdebug.data.results import DelegateId
-from pytest_etdebug.data.trace import Place, Preprocess, Step
+from pytest_etdebug.data.trace import Call, Place, Preprocess, Step
+from pytest_etdebug.lowering.drafts import Applied
 from pytest_etdebug.lowering.patches import RAISED, Leave, Patches
-from pytest_etdebug.lowering.steps import caller_of, modules_in, place_of, steps_of
+from pytest_etdebug.lowering.plain_functions import PlainFunctions, Stretch
+from pytest_etdebug.lowering.steps import (
+    all_modules,
+    caller_of,
+    differ,
+    has_handles,
+    is_inside_a_maker,
+    is_whole,
+    modules_in,
+    place_of,
+    steps_of,
+)
 from pytest_etdebug.readers import internals
 from pytest_etdebug.readers.graphs import as_handles, describe, handle_of, lineage
 
@@ -33,6 +46,9 @@ _REMEMBERED_GRAPHS = 8
 class OpenStep:
     """What has been seen inside a pass or a stage that is still running."""
 
+    subject: Any = None
+    """The pass, if it is one. Whatever functions it calls, it answers for them."""
+    functions: PlainFunctions | None = None
     children: list[Step] = field(default_factory=list)
     preprocesses: list[Preprocess] = field(default_factory=list)
     mapped_nodes: dict[DelegateId, list[tuple[Any, int | None]]] | None = None
@@ -42,17 +58,37 @@ class OpenStep:
 class _Stack(threading.local):
     def __init__(self) -> None:
         self.steps: list[OpenStep] = []
+        self.outside = OpenStep()
+
+
+OnOutermost = Callable[[], Callable[[Applied, OpenStep], None]]
+"""Called before a pass that runs outside any stage. What it returns is called afterwards."""
 
 
 class PassObserver:
-    def __init__(self, patches: Patches, outside_any_stage: Callable[[Any, OpenStep], None]) -> None:
-        self._patches, self._outside_any_stage = patches, outside_any_stage
+    def __init__(self, patches: Patches, on_outermost: OnOutermost) -> None:
+        self._patches, self._on_outermost = patches, on_outermost
         self._stack = _Stack()
         self._described: dict[object, Graph] = {}
 
     @property
     def open_steps(self) -> list[OpenStep]:
         return self._stack.steps
+
+    def open(self, step: OpenStep) -> None:
+        self.functions.pause()
+        self.open_steps.append(step)
+
+    def close(self) -> None:
+        self.functions.pause()
+        self.open_steps.pop()
+
+    @property
+    def functions(self) -> PlainFunctions:
+        """Those that run in the innermost step."""
+        step = self.open_steps[-1] if self.open_steps else self._stack.outside
+        step.functions = step.functions or PlainFunctions(self.graphs_of, self._note_stretch, self._patches.handle)
+        return step.functions
 
     @property
     def in_preprocess(self) -> bool:
@@ -62,6 +98,10 @@ class PassObserver:
         wrap, stages = self._patches.wrap, internals.lowering_module()
         for base in _PASS_CLASSES:
             wrap(base, "__call__", self._enter_pass)
+        for base in (PassBase, ExportedProgramPassBase):  # tests call ``call`` directly
+            self._patches.for_each_subclass(base, self._wrap_call)
+        for name in ("nodes", "find_nodes"):
+            wrap(torch.fx.Graph, name, lambda graph, *_, **__: self.functions.notice(graph), self._is_outside_passes)
         for manager in (pass_manager.PassManager, exir.pass_manager.ExportedProgramPassManager):
             wrap(manager, "__call__", self._enter_pass_manager)
         for name, function in list(vars(stages).items()):
@@ -70,6 +110,14 @@ class PassObserver:
         wrap(stages, "edge_to_executorch_passes", lambda *args, **kwargs: self._notice_functions_in)
         wrap(DelegateMappingBuilder, "insert_delegate_mapping_entry", self._enter_map_entry)
         self.find_backends()
+
+    def _wrap_call(self, subclass: type) -> None:
+        for name in ("call", "__call__"):
+            if inspect.isfunction(vars(subclass).get(name)):
+                self._patches.wrap(subclass, name, self._enter_pass)
+
+    def _is_outside_passes(self) -> bool:
+        return not (steps := self._stack.steps) or steps[-1].subject is None
 
     def find_backends(self) -> None:
         """A test may import or define one at any time."""
@@ -82,7 +130,9 @@ class PassObserver:
 
     def _describe(self, module: Any) -> Graph:
         """Most passes change nothing, and telling so is much cheaper than describing."""
-        nodes = [n for inner in module.modules() if isinstance(inner, torch.fx.GraphModule) for n in inner.graph.nodes]
+        if not is_whole(module):
+            return Graph()
+        nodes = [node for inner in all_modules(module) for node in inner.graph.nodes]
         oldest = next((ancestors[-1].graph_id for n in reversed(nodes) if (ancestors := lineage(n))), None)
         look = (
             oldest,
@@ -97,29 +147,42 @@ class PassObserver:
         return graph
 
     def _enter_pass(self, subject: Any, /, *args: Any, **kwargs: Any) -> Leave | None:
-        given = next(iter((*args, *kwargs.values())), None)
-        if not any("debug_handle" in n.meta for module in modules_in(given).values() for n in module.graph.nodes):
+        given, steps = next(iter((*args, *kwargs.values())), None), self.open_steps
+        if steps and (steps[-1].subject is subject or not has_handles(given)):
             return None
-        before, opened = self.graphs_of(given), OpenStep()
-        self.open_steps.append(opened)
+        if not steps and (not modules_in(given) or is_inside_a_maker(sys._getframe())):
+            return None
+        is_manager, before = isinstance(subject, pass_manager.PassManager), self.graphs_of(given)
+        self.open(opened := OpenStep(subject))
+        report = self._reporter(inside=steps[:-1])
 
         def leave(result: Any) -> None:
-            self.open_steps.pop()
-            if result is RAISED:
-                return
-            after = self.graphs_of(result) or self.graphs_of(given)
-            if opened.children or [*map(id, before.values())] != [*map(id, after.values())]:
-                steps = steps_of(place_of(subject), "pass", before, after, opened.children, caller_of(sys._getframe()))
-                self._report(given, replace(opened, children=steps))
+            self.close()
+            place, line = place_of(subject), caller_of(sys._getframe())
+            after = {} if result is RAISED else self.graphs_of(result) or self.graphs_of(given)
+            if not is_manager and after and (opened.children or differ(before, after)):
+                opened.children = steps_of(place, "pass", before, after, opened.children, line)
+            passes = [] if isinstance(subject, Partitioner) else subject.passes if is_manager else [subject]
+            call = Call("transform", {"arguments": (list(passes),), "is_inner_call": False})
+            own = (value for value in getattr(subject, "__dict__", {}).values() if isinstance(value, ExportedProgram))
+            name = opened.children[-1].name if is_manager and opened.children else place.name
+            report(Applied(name, given, result, before, after, opened.children, [call], next(own, None)), opened)
+            self.functions.resume(result if modules_in(result) else None)
 
         return leave
 
-    def _report(self, program: Any, seen: OpenStep) -> None:
-        if self.open_steps:
-            self.open_steps[-1].children += seen.children
-            self.open_steps[-1].preprocesses += seen.preprocesses
-        else:
-            self._outside_any_stage(program, seen)
+    def _note_stretch(self, stretch: Stretch) -> None:
+        running, subject, before, after = stretch.invocation, stretch.subject, stretch.before, stretch.after
+        steps = steps_of(running.place, "pass", before, after, [], running.called_from) if differ(before, after) else []
+        applied = Applied(running.place.name, subject, subject, before, after, steps, [running.call] if steps else [])
+        self._reporter(inside=self.open_steps)(applied, OpenStep(children=steps))
+
+    def _reporter(self, inside: list[OpenStep]) -> Callable[[Applied, OpenStep], None]:
+        def to_parent(applied: Applied, seen: OpenStep) -> None:
+            inside[-1].children += seen.children
+            inside[-1].preprocesses += seen.preprocesses
+
+        return to_parent if inside else self._on_outermost()
 
     def _noticed(self, member: Any) -> Any:
         """Pass objects are noticed through their base classes already."""
@@ -135,20 +198,29 @@ class PassObserver:
             passes[:] = map(self._noticed, passes)
 
     def _enter_pass_manager(self, manager: Any, /, *args: Any, **kwargs: Any) -> Leave | None:
-        if manager.constraints:  # they would be solved on our stand-ins
-            return None
-        own, manager.passes = manager.passes, list(map(self._noticed, manager.passes))
-        return lambda result: setattr(manager, "passes", own)
+        leave_step = None if self.open_steps else self._enter_pass(manager, *args, **kwargs)
+        own = manager.passes
+        if not manager.constraints:  # they would be solved on our stand-ins
+            manager.passes = list(map(self._noticed, own))
+
+        def leave(result: Any) -> None:
+            if not manager.constraints:
+                manager.passes = own
+            if leave_step:
+                leave_step(result)
+
+        return leave
 
     def _enter_preprocess(self, backend: type, /, *args: Any, **kwargs: Any) -> Leave | None:
         program = next((given for given in (*args, *kwargs.values()) if modules_in(given)), None)
         if program is None:
             return None
         [before], mapped = self.graphs_of(program).values(), dict[DelegateId, list[tuple[Any, int | None]]]()
-        self.open_steps.append(opened := OpenStep(mapped_nodes=mapped))
+        self.open(opened := OpenStep(mapped_nodes=mapped))
+        report = self._reporter(inside=self.open_steps[:-1])
 
         def leave(result: Any) -> None:
-            self.open_steps.pop()
+            self.close()
             if result is RAISED:
                 return
             # The graph that counts is the one whose nodes were mapped, with the handles that they had then.
@@ -163,7 +235,8 @@ class PassObserver:
             step = Step(place, "preprocess", before, after, tuple(opened.children))
             returned = {key: as_handles(entry) for key, entry in (result.debug_handle_map or {}).items()}
             call = Preprocess(backend.__name__, step, returned, names)
-            self._report(program, OpenStep([step], [*opened.preprocesses, call]))
+            seen = OpenStep(children=[step], preprocesses=[*opened.preprocesses, call])
+            report(Applied(place.name, program, None, {"": before}, {}, [], []), seen)
 
         return leave
 

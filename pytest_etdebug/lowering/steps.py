@@ -1,4 +1,4 @@
-"""What the observer and the trace hook share: naming a pass, and finding the graphs that it works on."""
+"""Naming a pass, and finding the graphs that it works on."""
 
 import contextlib
 import functools
@@ -21,9 +21,43 @@ from pytest_etdebug.data.trace import EARLIER_EMISSION, Place, Step
 EXECUTORCH_FOLDER = os.path.dirname(os.path.dirname(exir.__file__)) + os.sep
 TORCH_FOLDER = os.path.dirname(torch.__file__) + os.sep
 _MACHINERY = (OWN_FOLDER, TORCH_FOLDER, EXECUTORCH_FOLDER + "exir" + os.sep)
+_TO_EDGE = ("to_edge", "_to_edge", "_gen_edge_manager_for_partitioners", "capture")
+_EXPORTING = (TORCH_FOLDER + "export" + os.sep, TORCH_FOLDER + "_dynamo" + os.sep, TORCH_FOLDER[:-1] + "ao" + os.sep)
 
 
-def modules_in(value: Any) -> dict[str, Any]:
+def modules_in(value: Any) -> dict[str, torch.fx.GraphModule]:
+    return {method: module_of(program) for method, program in programs_in(value).items()}
+
+
+def module_of(program: ExportedProgram | torch.fx.GraphModule) -> torch.fx.GraphModule:
+    return program.graph_module if isinstance(program, ExportedProgram) else program
+
+
+def all_modules(value: Any) -> list[torch.fx.GraphModule]:
+    """With the bodies of control flow."""
+    inner = (module for outer in modules_in(value).values() for module in outer.modules())
+    return [module for module in inner if isinstance(module, torch.fx.GraphModule)]
+
+
+def is_whole(value: Any) -> bool:
+    """A graph that is being built or edited may lack its output, or an attribute that it reads."""
+    return all(
+        graph.find_nodes(op="output")
+        and all(hasattr(graph.owning_module, node.target.split(".")[0]) for node in graph.find_nodes(op="get_attr"))
+        for graph in (module.graph for module in all_modules(value))
+    )
+
+
+def differ(before: Mapping[str, Graph], after: Mapping[str, Graph]) -> bool:
+    """The observer describes graphs that look the same only once."""
+    return [*map(id, before.values())] != [*map(id, after.values())]
+
+
+def has_handles(value: Any) -> bool:
+    return any("debug_handle" in node.meta for module in modules_in(value).values() for node in module.graph.nodes)
+
+
+def programs_in(value: Any) -> dict[str, ExportedProgram | torch.fx.GraphModule]:
     """By method, for a graph module, a program, a manager, a dict of programs or a pass's result."""
     if isinstance(value, tuple) and value:  # a PassResult
         value = value[0]
@@ -36,7 +70,7 @@ def modules_in(value: Any) -> dict[str, Any]:
     programs = value if type(value) is dict else {"": value}
     if not all(isinstance(program, ExportedProgram | torch.fx.GraphModule) for program in programs.values()):
         return {}
-    return {name: p.graph_module if isinstance(p, ExportedProgram) else p for name, p in programs.items()}
+    return programs
 
 
 def steps_of(
@@ -89,7 +123,7 @@ def _place(name: str, file: str, line: int) -> Place:
 
 def caller_of(frame: FrameType | None) -> str:
     """The innermost line outside the machinery of lowering. Empty if we called it ourselves."""
-    while frame and frame.f_code.co_filename.startswith(_MACHINERY) and not _is_test(frame.f_code.co_filename):
+    while frame and frame.f_code.co_filename.startswith(_MACHINERY) and not is_test_file(frame.f_code.co_filename):
         if frame.f_globals.get("__name__") == f"{__package__}.lower":
             return ""
         frame = frame.f_back
@@ -102,20 +136,30 @@ def users_line(frame: FrameType) -> str:
         file = outer.f_code.co_filename
         if outer.f_globals.get("__name__", "").startswith(("_pytest", "runpy")):
             break
-        if not is_library_file(file) or _is_test(file):
+        if not is_library_file(file) or is_test_file(file):
             return f"{shown(file)}:{line}"
     return caller_of(frame) or "an unknown line"
 
 
-def _is_test(file: str) -> bool:
+def is_test_file(file: str) -> bool:
     """ExecuTorch keeps its tests among its code."""
     return os.path.basename(file).startswith("test_")
+
+
+def makes_a_graph(code: CodeType) -> bool:
+    """Export, quantization and ``to_edge`` run passes of their own, before there are handles to keep."""
+    is_to_edge = code.co_name in _TO_EDGE and code.co_filename.startswith(_MACHINERY)
+    return is_to_edge or code.co_filename.startswith(_EXPORTING)
 
 
 def between(earlier: str, later: str, location: str) -> Place:
     if earlier == "to_executorch":
         return Place(EARLIER_EMISSION, location)
     return Place(f"the code between {earlier} and {later}", location)
+
+
+def is_inside_a_maker(frame: FrameType) -> bool:
+    return any(makes_a_graph(outer.f_code) for outer, _ in traceback.walk_stack(frame))
 
 
 def inside_decorators(function: Any) -> Any:

@@ -102,7 +102,7 @@ def settle(path: Path, outcome: Outcome, *, updating: bool, everything: bool) ->
 
 def _lines(by_test: Iterable[tuple[str, Entries]]) -> list[str]:
     return [
-        f"{test}: {count} × {rule} of {operator} ({origin})"
+        f"{test}: {count} × {rule} of {operator} ({origin})".replace("\n", "\\n")
         for test, entries in sorted(by_test)
         for (origin, rule, operator), count in sorted(entries.items())
     ]

@@ -17,20 +17,17 @@ class Policy:
     baseline: Allowance | None = None
 
     def applied_to(self, findings: Iterable[Finding]) -> list[Finding]:
-        """Most serious first. A finding that means that nothing was checked stays an error."""
+        """Most serious first. That nothing was checked stays an error, unless a baseline accepts the reason too."""
         return sorted(map(self._applied_to, findings), key=lambda finding: _ORDER[finding.severity])
 
     def fails(self, finding: Finding) -> bool:
         return finding.severity == "error" or (self.strict and finding.severity == "known")
 
-    def needs_origin(self, finding: Finding) -> bool:
-        """Whether its origin is worth a second lowering."""
-        return self.fails(finding) or (finding.accepted and self.baseline is not None and self.baseline.updating)
-
     def _applied_to(self, finding: Finding) -> Finding:
-        if finding.evidence.nothing_checked:
+        evidence = finding.evidence
+        if evidence.nothing_checked and not evidence.follows_from_others:
             return finding
-        if finding.rule in self.allow:
+        if finding.rule in self.allow and not evidence.nothing_checked:
             return replace(finding, severity="note")
         if self.fails(finding) and self.baseline and self.baseline.accepts(finding):
             return replace(finding, severity="note", accepted=True, message=ACCEPTED + finding.message)

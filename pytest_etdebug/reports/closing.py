@@ -9,8 +9,8 @@ from pytest_etdebug._util.files import shown, write_atomically
 from pytest_etdebug.policy import floors
 from pytest_etdebug.policy.baseline import Outcome
 from pytest_etdebug.reports import html, summary
-from pytest_etdebug.reports.data import CaseData, json_report
-from pytest_etdebug.reports.text import printable
+from pytest_etdebug.reports.data import OUR_FAULT, Audited, CaseData, json_report
+from pytest_etdebug.reports.names import printable
 
 
 @dataclass
@@ -21,6 +21,7 @@ class FinalSummary:
     verbose: bool
     blocks: list[list[str]] = field(default_factory=list)
     has_failed: bool = False
+    audit: Sequence[Audited] = ()
 
     def add(self, lines: Sequence[str], *, fails: bool = False) -> None:
         self.blocks.append(list(lines))
@@ -32,9 +33,17 @@ class FinalSummary:
         self.add(summary.unchecked_lines(self.cases, everything=self.verbose))
         self.add(summary.loss_lines(self.cases) if self.verbose else [])
 
-    def add_audit(self) -> None:
+    def add_audit(self, tests: Sequence[Audited] = ()) -> None:
+        self.audit = tests
+        self.add(summary.audited_test_lines(tests, everything=self.verbose))
         audited = [case for case in self.cases if case["audited"]]
         self.add(summary.audit_lines(audited), fails=not audited)
+
+    def add_our_faults(self) -> None:
+        """They fail the run even where a test expected to fail, or caught them."""
+        hidden = (case for case in self.cases if case["outcome"] != "failed" and OUR_FAULT in (case["error"] or ""))
+        for error, test in {case["error"]: case["test"] for case in hidden}.items():
+            self.add([f"FAILED: {test}: {error}"], fails=True)
 
     def add_floors(self, wanted: Mapping[str, float]) -> None:
         lines = list(floors.shortfalls(wanted, [case["coverage"] for case in self.cases]))
@@ -63,7 +72,7 @@ class FinalSummary:
                 text = (
                     html.render(self.cases)
                     if kind == "HTML"
-                    else json_report(self.cases, status or int(self.has_failed))
+                    else json_report(self.cases, status or int(self.has_failed), self.audit)
                 )
                 write_atomically(path, text)
                 yield f"{kind} report: {shown(path)}"

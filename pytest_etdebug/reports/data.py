@@ -1,6 +1,7 @@
 """A checked case as JSON-ready data, which also crosses from pytest-xdist's workers. See docs/reports.md."""
 
 import json
+import re
 from collections.abc import Sequence
 from dataclasses import asdict
 from typing import Any, TypedDict
@@ -9,8 +10,10 @@ from pytest_etdebug._util.versions import versions
 from pytest_etdebug.data.checked import Checked
 from pytest_etdebug.data.results import Cause, Coverage, DelegateId, Finding
 from pytest_etdebug.defects.registry import DEFECTS
+from pytest_etdebug.reports.names import with_plain_names
 
 FORMAT = 1
+OUR_FAULT = "pytest-etdebug itself failed"
 _ONLY_FOR_OUR_REPORTS = ("losses", "page")
 
 
@@ -46,6 +49,7 @@ class CauseData(TypedDict):
 class CaseData(TypedDict):
     test: str
     outcome: str
+    reason: str | None
     suite: str | None
     name: str | None
     backend: str
@@ -66,18 +70,27 @@ class CaseData(TypedDict):
     page: list[Any]
 
 
+class Audited(TypedDict):
+    """What the audit made of one test."""
+
+    test: str
+    status: str
+    reason: str | None
+
+
 class RunCause(TypedDict):
     name: str
     rule: str
     origin: str | None
     accepted: bool
+    summary: str
     tests: int
     script: str | None
 
 
 def unchecked_case(backend: str = "", error: str | None = None) -> CaseData:
     return CaseData(
-        test="", outcome="", suite=None, name=None, backend=backend, runner="", synthetic=False, events=0,
+        test="", outcome="", reason=None, suite=None, name=None, backend=backend, runner="", synthetic=False, events=0,
         delegates=None, coverage=asdict(Coverage()), findings=[], causes=[], snapshot=None, error=error, audited=False,
         emitted_at=None, not_run_because=None, unchecked={}, losses={}, page=[],
     )  # fmt: skip
@@ -106,7 +119,7 @@ def case_data(checked: Checked) -> CaseData:
             "losses": {origin: dict(counts) for origin, counts in checked.losses.items()},
         }
     )
-    return case
+    return with_plain_names(case, checked)
 
 
 def _finding_data(finding: Finding) -> FindingData:
@@ -144,6 +157,18 @@ def cause_data(cause: Cause, positions: Sequence[int] = ()) -> CauseData:
     )
 
 
+def is_failing(case: CaseData) -> bool:
+    return bool(case["error"]) or any(not cause["accepted"] for cause in case["causes"])
+
+
+def audit_of(test: str, cases: Sequence[CaseData], passed_over: Sequence[str] | None) -> Audited:
+    if error := next((case["error"] for case in cases if case["error"]), None):
+        return Audited(test=test, status="could not be checked", reason=error.splitlines()[0].rstrip(":"))
+    if cases or not passed_over:
+        return Audited(test=test, status="checked" if cases else "lowered nothing", reason=None)
+    return Audited(test=test, status=passed_over[0], reason=passed_over[1])
+
+
 def rules_of(case: CaseData, severity: str) -> list[str]:
     return list(dict.fromkeys(finding["rule"] for finding in case["findings"] if finding["severity"] == severity))
 
@@ -177,7 +202,8 @@ def run_causes(cases: Sequence[CaseData]) -> list[RunCause]:
         for cause in case["causes"]:
             if cause["accepted"] or case["outcome"] != "passed":
                 # The line of a stage differs from test to test; that of a pass does not.
-                causes, tests = found.setdefault((cause["accepted"], cause["name"]), ([], set()))
+                where = None if cause["origin"] else _symptom(case, cause)
+                causes, tests = found.setdefault((cause["accepted"], cause["name"], where), ([], set()))
                 causes.append(cause)
                 tests.add(case["test"])
     merged = [
@@ -186,6 +212,7 @@ def run_causes(cases: Sequence[CaseData]) -> list[RunCause]:
             rule=causes[0]["rule"],
             origin=causes[0]["origin"],
             accepted=causes[0]["accepted"],
+            summary=causes[0]["summary"],
             tests=len(tests),
             script=next((cause["script"] for cause in causes if cause["script"]), None),
         )
@@ -194,13 +221,20 @@ def run_causes(cases: Sequence[CaseData]) -> list[RunCause]:
     return sorted(merged, key=lambda cause: (cause["accepted"], -cause["tests"], cause["name"]))
 
 
-def json_report(cases: Sequence[CaseData], exit_status: int) -> str:
+def _symptom(case: CaseData, cause: CauseData) -> tuple[str, str]:
+    """Without an origin, only the backend and the operator can tell two bugs of one rule apart."""
+    operator = next((case["findings"][position]["operator"] for position in cause["findings"]), None)
+    return case["backend"], re.sub(r"_?\d+", "", operator or cause["summary"])
+
+
+def json_report(cases: Sequence[CaseData], exit_status: int, audit: Sequence[Audited] = ()) -> str:
     report = {
         "format": FORMAT,
         "versions": versions(),
         "exit_status": exit_status,
         "known_defects": known_defects(cases),
         "causes": run_causes(cases),
+        "audit": audit,
         "cases": [{key: value for key, value in case.items() if key not in _ONLY_FOR_OUR_REPORTS} for case in cases],
     }
     return json.dumps(report, indent=2) + "\n"

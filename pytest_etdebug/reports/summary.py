@@ -8,11 +8,14 @@ from pathlib import PurePosixPath
 from pytest_etdebug._util.wording import abridged, columns, plural, some
 from pytest_etdebug.data.results import MEASURES
 from pytest_etdebug.policy.floors import mean
-from pytest_etdebug.reports.data import CaseData, FindingData, known_defects, rules_of, run_causes, verdict
+from pytest_etdebug.reports.data import Audited, CaseData, FindingData, known_defects, rules_of, run_causes, verdict
+from pytest_etdebug.reports.names import one_line
 from pytest_etdebug.reports.text import percent
 
+_PASSES_ONLY = "passes only"
 _NOTES = 8
 _REASONS = 5
+_STATUSES = ("checked", "could not be checked", "not applicable", "lowered nothing")
 
 
 def case_table(cases: Sequence[CaseData]) -> list[str]:
@@ -45,7 +48,7 @@ def note_lines(cases: Sequence[CaseData], *, everything: bool) -> list[str]:
     tests = defaultdict(set)
     for case in cases:
         for finding in case["findings"]:
-            if finding["severity"] == "note" and not finding["accepted"] and not _is_in_audit_summary(case, finding):
+            if finding["severity"] == "note" and not finding["accepted"] and not _is_told_elsewhere(case, finding):
                 tests[finding["rule"], finding["message"].splitlines()[0]].add(case["test"])
     notes = sorted(tests.items(), key=lambda item: -len(item[1]))
     lines = []
@@ -71,12 +74,15 @@ def unchecked_lines(cases: Sequence[CaseData], *, everything: bool) -> list[str]
 
 
 def mended_xfail_lines(cases: Sequence[CaseData]) -> list[str]:
-    tests = [case["test"] for case in cases if case["outcome"] == "xpassed"]
-    return [f"expected to fail, but passed (remove the xfail if it is mended): {some(tests)}"] if tests else []
+    reasons = {case["test"]: case["reason"] for case in cases if case["outcome"] == "xpassed"}
+    return [f"mended: {test} passes now, so its xfail can go{f' ({why})' * bool(why)}" for test, why in reasons.items()]
 
 
-def _is_in_audit_summary(case: CaseData, finding: FindingData) -> bool:
-    return case["audited"] and finding["rule"] == "runtime"
+def _is_told_elsewhere(case: CaseData, finding: FindingData) -> bool:
+    """Among the rules that were not applied, or in the audit's table."""
+    reason = case["unchecked"].get(finding["rule"], "").removeprefix("some values: ")
+    is_unchecked = bool(reason) and reason in finding["message"]
+    return is_unchecked or (finding["rule"] == "runtime" and case["audited"])
 
 
 def cause_lines(cases: Sequence[CaseData]) -> list[str]:
@@ -84,31 +90,54 @@ def cause_lines(cases: Sequence[CaseData]) -> list[str]:
         [
             plural(cause["tests"], "test"),
             cause["rule"] + " (accepted)" * cause["accepted"],
-            cause["origin"] or "origin not known",
+            cause["origin"] or f"origin not known: {textwrap.shorten(cause['summary'], 90, placeholder=' ...')}",
         ]
         for cause in run_causes(cases)
     ]
     return ["causes, most widespread first:", *(f"  {line}" for line in columns(rows))] if rows else []
 
 
+def audited_test_lines(tests: Sequence[Audited], *, everything: bool) -> list[str]:
+    groups = defaultdict(list)
+    for test in sorted(tests, key=lambda test: _STATUSES.index(test["status"])):
+        groups[test["status"], test["reason"]].append(test["test"])
+    counts = Counter(status for (status, _), names in groups.items() for _ in names)
+    lines = []
+    for (status, reason), names in groups.items():
+        if reason or everything:
+            lines.append(f"{status}, {plural(len(names), 'test')}{f': {reason}' * bool(reason)}")
+        lines += [f"  {one_line(name)}" for name in names if everything]
+    heading = f"audit of {plural(len(tests), 'test')}: " + ", ".join(f"{n} {status}" for status, n in counts.items())
+    heading += "" if everything or counts.keys() == {"checked"} else "; -v lists them"
+    return (
+        [heading, *(f"  {line}" for line in abridged(lines, _NOTES, "reason", everything=everything))] if tests else []
+    )
+
+
 def audit_lines(cases: Sequence[CaseData]) -> list[str]:
     if not cases:
-        return ["FAILED: the audit saw no lowering (no call of to_executorch), so it checked nothing"]
+        return ["FAILED: the audit saw no lowering that it could check: no program, and no pass on an edge graph"]
     by_backend = defaultdict(list)
     for case in cases:
         by_backend[case["backend"] or "-"].append(case)
-    rows = [["backend", "programs", "run", "lowering only", "with errors", *MEASURES]]
+    rows = [["backend", "checked", "run", "lowering only", "with errors", *MEASURES]]
     for backend, own in sorted(by_backend.items()):
         checked = [case for case in own if not case["error"]]
         lowering_only = sum(case["synthetic"] for case in checked)
         faulty = sum(bool(case["error"] or rules_of(case, "error")) for case in own)
-        rows.append([backend, *map(str, (len(own), len(checked) - lowering_only, lowering_only, faulty)), *_means(own)])
+        ran = ("-", "-") if backend == _PASSES_ONLY else (len(checked) - lowering_only, lowering_only)
+        rows.append([backend, *map(str, (len(own), *ran, faulty)), *_means(own)])
     reasons = Counter(case["not_run_because"] or "the runner is none" for case in cases if case["synthetic"])
-    lines = [f"audit of {plural(len(cases), 'program')}:", *(f"  {line}" for line in columns(rows))]
+    graphs = len(by_backend.get(_PASSES_ONLY, ()))
+    counts = ((len(cases) - graphs, "program"), (graphs, "unemitted graph"))
+    lines = [
+        f"audit of {' and '.join(plural(*count) for count in counts if count[0])}:",
+        *(f"  {line}" for line in columns(rows)),
+    ]
     why = (f"lowering only, {plural(n, 'program')}: {reason}" for reason, n in reasons.most_common())
     lines += [f"  {line}" for line in abridged(why, _NOTES, "reason", hint="the JSON report has all")]
     if unchecked := sum(bool(case["error"]) for case in cases):
-        lines.append(f"  could not be checked: {plural(unchecked, 'program')}")
+        lines.append(f"  could not be checked: {unchecked}")
     return lines
 
 

@@ -1,8 +1,10 @@
 """The names under which tests stand in the baseline."""
 
+import inspect
 import re
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import pytest
 
@@ -13,7 +15,7 @@ from pytest_etdebug.snapshots.names import folder_of
 if TYPE_CHECKING:
     from pytest_etdebug.session.results import SessionResults
 
-AUDITED = " (audit)"
+AUDITED, FIXTURE, IMPORT, HOOK = " (audit)", " (fixture)", " (import)", " (hook)"
 
 
 def of_test(item: pytest.Item, *, audited: bool = False) -> Account:
@@ -30,6 +32,26 @@ def of_test(item: pytest.Item, *, audited: bool = False) -> Account:
     return Account(name, None if former == name or (baseline.parent / former.partition("::")[0]).is_file() else former)
 
 
+def of_fixture(definition: Any, request: Any) -> tuple[Path, str]:
+    """Its file, and its name there. Those that pytest makes of ``setUpClass`` and the like go by their tests' file."""
+    code = getattr(inspect.unwrap(definition.func), "__code__", None)
+    is_own = code and not definition.func.__module__.startswith("_pytest")
+    name = re.sub(r"^_(unittest|xunit)_(\w+?)_fixture_.*", r"\2", definition.argname)
+    name += f"[{request.param_index}]" if hasattr(request, "param") else ""
+    classes = (definition.baseid or "").split("::")[1:]
+    return Path(code.co_filename) if code and is_own else request.node.path, "::".join(["", *classes, name]) + FIXTURE
+
+
+def of_shared(config: pytest.Config, file: Path, what: str, beside: Path) -> tuple[str, Account]:
+    """Its name in reports, and in the baseline. Earlier releases charged its findings to a test ``beside`` it."""
+    title = path_from(config.rootpath / "_", file) + what
+    if (baseline := options.of(config).baseline) is None:
+        return title, Account(title)
+    files = tuple(f"{path_from(start, beside)}::" for start in (baseline, config.rootpath / "_"))
+    lenders = [name for name in options.baseline(config) if name.startswith(files) and name.endswith(AUDITED)]
+    return title, Account(path_from(baseline, file) + what, lenders=lenders)
+
+
 def of_deleted_tests(results: "SessionResults", session: pytest.Session) -> Iterator[str]:
     """Only after a complete run, and only where the test's file was collected whole."""
     census, baseline = results.census, options.of(results.config).baseline
@@ -43,6 +65,8 @@ def of_deleted_tests(results: "SessionResults", session: pytest.Session) -> Iter
     for name in options.baseline(results.config):
         test = name.removesuffix(AUDITED)
         file, _, function = test.partition("::")
+        if name.endswith((FIXTURE, IMPORT, HOOK)):  # another selection of tests may bring it back
+            continue
         if function and test not in collected and test.partition("[")[0] not in doubtful and file != options.SUITE:
             path = (baseline.parent.resolve() / file).resolve()
             if str(folder_of(path if path.exists() else results.config.rootpath / file)) in whole:

@@ -8,14 +8,16 @@ from pytest_etdebug._util.wording import plural
 from pytest_etdebug.policy.baseline import Met, Outcome
 from pytest_etdebug.reports import summary
 from pytest_etdebug.reports.closing import FinalSummary
-from pytest_etdebug.reports.data import CaseData, unchecked_case
+from pytest_etdebug.reports.data import Audited, CaseData, audit_of, is_failing, unchecked_case
 from pytest_etdebug.session import baseline_names, options
+from pytest_etdebug.session.entries import SharedEntry
 from pytest_etdebug.session.results import SessionResults
 from pytest_etdebug.session.snapshot_summary import add_snapshots
 
 
 def close(results: SessionResults, session: pytest.Session) -> list[str]:
-    config, cases = results.config, list(_cases(results))
+    config, shared = results.config, _shared(results)
+    cases = [*(case for entry in shared for case in entry["cases"]), *_cases(results)]
     given = options.of(config)
     closing, asserted = FinalSummary(cases, given.verbose), [case for case in cases if not case["audited"]]
     if options.is_enabled(config) and (asserted or not options.is_auditing(config)):
@@ -27,7 +29,10 @@ def close(results: SessionResults, session: pytest.Session) -> list[str]:
         _add_generated(closing, own)
     is_dry_run = config.option.collectonly or config.getoption("setuponly", False)
     if options.is_auditing(config) and not is_dry_run:
-        closing.add_audit()
+        for entry in (entry for entry in shared if entry["failures"]):
+            closing.add([f"FAILED: {entry['name']}", *entry["failures"]], fails=True)
+        closing.add_audit(list(_audited_tests(results)))
+    closing.add_our_faults()
     # Asking for a report must not bring the ini file's floors to bear on a run that has no use for us.
     if not is_dry_run and (results.entries or options.asks_for_a_verdict(config)):
         closing.add_floors(given.fail_under)
@@ -40,14 +45,39 @@ def close(results: SessionResults, session: pytest.Session) -> list[str]:
     return closing.lines()
 
 
-def _cases(results: SessionResults) -> Iterator[CaseData]:
-    """In the order of collection, however the tests were shuffled or distributed."""
+def _in_order(results: SessionResults) -> list[str]:
+    """That of collection, however the tests were shuffled or distributed."""
     order = {nodeid: position for position, nodeid in enumerate(results.census["tests"] if results.census else ())}
-    for nodeid in sorted(results.entries, key=lambda nodeid: order.get(nodeid, len(order))):
+    return sorted(results.entries, key=lambda nodeid: order.get(nodeid, len(order)))
+
+
+def _shared(results: SessionResults) -> list[SharedEntry]:
+    """Each worker of pytest-xdist imports the files and sets up the fixtures anew. The worst of them counts."""
+    ranked = sorted(results.shared, key=lambda entry: (entry["name"], len(entry["failures"]), len(entry["cases"])))
+    entries = list({entry["name"]: entry for entry in ranked}.values())
+    for entry in entries:
+        for case in entry["cases"]:
+            case.update({"test": entry["name"], "outcome": "failed" if is_failing(case) else "passed"})
+    return entries
+
+
+def _audited_tests(results: SessionResults) -> Iterator[Audited]:
+    for nodeid in _in_order(results):
+        entry = results.entries[nodeid]
+        if entry["cases"] or results.outcomes.get(nodeid) != "skipped":
+            yield audit_of(nodeid, entry["cases"], entry["passed_over"])
+
+
+def _cases(results: SessionResults) -> Iterator[CaseData]:
+    for nodeid in _in_order(results):
         entry, outcome = results.entries[nodeid], results.outcomes.get(nodeid, "not run")
-        placeholder = [] if outcome == "passed" or entry["only_audited"] else [unchecked_case(entry["suite"] or "")]
+        placeholder = (
+            [] if outcome == "passed" or entry["only_audited"] else [unchecked_case(entry["suite"] or entry["backend"])]
+        )
         for case in entry["cases"] or placeholder:
-            case.update({"test": nodeid, "outcome": outcome, "suite": entry["suite"]})
+            case.update(
+                {"test": nodeid, "outcome": outcome, "suite": entry["suite"], "reason": results.reasons.get(nodeid)}
+            )
             yield case
 
 
@@ -63,4 +93,11 @@ def _add_generated(closing: FinalSummary, cases: list[CaseData]) -> None:
 def _outcome(results: SessionResults, session: pytest.Session) -> Outcome:
     met = [(nodeid, Met.from_json(data)) for nodeid, entry in results.entries.items() for data in entry["met"]]
     finished = {one.account.name for nodeid, one in met if results.outcome_for_files(nodeid) == "passed"}
-    return Outcome([one for _, one in met], finished.union(baseline_names.of_deleted_tests(results, session)))
+    shared = [(Met.from_json(entry["met"]), entry["failures"]) for entry in _shared(results)]
+    # A fixture that broke off, or whose file did, has not lowered all that it does.
+    if not results.collection_failed and not results.has_errors:
+        finished |= {one.account.name for one, failures in shared if not failures}
+    return Outcome(
+        [*(one for _, one in met), *(one for one, _ in shared)],
+        finished.union(baseline_names.of_deleted_tests(results, session)),
+    )

@@ -21,6 +21,18 @@ class TestEntry(TypedDict):
     met: list[Sequence[Any]]
     """A ``Met`` for each of the test's names in the baseline."""
     only_audited: bool
+    passed_over: Sequence[str] | None
+    backend: str
+    """That of a case, even if it does not get to run."""
+
+
+class SharedEntry(TypedDict):
+    """What the audit found in a file's import, a hook or a shared fixture."""
+
+    name: str
+    cases: list["CaseData"]
+    met: Sequence[Any]
+    failures: list[str]
 
 
 class Census(TypedDict):
@@ -36,9 +48,11 @@ class Census(TypedDict):
     directories: list[str]
 
 
-def empty_entry(suite: str | None) -> TestEntry:
+def empty_entry(item: object) -> TestEntry:
     return TestEntry(
-        suite=suite,
+        suite=getattr(item, "suite", None),
+        backend=getattr(item, "backend", ""),
+        passed_over=None,
         cases=[],
         used_snapshots=[],
         written_snapshots=[],

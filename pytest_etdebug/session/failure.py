@@ -7,7 +7,7 @@ import pytest
 
 from pytest_etdebug._util.errors import ETDebugError, causes
 from pytest_etdebug._util.quiet import is_library_file
-from pytest_etdebug.reports.text import printable
+from pytest_etdebug.reports.names import printable
 
 
 class Failure(pytest.fail.Exception, AssertionError, ETDebugError):  # type: ignore[name-defined]
@@ -17,6 +17,12 @@ class Failure(pytest.fail.Exception, AssertionError, ETDebugError):  # type: ign
 
     def __init__(self, message: object) -> None:
         pytest.fail.Exception.__init__(self, printable(message), pytrace=False)
+
+
+def is_our_fault(error: Exception) -> bool:
+    """Unless the user's own code raised it, or turned a warning into it."""
+    frames = traceback.walk_tb(error.__traceback__)
+    return not isinstance(error, Warning) and all(is_library_file(frame.f_code.co_filename) for frame, _ in frames)
 
 
 def failure_from(error: ETDebugError) -> Failure:

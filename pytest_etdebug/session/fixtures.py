@@ -5,14 +5,17 @@ import os
 from collections.abc import Iterable, Iterator, Mapping
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from pytest_etdebug import pipeline
-from pytest_etdebug.data.case import Case, GivenFiles, Runner, Tolerance, as_tuple
-from pytest_etdebug.data.checked import Checked
+from pytest_etdebug._util.errors import ETDebugError
+from pytest_etdebug.data.case import Case, GivenFiles, Runner, Settings, Tolerance, as_tuple
 from pytest_etdebug.reports.run import Run
 from pytest_etdebug.session.failure import Failure
 from pytest_etdebug.session.item_checks import ItemChecks
+
+if TYPE_CHECKING:
+    from pytest_etdebug.lowering.observer import Emission
 
 
 class ETDebug:
@@ -119,13 +122,16 @@ class ETDebug:
         runs: list[Run] = []
         problems: list[str] = []
 
-        def on_outcome(outcome: Checked | str, emitted_at: str) -> None:
-            if isinstance(outcome, str):
-                problems.append(f"the audit of the program emitted at {emitted_at} failed:\n{outcome}")
-            else:
-                runs.append(self._checks.add(outcome))
+        with pipeline.working(Settings()):
+            from pytest_etdebug.lowering.observer import observing
 
-        with pipeline.auditing(self._checks.ledger().check, on_outcome):
+        def check(emission: "Emission") -> None:
+            try:
+                runs.append(self._checks.add(self._checks.ledger().check(partial(pipeline.check_observed, emission))))
+            except ETDebugError as error:
+                problems.append(f"the audit of the program emitted at {emission.emitted_at} failed:\n{error}")
+
+        with observing(check, all_threads=True):
             yield runs
         if problems or not runs:
             raise Failure("\n\n".join(problems) or "the audit saw no lowering (no call of to_executorch) in its block")

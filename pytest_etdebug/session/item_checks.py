@@ -1,6 +1,7 @@
 """One test's checks: their results, their files, and what goes into its reports."""
 
 import json
+import traceback
 import weakref
 from collections.abc import Callable, Iterable
 from typing import TypeVar
@@ -13,13 +14,13 @@ from pytest_etdebug.checking.ledger import Ledger
 from pytest_etdebug.data.checked import Checked
 from pytest_etdebug.pipeline import Work
 from pytest_etdebug.reports import artifacts
-from pytest_etdebug.reports.data import CaseData, case_data, rules_of, unchecked_case
+from pytest_etdebug.reports.data import OUR_FAULT, CaseData, case_data, rules_of, unchecked_case
+from pytest_etdebug.reports.names import printable
 from pytest_etdebug.reports.run import Run, checked_of
-from pytest_etdebug.reports.text import printable
 from pytest_etdebug.rules.registry import rule_ids
 from pytest_etdebug.session import baseline_names, options
 from pytest_etdebug.session.entries import ATTRIBUTE, empty_entry
-from pytest_etdebug.session.failure import Failure, failure_from
+from pytest_etdebug.session.failure import Failure, failure_from, is_our_fault
 from pytest_etdebug.session.item_snapshots import ItemSnapshots
 from pytest_etdebug.session.results import SessionResults
 from pytest_etdebug.snapshots import names
@@ -63,6 +64,10 @@ class ItemChecks:
             if isinstance(error, Unsupported):
                 pytest.skip(str(error))
             raise failure_from(error) from None
+        except Exception as error:
+            if is_our_fault(error):
+                self.ledger().cases.append(unchecked_case(error=f"{OUR_FAULT}:\n{traceback.format_exc()}"))
+            raise
 
     def perform(self, backend: object, work: Work, allow: Iterable[object]) -> Run:
         __tracebackhide__ = True
@@ -101,13 +106,14 @@ class ItemChecks:
             for title, text in (("etdebug", self.explanation), ("etdebug artifacts", self._keep_artifacts())):
                 if text:
                     report.longrepr.addsection(title, printable(text))  # type: ignore[union-attr]
-        entry = empty_entry(getattr(self._item, "suite", None))
+        entry = empty_entry(self._item)
         if report.when == "teardown":
             self.remove_files()
             self._add_junit_properties(report)
             entry["cases"] = self._cases
             self._snapshots.describe_in(entry)
         entry["met"] = [ledger.met() for ledger in self._ledgers.values()]
+        entry["passed_over"] = self._ledgers[True].passed_over if True in self._ledgers else None
         entry["only_audited"] = False not in self._ledgers
         vars(report)[ATTRIBUTE] = json.loads(json.dumps(entry))
 

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import pytest
 
 from pytest_etdebug.session import options
-from pytest_etdebug.session.entries import ATTRIBUTE, Census, TestEntry
+from pytest_etdebug.session.entries import ATTRIBUTE, Census, SharedEntry, TestEntry
 
 if TYPE_CHECKING:
     from pytest_etdebug.checking.ledger import Context
@@ -25,10 +25,15 @@ class SessionResults:
         self.outcomes: dict[str, str] = {}
         self.entries: dict[str, TestEntry] = {}
         """What each of our tests reported, by node id."""
+        self.shared: list[SharedEntry] = []
+        self.reasons: dict[str, str] = {}
+        """pytest's, for a skip or an xfail."""
         self.unfinished: set[str] = set()
         """The tests of which some part was skipped, failed or expected to fail, whatever their outcome."""
         self.census: Census | None = None
         self.collection_failed = False
+        self.has_errors = False
+        """Whether any setup or teardown failed."""
         self.terminal: int | None = None
         self._items: list[pytest.Item] = []
         self._collectors: list[pytest.Collector] = []
@@ -77,16 +82,20 @@ class SessionResults:
         if report.when == "setup":
             self.outcomes.pop(report.nodeid, None)  # a rerun starts afresh
             self.unfinished.discard(report.nodeid)
+        self.has_errors |= report.when != "call" and report.failed
         if not report.passed or hasattr(report, "wasxfail"):
             self.unfinished.add(report.nodeid)
         if (report.when == "call" or not report.passed) and self.outcomes.get(report.nodeid) != "failed":
             expected = hasattr(report, "wasxfail")
             self.outcomes[report.nodeid] = ("xpassed" if report.passed else "xfailed") if expected else report.outcome
+        if reason := getattr(report, "wasxfail", report.longrepr[2] if isinstance(report.longrepr, tuple) else None):
+            self.reasons[report.nodeid] = reason.removeprefix("Skipped: ")
         if (entry := vars(report).get(ATTRIBUTE)) is not None:
             self.entries[report.nodeid] = entry
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_testnodedown(self, node: Any) -> None:
+        self.shared += getattr(node, "workeroutput", {}).get("etdebug_shared", ())
         census = getattr(node, "workeroutput", {}).get("etdebug")
         if census and (self.census is None or census["root"] != str(self.config.rootpath)):
             self.census = census
@@ -98,7 +107,7 @@ class SessionResults:
         if self._collectors and self.census is None:
             self.census = self._take_census()
         if hasattr(config, "workeroutput"):
-            config.workeroutput["etdebug"] = self.census
+            config.workeroutput.update(etdebug=self.census, etdebug_shared=self.shared)
         elif not config.option.collectonly or config.option.etdebug_prune:
             self._summary = self._close(self, session)
 

@@ -7,16 +7,19 @@ from pytest_etdebug.lowering.lower import Lowerer
 from pytest_etdebug.lowering.observer import observing, trace_of
 from pytest_etdebug.readers import internals
 
+PASSES_ONLY = Backend("passes only", delegates=False)
+
 
 def apply_passes(case: Case, settings: Settings) -> Lowered:
     if not case.passes:
         raise ETDebugError("check_passes was given no pass, so it would check nothing")
     settings.on_stage("applying the passes")
-    backend = Backend("passes only", delegates=False)
     with observing(lambda emission: None, wants_records=False):
-        edge, inputs = Lowerer(case, backend).transformed()
+        edge, inputs = Lowerer(case, PASSES_ONLY).transformed()
         trace, exported = trace_of(edge)
     record = internals.record_of(edge)
     if len(inputs) == 1:  # a record stores a lone program without its method's name
         record.edge_dialect_program = dict.fromkeys(inputs, record.edge_dialect_program)
-    return Lowered(backend, record, inputs=inputs, tolerance=case.tolerance, trace=trace, exported=exported, case=case)
+    return Lowered(
+        PASSES_ONLY, record, inputs=inputs, tolerance=case.tolerance, trace=trace, exported=exported, case=case
+    )

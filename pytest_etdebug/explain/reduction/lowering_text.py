@@ -1,11 +1,16 @@
 """An observed lowering as the source of a function, from which passes and options can be left out."""
 
+import copy
 import inspect
-from collections.abc import Callable, Collection, Iterator, Sequence
+import operator
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import torch
 from executorch.exir.backend.partitioner import Partitioner
+from executorch.exir.pass_base import ExportedProgramPassBase, ExportedProgramPassResult
+from torch.export import ExportedProgram
 
 from pytest_etdebug.data.trace import Call
 from pytest_etdebug.explain.reduction.spelling import EDGE_PROGRAM, Imports, Unspellable
@@ -17,7 +22,8 @@ _PASSES_ALONE = """def to_edge(model, inputs):
 
 
 def transform(edge):
-    return edge.transform([{passes}])"""
+{statements}
+    return edge"""
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,14 +38,40 @@ class Part:
     """Why ``text`` is only a reference to the live object."""
     pass_object: Any = None
 
+    @property
+    def statement(self) -> str:
+        return self.text if self.slot[1] == "function" else f"edge = edge.transform([{self.text}])"
+
+
+class _InPlace(ExportedProgramPassBase):
+    def __init__(self, function: Any, path: str, keywords: Mapping[str, Any]) -> None:
+        self.__wrapped__, self._path, self._keywords = function, path, keywords  # the blame names what is wrapped
+        self.__name__ = function.__name__
+
+    def call(self, program: ExportedProgram) -> ExportedProgramPassResult:
+        self.__wrapped__(operator.attrgetter(self._path[1:])(program) if self._path else program, **self._keywords)
+        return ExportedProgramPassResult(program, True)
+
+
+def _for_any_program(made: Any) -> Callable[[ExportedProgram], Any] | None:
+    """A factory in place of a pass that holds the program which it was made for."""
+    held = [key for key, value in getattr(made, "__dict__", {}).items() if isinstance(value, ExportedProgram)]
+
+    def factory(edge_program: ExportedProgram) -> Any:
+        vars(duplicate := copy.copy(made)).update(dict.fromkeys(held, edge_program))
+        return duplicate
+
+    factory.__name__ = type(made).__name__
+    return factory if held else None
+
 
 class LoweringText:
     def __init__(self, calls: Sequence[Call], method: str, *, strict: bool) -> None:
-        self._calls, self._method = calls, method
+        self._calls, self._method = list({id(call): call for call in calls}.values()), method
         self._export = f"torch.export.export(model, inputs{', strict=True' * strict})"
         self.live: list[Any] = []
         """What the text refers to as ``live[n]``."""
-        self.parts = [part for position, call in enumerate(calls) for part in self._parts(position, call)]
+        self.parts = [part for position, call in enumerate(self._calls) for part in self._parts(position, call)]
 
     def passes(self, chosen: Collection[Part]) -> list[Part]:
         return [part for part in self.parts if part in chosen and part.pass_object is not None]
@@ -49,7 +81,8 @@ class LoweringText:
         imports.lines.add("from executorch import exir")
         for part in self.passes(chosen):
             imports.update(part.imports)
-        return _PASSES_ALONE.format(export=self._export, passes=", ".join(part.text for part in self.passes(chosen)))
+        statements = "\n".join(f"    {part.statement}" for part in self.passes(chosen))
+        return _PASSES_ALONE.format(export=self._export, statements=statements)
 
     def source(self, chosen: Collection[Part], imports: Imports) -> str:
         """Defines ``lower(model, inputs)``."""
@@ -76,6 +109,8 @@ class LoweringText:
                     options.append(f"transform_passes=[{passes}]")
                 else:
                     stages.append(f"edge = edge.transform([{passes}])")
+            elif function := texts(position, "function"):
+                stages.append(function)
             elif position and (partitioner := texts(position, "partitioner")):
                 stages.append(f"edge = edge.to_backend({partitioner})")
         first = "to_edge_transform_and_lower" if self._calls[0].name == "to_edge_transform_and_lower" else "to_edge"
@@ -96,6 +131,8 @@ class LoweringText:
         elif call.name == "transform":
             passes = given.get(self._method, ()) if isinstance(given, dict) else getattr(given, "passes", given)
             yield from (self._pass((position, "passes"), one) for one in passes or ())
+        elif call.name == "function" and call.arguments["function"]:
+            yield self._function(position, **call.arguments)
         elif call.name == "to_backend" and not call.arguments["is_inner_call"]:
             partitioner = given if isinstance(given, Partitioner) else (given or {}).get(self._method)
             yield from [self._part((position, "partitioner"), partitioner)] if partitioner else ()
@@ -111,11 +148,28 @@ class LoweringText:
     def _pass(self, slot: tuple[int, str], fitted: Any) -> Part:
         given = as_given(fitted)
         if not isinstance(given, type):
-            return self._part(slot, inspect.unwrap(given), live=fitted)
+            return self._part(slot, inspect.unwrap(given), live=_for_any_program(inspect.unwrap(given)) or fitted)
         needs_program = any(
             p.default is p.empty and "VAR_" not in p.kind.name for p in inspect.signature(given).parameters.values()
         )
         return self._part(slot, given, lambda text: f"{text}({EDGE_PROGRAM * needs_program})", live=fitted)
+
+    def _function(self, position: int, function: Any, takes: type, keywords: Mapping[str, Any]) -> Part:
+        """A plain function, which changed the graph in place."""
+        path = "" if issubclass(takes, ExportedProgram) else ".graph" if takes is torch.fx.Graph else ".graph_module"
+        parameters = inspect.signature(function).parameters
+        changed = {key: value for key, value in keywords.items() if value is not parameters[key].default}
+        imports, live = Imports(), _InPlace(function, path, changed)
+        try:
+            arguments = [EDGE_PROGRAM + path, *(f"{key}={imports.literal(value)}" for key, value in changed.items())]
+            return Part(
+                (position, "function"), f"{imports.name(function)}({', '.join(arguments)})", imports, None, live
+            )
+        except Unspellable as problem:
+            self.live.append(live)
+            return Part(
+                (position, "function"), f"live[{len(self.live) - 1}]({EDGE_PROGRAM})", Imports(), str(problem), live
+            )
 
     def _part(self, slot: tuple[int, str], value: Any, wrap: Callable[[str], str] = str, live: Any = None) -> Part:
         imports = Imports()

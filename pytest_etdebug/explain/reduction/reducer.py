@@ -46,8 +46,10 @@ def reduced(checked: Checked, cause: Cause, attempt: Attempt, seconds: float, sa
     lowered = checked.lowered
     methods = (m for m in checked.capture.methods if cause.lead.method in (None, m.name) and m.name in lowered.exported)
     method = next((method for method in methods if method.name in lowered.inputs), None)
-    if method is None or not lowered.trace.calls:
-        raise ETDebugError("that needs the exported model and its inputs, from a lowering that was observed")
+    if not lowered.trace.calls or not lowered.exported:
+        raise ETDebugError("that needs the exported model, and the passes were not seen to start from one to_edge call")
+    if method is None:
+        raise ETDebugError(f"that needs the model's inputs and weights, and {lowered.inputs_missing_because}")
     try:
         cuts = Cuts(lowered.exported[method.name], lowered.inputs[method.name])
     except (HostFailure, NoHostKernel, Impure) as error:
@@ -68,6 +70,7 @@ class _Reducer:
         self._relowering = kind(checked.lowered, self._text, self._needs_a_run)
         self._best: _Found | None = None
         self._tries = 0
+        self._obstacle = "only passes, partitioners and options are repeated, and no edits by hand"
 
     def reduced(self, seconds: float) -> Reduced:
         start, has_own_pipeline = time.monotonic(), self._relowering.has_own_pipeline
@@ -77,7 +80,8 @@ class _Reducer:
             self._grow(None, start + seconds)
         if self._best is None:
             late = time.monotonic() > start + seconds
-            raise ETDebugError(f"no part of the model showed it again{f' within {seconds:g} s' * late}")
+            why = f" within {seconds:g} s" if late else f"; {self._obstacle}"
+            raise ETDebugError(f"no part of the model showed it again{why}")
         operators = self._best.operators
         if self._best.parts is not None:
             Shrinker[Part](lambda parts: self._holds(operators, parts), start + seconds).shrink(self._text.parts)
@@ -96,7 +100,9 @@ class _Reducer:
         self._say(f"reducing {self._cause.name}: try {self._tries}, with {plural(len(operators), 'operator')}")
         try:
             checked = self._attempt(self._case(operators, parts))
-        except (ETDebugError, Unspellable):  # this cut can't be exported or lowered, so it is not the one
+        except (ETDebugError, Unspellable) as error:  # this cut can't be exported or lowered, so it is not the one
+            if len(operators) == len(self._cuts.operators):
+                self._obstacle = f"lowering all of it again ended with: {str(error).splitlines()[0]}"
             return False
         wanted = self._cause.lead
         for cause in checked.failing_causes:
@@ -121,7 +127,7 @@ class _Reducer:
         problems = [part.problem for part in found.parts or () if part.problem]
         if found.parts is None or problems:
             why = f"the pipeline can't be written as imports{f': {problems[0]}' if problems else ''}"
-            blocks, call = list[str](), self._relowering.own_call(imports)
+            blocks, call = list[str](), self._relowering.own_call(found.parts or (), imports)
         else:
             script, why = self._script(found, found.parts)
             if not why:

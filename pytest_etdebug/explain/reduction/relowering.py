@@ -1,5 +1,6 @@
 """How a smaller model goes the way of the one that failed: as a case to try, and as a test to write."""
 
+import inspect
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
@@ -30,15 +31,16 @@ class Relowering(ABC):
         """``made`` is what the model's source and ours define. Without ``parts``, it takes the user's pipeline."""
 
     @abstractmethod
-    def own_call(self, imports: Imports) -> str:
+    def own_call(self, parts: Collection[Part], imports: Imports) -> str:
         """The fixture's method, called as the user did. What can't be imported is a name for them to define."""
 
     def test_of(self, parts: Collection[Part], imports: Imports) -> tuple[list[str], str]:
         """The definitions and the call of a test, for parts that can all be imported."""
-        return [], self.own_call(imports)
+        return [], self.own_call(parts, imports)
 
-    def _own_passes(self, imports: Imports) -> str:
-        passes = self.lowered.case.passes if self.lowered.case else ()
+    def _own_passes(self, parts: Collection[Part], imports: Imports) -> str:
+        passes = self.lowered.case.passes if self.lowered.case else [p.pass_object for p in self.text.passes(parts)]
+        passes = passes if self.lowered.case else [inspect.unwrap(one) for one in passes]
         return ", ".join(_spelled(one, getattr(one, "__name__", type(one).__name__), imports) for one in passes)
 
 
@@ -50,8 +52,8 @@ class PassesAlone(Relowering):
         passes = tuple(part.pass_object for part in self.text.passes(parts or ()))
         return Case(made["model"], made["inputs"], passes=passes, tolerance=self.lowered.tolerance)
 
-    def own_call(self, imports: Imports) -> str:
-        return f"check_passes(model, inputs, [{self._own_passes(imports)}])"
+    def own_call(self, parts: Collection[Part], imports: Imports) -> str:
+        return f"check_passes(model, inputs, [{self._own_passes(parts, imports)}])"
 
 
 class WholeLowering(Relowering):
@@ -72,8 +74,8 @@ class WholeLowering(Relowering):
         backend = Backend("reduced", lower_module=made["lower"], **runtime)
         return Case(made["model"], made["inputs"], backend=backend, runner=runner, tolerance=lowered.tolerance)
 
-    def own_call(self, imports: Imports) -> str:
-        case, passes = self.lowered.case, self._own_passes(imports)
+    def own_call(self, parts: Collection[Part], imports: Imports) -> str:
+        case, passes = self.lowered.case, self._own_passes(parts, imports)
         backend = _spelled(case.backend, "BACKEND", imports) if case else "YOUR_BACKEND"
         return f"check(model, inputs, backend={backend}{passes and f', passes=[{passes}]'}, snapshot=False)"
 

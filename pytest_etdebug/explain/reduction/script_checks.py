@@ -6,7 +6,7 @@ from pytest_etdebug.data.graph import Node
 from pytest_etdebug.data.results import Finding
 from pytest_etdebug.explain.reduction.spelling import Imports
 from pytest_etdebug.readers.operator_libraries import LIBRARIES
-from pytest_etdebug.rules.handles import align
+from pytest_etdebug.rules.needs import align
 
 VERDICT = "The bug is there."
 _EMITTED = """program = lower(model, inputs)

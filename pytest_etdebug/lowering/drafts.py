@@ -1,0 +1,150 @@
+"""The graphs that passes have been through, and that were not emitted.
+
+A draft that goes into another pass or stage is succeeded by the result. So the drafts that are left at the end are
+what the pipeline left, and damage that a later pass mended is in none of them.
+"""
+
+import sys
+import weakref
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import torch
+from executorch import exir
+from torch.export import ExportedProgram
+
+from pytest_etdebug.data.graph import Graph
+from pytest_etdebug.data.trace import Call, Step
+from pytest_etdebug.lowering.histories import Histories, Lowering
+from pytest_etdebug.lowering.steps import between, module_of, programs_in, users_line
+
+_KEPT = 16
+
+
+@dataclass(frozen=True)
+class Applied:
+    """A stage, a pass or a pass manager that the user's code called."""
+
+    name: str
+    given: Any
+    result: Any
+    before: Mapping[str, Graph]
+    after: Mapping[str, Graph]
+    steps: Sequence[Step]
+    calls: Sequence[Call]
+    program: ExportedProgram | None = None
+    """The one that a pass of graph modules was made with."""
+
+
+@dataclass(eq=False)
+class Draft:
+    method: str
+    reference: Graph
+    lowering: Lowering | None
+    """``None`` unless the reference is this lowering's edge graph."""
+    graph: Graph
+    module: torch.fx.GraphModule | None = None
+    """The live one, which later code may yet change. ``None`` once it no longer shows what the passes left."""
+    program: ExportedProgram | None = None
+    steps: tuple[Step, ...] = ()
+    calls: tuple[Call, ...] = ()
+    last: str = "to_edge"
+    line: str = ""
+    owner: Hashable = None
+    manager: Callable[[], object] = lambda: True
+
+    @property
+    def is_changed(self) -> bool:
+        return self.graph.outline != self.reference.outline
+
+    def is_of(self, program: Any) -> bool:
+        """A new program has a new module around the same graph."""
+        return self.module is not None and self.module.graph is module_of(program).graph
+
+
+class Drafts:
+    def __init__(self, owner_now: Callable[[], Hashable], on_passed_over: Callable[[str, str], None]) -> None:
+        self._owner_now, self._on_passed_over = owner_now, on_passed_over
+        self._left: list[Draft] = []
+        self._succeeded: list[Draft] = []
+        """The latest few, since a pipeline may branch off from them."""
+
+    def add(self, applied: Applied, histories: Histories) -> None:
+        results, line = programs_in(applied.result) or programs_in(applied.given), users_line(sys._getframe())
+        for method, given in programs_in(applied.given).items():
+            key, before = method if method in results else next(iter(results)), applied.before[method]
+            if (parent := self._take(given, before) or self._first(given, before, histories)) is None:
+                continue
+            steps = [step for step in applied.steps if len(results) == 1 or step.before.origins & before.origins]
+            if parent.graph.outline != before.outline:
+                steps.insert(0, Step(between(parent.last, applied.name, line), "stage", parent.graph, before))
+            programs = (results[key], given, applied.program, parent.program)
+            is_manager = isinstance(applied.result, exir.EdgeProgramManager)
+            draft = replace(
+                parent,
+                graph=applied.after[key],
+                module=module_of(results[key]),
+                program=next((one for one in programs if isinstance(one, ExportedProgram)), None),
+                steps=(*parent.steps, *steps),
+                calls=(*parent.calls, *applied.calls),
+                last=applied.name,
+                line=line,
+                owner=self._owner_now(),
+                manager=weakref.ref(applied.result) if is_manager else parent.manager,
+            )
+            self._left.append(draft)
+
+    def emitted(self, given: Any, before: Mapping[str, Graph]) -> None:
+        for method, program in programs_in(given).items():
+            if taken := self._take(program, before[method]):
+                self._succeeded = [draft for draft in self._succeeded if draft.reference is not taken.reference]
+
+    def abandoned(self, given: Any, name: str) -> None:
+        """A pass or a stage raised, and may have left its work half done."""
+        self._on_passed_over("could not be checked", f"{name} raised an exception")
+        for draft in [*self._left, *self._succeeded]:
+            if any(draft.is_of(program) for program in programs_in(given).values()):
+                draft.module = None
+
+    def left_by(self, owner: Hashable) -> list[Draft]:
+        self._succeeded = [draft for draft in self._succeeded if draft.owner is not owner]
+        return self._handed_over([draft for draft in self._left if draft.owner is owner])
+
+    def overdue(self) -> list[Draft]:
+        """Old ones whose managers are gone. A script may lower more models than fit in memory."""
+        return self._handed_over([draft for draft in self._left[:-_KEPT] if draft.manager() is None])
+
+    def _handed_over(self, drafts: list[Draft]) -> list[Draft]:
+        self._left = [draft for draft in self._left if draft not in drafts]
+        return drafts
+
+    def _take(self, program: Any, graph: Graph) -> Draft | None:
+        """The draft that this is, or else one that it is a copy of."""
+        known = [*reversed(self._left), *reversed(self._succeeded)]
+        found = [d for d in known if d.is_of(program)] or [d for d in known if _alike(graph, d.graph) and d.is_changed]
+        if not found or (graph.emitted and not found[0].graph.emitted):
+            return None
+        if found[0] in self._left:
+            self._left.remove(found[0])
+            self._succeeded = [*self._succeeded[-_KEPT:], found[0]]
+        return found[0]
+
+    def _first(self, program: Any, graph: Graph, histories: Histories) -> Draft | None:
+        """What was done to a graph before its first pass is the test's own setting up."""
+        if graph.emitted or not graph.operators or not all(node.handle and node.origins for node in graph.operators):
+            why = "was built, edited by hand or emitted" if graph.by_handle else "had no handles"
+            if {node.in_body for node in graph.operators if not node.handle} == {True}:  # as to_edge leaves while_loop
+                why = "had no handles in a control-flow body"
+            self._on_passed_over("not applicable", f"its graph {why} before the pass")
+            return None
+        if lowering := histories.of_graphs({"": module_of(program)}, {"": graph}):
+            for method, edge in lowering.edge_graphs.items():
+                if _alike(graph, edge):
+                    calls = lowering.histories[0].calls
+                    return Draft(method, edge, lowering, graph, program=lowering.live(method), calls=calls)
+        return Draft("forward", graph, None, graph)
+
+
+def _alike(one: Graph, other: Graph) -> bool:
+    return one.origins == other.origins and one.outline == other.outline
