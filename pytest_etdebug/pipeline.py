@@ -30,6 +30,7 @@ Work = Callable[[Settings, Policy, Path], Checked]
 def check(lowered: Lowered, settings: Settings, policy: Policy, folder: Path) -> Checked:
     from pytest_etdebug.inspection.capture import capture
 
+    lowered = replace(lowered, max_error=policy.max_error)
     captured, artifacts = capture(lowered, settings, folder)
     settings.on_stage("applying the rules")
     findings, coverage, unchecked = verdict_on(captured)
@@ -84,13 +85,13 @@ def check_generated(
         return check(lower_generated(name, backend, on_source, settings, folder), settings, policy, folder)
 
 
-def attempts(settings: Settings, *, strict: bool) -> Callable[[bool, Case], Checked]:
-    """How a reduction checks its candidates: quietly, and with nothing allowed or accepted."""
+def attempts(settings: Settings, policy: Policy) -> Callable[[bool, Case], Checked]:
+    """How a reduction checks its candidates, quietly."""
 
     def attempt(passes_only: bool, case: Case) -> Checked:
         work = check_passes if passes_only else check_case
         with tempfile.TemporaryDirectory(prefix="etdebug-") as folder, silenced():
-            return work(case, replace(settings, list_passes=False), Policy(strict=strict), Path(folder))
+            return work(case, replace(settings, list_passes=False), policy, Path(folder))
 
     return attempt
 

@@ -38,6 +38,7 @@ class Ledger:
         self._context, self._options, self.name = context, context.options, name
         stored, updating = granted(context.baseline, account), context.options.baseline_update
         self._account, self._accepted, self._unchecked = account, Counter[Entry](), set[str]()
+        self._rules_off = set(context.options.allow)
         self._allowance = Allowance(stored, updating=updating) if context.options.baseline else None
         self._folders: list[Path] = []
         self._untold: list[tuple[str, CaseData, Checked | str | None]] = []
@@ -49,13 +50,18 @@ class Ledger:
         self.passed_over: tuple[str, str] | None = None
         """The status and the reason of something that the audit saw, and did not judge."""
 
-    def check(self, work: pipeline.Work, allow: frozenset[str] = frozenset()) -> Checked:
+    def check(
+        self, work: pipeline.Work, allow: frozenset[str] = frozenset(), max_error: float | None = None
+    ) -> Checked:
         self._folders.append(Path(tempfile.mkdtemp(prefix="etdebug-", dir=self.base_folder)))
-        policy = Policy(allow | self._options.allow, self._options.strict, self._allowance)
+        policy = Policy(
+            allow | self._options.allow, self._options.strict, self._allowance, max_error or self._options.max_error
+        )
         with Progress(self.name, self._context.terminal) as progress:
             checked = work(replace(self._context.settings, on_stage=progress.enter_stage), policy, self._folders[-1])
         self._accepted += entries_of(checked.findings)
         self._unchecked.update(checked.unchecked)
+        self._rules_off.update([] if policy.max_error else ["accuracy"])
         return checked
 
     def add(self, checked: Checked) -> CaseData:
@@ -90,7 +96,9 @@ class Ledger:
         options, causes = self._options, [cause for cause in case["causes"] if not cause["accepted"]]
         if causes and checked and options.reduce:
             with Progress(self.name, self._context.terminal) as progress:
-                attempt = pipeline.attempts(self._context.settings, strict=options.strict)
+                attempt = pipeline.attempts(
+                    self._context.settings, Policy(strict=options.strict, max_error=checked.lowered.max_error)
+                )
                 reducing = Reducing(
                     options.reduce, self._context.folder, attempt, options.reduce_seconds, progress.enter_stage
                 )
@@ -102,7 +110,7 @@ class Ledger:
     def met(self) -> Met:
         # A known defect fails only a strict run, and may show in any rule.
         defects = () if self._options.strict and not self._unchecked else DEFECTS
-        unapplied = sorted({*self._unchecked, *self._options.allow, *defects}) if self._allowance else []
+        unapplied = sorted({*self._unchecked, *self._rules_off, *defects}) if self._allowance else []
         return Met(self._account, [(*entry, count) for entry, count in self._accepted.items()], unapplied)
 
     def remove_files(self) -> None:

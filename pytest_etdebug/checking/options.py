@@ -3,6 +3,7 @@
 Every pytest run imports this module, so whatever parses a value is imported when one is given.
 """
 
+import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -41,6 +42,16 @@ def seconds(given: str) -> float:
     return number
 
 
+def largest_error(given: object) -> float:
+    try:
+        number = float(given)  # type: ignore[arg-type]
+    except (TypeError, ValueError):
+        number = 0
+    if not 0 < number < math.inf or isinstance(given, bool):
+        raise ETDebugError(f"the largest error must be a positive number, such as 0.05 for 5 %, not {given!r}")
+    return number
+
+
 def runner(given: str) -> str:
     from pytest_etdebug._util.references import is_reference
     from pytest_etdebug.data.case import runner_name
@@ -62,6 +73,7 @@ TABLE = {
     "runner": Option("local, none or module:attr of a CommandRunner, for cases that name no runner", "RUNNER", runner),
     "timeout": Option("time limit for each execution of a program (default: 300)", "SECONDS", seconds),
     "strict": Option("fail on known defects of ExecuTorch too"),
+    "max_error": Option("fail where an output's relative error against the float model exceeds X", "X", largest_error),
     "baseline": Option("a file of findings that are accepted for now", "PATH", _path),
     "baseline_update": Option("write the baseline from this run", lasting=False),
     "fail_under": Option(
@@ -81,6 +93,7 @@ class Options:
     runner: str | None = None
     timeout: float = 300.0
     strict: bool = False
+    max_error: float | None = None
     baseline: Path | None = None
     baseline_update: bool = False
     fail_under: Mapping[str, float] = field(default_factory=dict)

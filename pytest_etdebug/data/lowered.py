@@ -41,6 +41,7 @@ class Lowered:
     inputs_missing_because: str = "the record has no inputs"
     runner: Runner = "none"
     tolerance: Tolerance = Tolerance()  # noqa: RUF009
+    max_error: float | None = None
     trace: Trace = NOT_OBSERVED
     exported: Mapping[str, Any] = field(default_factory=dict)
     """The programs that went into ``to_edge``."""

@@ -15,6 +15,7 @@ class Policy:
     allow: frozenset[str] = frozenset()
     strict: bool = False
     baseline: Allowance | None = None
+    max_error: float | None = None
 
     def applied_to(self, findings: Iterable[Finding]) -> list[Finding]:
         """Most serious first. That nothing was checked stays an error, unless a baseline accepts the reason too."""

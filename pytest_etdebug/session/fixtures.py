@@ -37,11 +37,12 @@ class ETDebug:
         allow: Iterable[str] = (),
         rtol: float | None = None,
         atol: float | None = None,
+        max_error: float | None = None,
     ) -> Run:
         """Export, lower, run and inspect a model, and apply the rules. Asserts nothing."""
         __tracebackhide__ = True
         case = Case(model, inputs, kwargs, dynamic_shapes, backend, as_tuple(passes), runner, Tolerance(rtol, atol))
-        return self._checks.perform(backend, partial(pipeline.check_case, case), as_tuple(allow))
+        return self._checks.perform(backend, partial(pipeline.check_case, case), as_tuple(allow), max_error)
 
     def check(
         self,
@@ -58,6 +59,7 @@ class ETDebug:
         atol: float | None = None,
         name: str | None = None,
         snapshot: bool = True,
+        max_error: float | None = None,
     ) -> Run:
         """The same as ``run``, and fail on any error or on a changed snapshot."""
         __tracebackhide__ = True
@@ -72,6 +74,7 @@ class ETDebug:
             allow=allow,
             rtol=rtol,
             atol=atol,
+            max_error=max_error,
         )
         return self._asserted(run, name, snapshot=snapshot)
 

@@ -11,6 +11,7 @@ import pytest
 from pytest_etdebug._util.errors import ETDebugError, Unsupported
 from pytest_etdebug._util.wording import abridged
 from pytest_etdebug.checking.ledger import Ledger
+from pytest_etdebug.checking.options import largest_error
 from pytest_etdebug.data.checked import Checked
 from pytest_etdebug.pipeline import Work
 from pytest_etdebug.reports import artifacts
@@ -69,9 +70,13 @@ class ItemChecks:
                 self.ledger().cases.append(unchecked_case(error=f"{OUR_FAULT}:\n{traceback.format_exc()}"))
             raise
 
-    def perform(self, backend: object, work: Work, allow: Iterable[object]) -> Run:
+    def perform(self, backend: object, work: Work, allow: Iterable[object], max_error: float | None = None) -> Run:
         __tracebackhide__ = True
-        return self.add(self.attempt(backend, lambda: self.ledger().check(work, rule_ids(allow))))
+
+        def check() -> Checked:
+            return self.ledger().check(work, rule_ids(allow), None if max_error is None else largest_error(max_error))
+
+        return self.add(self.attempt(backend, check))
 
     def add(self, checked: Checked) -> Run:
         run = Run(checked)
