@@ -6,7 +6,7 @@ from typing import Literal
 
 from pytest_etdebug.data.answers import EventKey, Inspection
 from pytest_etdebug.data.graph import Graph, Node
-from pytest_etdebug.data.inside import Inside
+from pytest_etdebug.data.inside import InnerComparison, Inside
 from pytest_etdebug.data.operators import family_of as family_of
 from pytest_etdebug.data.results import DelegateId
 from pytest_etdebug.data.timeline import FailedCall, Timeline
@@ -87,8 +87,6 @@ class Instruction:
     """``None`` if the lowering was not observed."""
     blob: bytes = field(default=b"", repr=False, compare=False)
     """What it serialized."""
-    blob_handles: Handles | None = None
-    """Those in the delegate's serialized graph, where we can read it. 0 is none."""
 
 
 @dataclass(frozen=True)
@@ -209,6 +207,7 @@ class Method:
     """False if its delegates' runtime logs none by design."""
     inside: Mapping[int, Inside] = field(default_factory=dict)
     """By instruction, for the delegates whose blob we can read."""
+    inner_values: Mapping[int, InnerComparison] = field(default_factory=dict)
 
     @property
     def paths(self) -> dict[str, Inspection]:

@@ -30,6 +30,52 @@ class WrongHandle:
 
 
 @dataclass(frozen=True)
+class Tap:
+    """A tensor that a copy of a delegate returns. Names are those of the program's graph."""
+
+    kind: str
+    argument: int
+    """Its position among the arguments of the copy's call."""
+    holder: str
+    """The node that has this value."""
+    operators: tuple[str, ...]
+    """The operator that it was written for, and then those fused into it."""
+    handles: tuple[int, ...]
+    """Those that it confirms, if it is right."""
+    dims: tuple[int, ...] = ()
+    dtype: str = "float32"
+    scale: float | None = None
+    zero_point: int = 0
+
+
+@dataclass(frozen=True)
+class InnerValue:
+    """How a tensor inside a delegate compares with what the host computes from the same operands."""
+
+    tap: Tap
+    difference: str = ""
+    """Empty if it is right."""
+    not_finite: bool = False
+    """It has a NaN or an infinity where the host has a number."""
+    unchecked: str | None = None
+
+
+@dataclass(frozen=True)
+class InnerComparison:
+    """Of one delegate: every tensor that could be tapped, or the first wrong one that cuts of its graph showed."""
+
+    values: tuple[InnerValue, ...] = ()
+    lost: str | None = None
+    """Why it could not be tapped."""
+    not_narrowed: str | None = None
+    """Why the cuts gave no answer."""
+
+    @property
+    def wrong(self) -> list[InnerValue]:
+        return [value for value in self.values if value.difference]
+
+
+@dataclass(frozen=True)
 class Inside:
     """One delegate instruction."""
 

@@ -4,6 +4,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import torch
+
 from pytest_etdebug._util.errors import ETDebugError
 from pytest_etdebug.data.answers import Inspection
 from pytest_etdebug.data.capture import (
@@ -58,10 +60,10 @@ def capture(lowered: Lowered, settings: Settings, folder: Path) -> tuple[Capture
     else:
         ran = execution.execute(lowered, methods, settings, folder)
     settings.on_stage("saving and inspecting")
-    inspection = _RecordQuestions(lowered, folder)
+    inspection = _RecordQuestions(lowered, settings, folder)
     methods = [ran.noted(method) for method in methods]
-    methods = [inspection.of(m, ran.by_method[m.name]) if m.name in ran.by_method else m for m in methods]
-    methods = inspection.with_parsed_records(list(map(with_inside, methods)))
+    methods = [inspection.of(m, ran.by_method[m.name]) if m.name in ran.by_method else with_inside(m) for m in methods]
+    methods = inspection.with_parsed_records(methods)
 
     real = {
         name: e.dump for name, e in ran.by_method.items() if name not in ran.synthetic or not (files and files.dumps)
@@ -74,7 +76,7 @@ def capture(lowered: Lowered, settings: Settings, folder: Path) -> tuple[Capture
     )
     outputs = {} if files else {name: e.outputs for name, e in ran.by_method.items()}
     captured = replace(captured, methods=tuple(methods), refusal=ran.refusal, not_run_because=ran.not_run_because)
-    artifacts = Artifacts(kept, inspection.parsed(), outputs)
+    artifacts = Artifacts(kept, inspection.parsed(), outputs, inspection.tensors)
     return replace(captured, round_trip_error=inspection.round_trip_error), artifacts
 
 
@@ -115,8 +117,9 @@ def _of_passes(lowered: Lowered, method: Method) -> Method:
 
 
 class _RecordQuestions:
-    def __init__(self, lowered: Lowered, folder: Path) -> None:
+    def __init__(self, lowered: Lowered, settings: Settings, folder: Path) -> None:
         self._lowered, self._record, self._folder = lowered, lowered.record, folder
+        self._settings, self.tensors = settings, dict[str, dict[int, torch.Tensor]]()
         self.file: RecordFile | None = None
         self.round_trip_error: str | None = None
         given = lowered.files.record if lowered.files else None
@@ -145,7 +148,7 @@ class _RecordQuestions:
         return [replace(method, parsed=by_method.get(method.name)) for method in methods]
 
     def of(self, method: Method, ran: RunnerOutput) -> Method:
-        method = replace(method, logged=ran.dump.events, calls=ran.dump.order)
+        method = with_inside(replace(method, logged=ran.dump.events, calls=ran.dump.order))
         backend = self._lowered.backend
         if method.synthetic:  # its ids are the map's own
             backend = replace(backend, delegate_id=None, ignore_ids=())
@@ -156,7 +159,8 @@ class _RecordQuestions:
         except RoundTripFailure as failure:
             self.round_trip_error, inspectors = str(failure), replace(inspectors, file=None)
 
-        method = with_values(method, self._lowered, ran, self.parsed() if self._live else None)
+        parsed = self.parsed() if self._live else None
+        method, self.tensors[method.name] = with_values(method, self._lowered, ran, parsed, self._settings)
         gap = self._gap(method, ran)
         of_file = self._with_gap(method, from_file, self.parsed(), gap) if from_file else None
         del from_file  # each Inspector holds its own copy of the logged tensors

@@ -19,7 +19,7 @@ def with_inside(method: Method) -> Method:
         if event.delegate_id is not None:
             logged[event.instruction].append(event)
     inside = {}
-    for call in readable_calls(method):
+    for call in _readable_calls(method):
         try:
             inside[call.index] = inside_of(pairing_of(method, call), logged[call.index])
         except UnknownFormat as error:
@@ -27,7 +27,7 @@ def with_inside(method: Method) -> Method:
     return replace(method, inside=inside)
 
 
-def readable_calls(method: Method) -> list[Instruction]:
+def _readable_calls(method: Method) -> list[Instruction]:
     """A delegate that was lowered before the record was taken has handles of another graph."""
     instructions, hidden = (
         method.program.instructions if method.program else method.plan or (),
@@ -48,6 +48,9 @@ def _partition_by_handles(method: Method, index: int) -> list[str]:
     waiting = defaultdict(list)
     for node in reversed(method.record.latest_graph.nodes):
         waiting[node.handle].append(node.name)
-    entries = sorted(method.record.maps.handles.items())
-    taken = [(at, waiting[handle].pop()) for at, handles in entries for handle in handles if waiting[handle]]
-    return [name for at, name in taken if at == index]
+    taken = []
+    for at, handles in sorted(method.record.maps.handles.items()):
+        for names in filter(None, map(waiting.get, handles)):
+            # Several partitions may have a copy of one node.
+            taken.append((at, names.pop() if len(names) > 1 else names[0]))
+    return list(dict.fromkeys(name for at, name in taken if at == index))

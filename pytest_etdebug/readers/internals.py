@@ -132,11 +132,18 @@ def program_in(pte: bytes) -> Any:
     return _member(_SERIALIZER, "deserialize_pte_binary")(pte).program
 
 
-def with_program(manager: Any, program: Any) -> Any:
-    """A shallow copy of a manager that writes this program, with its own named data, such as XNNPACK's weights."""
-    duplicate, named = copy.copy(manager), _read(manager, "_named_data")
+def named_data_of(manager: Any) -> Any:
+    """What backends store beside their blobs, such as XNNPACK's weights."""
+    return _read(manager, "_named_data")
+
+
+def with_program(manager: Any, program: Any, named_data: Any) -> Any:
+    """A shallow copy of a manager that writes another program."""
+    duplicate = copy.copy(manager)
     duplicate._emitter_output, duplicate._buffer = replace(_read(manager, "_emitter_output"), program=program), None
-    file = _member(_SERIALIZER, "PTEFile")(program, named_data=named if named and named.pte_data else None)
+    file = _member(_SERIALIZER, "PTEFile")(
+        program, named_data=named_data if named_data and named_data.pte_data else None
+    )
     duplicate._pte_data = _member(_SERIALIZER, "serialize_pte_binary")(file, extract_delegate_segments=True)
     return duplicate
 

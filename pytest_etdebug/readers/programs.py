@@ -17,7 +17,7 @@ from pytest_etdebug._util.wording import plural
 from pytest_etdebug.data.capture import Instruction, Program, family_of
 from pytest_etdebug.data.graph import Graph, Node
 from pytest_etdebug.data.trace import Trace
-from pytest_etdebug.readers import blobs, internals
+from pytest_etdebug.readers import internals
 from pytest_etdebug.readers.graphs import Description, as_handles, bodies, family, lowered_module
 
 _ALIGNMENT = 64
@@ -27,7 +27,7 @@ _OWN_KERNELS = ("executorch_prim::et_view", "aten::copy_", "et_copy::")
 _OTHER_KINDS = {schema.JumpFalseCall: "jump", schema.MoveCall: "move", schema.FreeCall: "free"}
 
 
-def _plan(manager: Any, method: str) -> Any:
+def plan_of(manager: Any, method: str) -> Any:
     return next(plan for plan in manager.executorch_program.execution_plan if plan.name == method)
 
 
@@ -48,7 +48,7 @@ def plans_in(pte: Path) -> dict[str, tuple[Instruction, ...]]:
 
 
 def read(manager: Any, method: str, trace: Trace) -> Program:
-    plan = _plan(manager, method)
+    plan = plan_of(manager, method)
     instructions = _bare_instructions(manager.executorch_program, plan)
     description = Description(manager.exported_program(method))
     # Emission keeps the graph's order, and adds instructions of its own for control flow and views.
@@ -103,7 +103,6 @@ def _with_backends_output(call: Instruction, lowered: Any, graph: Graph, trace: 
         call,
         preprocess=seen,
         returned_ids=seen.returned_ids if seen else {key: as_handles(value) for key, value in kept.items()},
-        blob_handles=blobs.handles_in(lowered.backend_id, lowered.processed_bytes),
     )
 
 
@@ -144,7 +143,7 @@ def debug_buffer_size(manager: Any, method: str, *, delegates_log: bool) -> int:
     """Enough for one pass over the instructions. A loop needs more, which the runner finds out."""
     size = sum(
         math.prod(tensor.sizes) * (8 if tensor.scalar_type.name in _WIDE_TYPES else 4) + _ALIGNMENT
-        for tensor in _logged_tensors(_plan(manager, method))
+        for tensor in _logged_tensors(plan_of(manager, method))
     )
     for node in manager.exported_program(method).graph.nodes if delegates_log else ():
         if (lowered := lowered_module(node)) is not None:

@@ -8,6 +8,7 @@ import torch
 
 from pytest_etdebug.data.case import Tolerance
 
+ALL_NAN = "they are all NaN, which proves nothing"
 _RTOL = {torch.float64: 1e-6, torch.float16: 2e-2, torch.bfloat16: 8e-2}
 _FLOAT32_RTOL = 1e-3
 _QUANTIZED_RTOL = 5e-2

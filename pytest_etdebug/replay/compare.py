@@ -9,6 +9,7 @@ from pytest_etdebug.data.case import Tolerance
 from pytest_etdebug.data.emitted import emitted_graph, hidden_instructions
 from pytest_etdebug.data.operators import Trait, has
 from pytest_etdebug.data.resolver import resolve_handles
+from pytest_etdebug.data.results import DelegateId
 from pytest_etdebug.readers.dumps import MethodCall, flat
 from pytest_etdebug.readers.programs import misfit_of_inputs
 from pytest_etdebug.replay.host import HostFailure, Impure, NoHostKernel, results_of
@@ -28,7 +29,11 @@ class Reference:
         self, method: Method, call: MethodCall, parsed: Any, initialized: Collection[str]
     ) -> ValueComparison:
         """``parsed`` is the same program after saving and parsing, or ``None``."""
-        claims = list(_claims(method, call))
+        vouched = _vouched_for(method, self.tolerance)
+        claims = [
+            replace(claim, vouched_for=vouched.get((claim.instruction, claim.position, claim.delegate_id)))
+            for claim in _claims(method, call)
+        ]
         if not claims:
             has_entries = bool(method.record.maps.handles)
             return ValueComparison(skipped="the runtime logged no tensor under a handle" if has_entries else None)
@@ -86,6 +91,23 @@ class Reference:
         if (wrong := replay.wrong_outputs(outputs)) is None:
             return replace(values, skipped="a pass has changed the number or the type of the outputs"), careful
         return replace(values, wrong_outputs=wrong), careful
+
+
+def _vouched_for(method: Method, tolerance: Tolerance) -> dict[tuple[int, int, DelegateId | None], str]:
+    """The record's node for each output of a delegate that needs no other verdict than the one on its inside.
+
+    Either an operator in it is wrong, and is named. Or each is right, and only rounding adds up, which is a fault only
+    under a tolerance of the user's own. The host must show which node the output is, or a pass may be to blame.
+    """
+    twins = {value.node: value.match for value in method.host_values.logged}
+    found: dict[tuple[int, int, DelegateId | None], str] = {}
+    for index, inner in method.inner_values.items():
+        is_right = inner.values and not any(value.unchecked for value in inner.values) and tolerance == Tolerance()
+        if method.program and (inner.wrong or is_right):
+            for position, name in enumerate(method.program.instructions[index].results):
+                if twin := twins.get(method.program.graph.producer(name).name):
+                    found[index, position, None] = twin
+    return found
 
 
 def _host_claims(method: Method, computed: dict[str, list[Any]]) -> Iterator[Claim]:

@@ -22,9 +22,9 @@ from pytest_etdebug.readers.graphs import bodies, family, handle_of, node_name
 from pytest_etdebug.readers.internals import is_random
 from pytest_etdebug.replay import closeness
 from pytest_etdebug.replay.closeness import Noise
-from pytest_etdebug.replay.conditioning import Shadows
-from pytest_etdebug.replay.host import Host, HostFailure, NoHostKernel, results_of, tensors_of
+from pytest_etdebug.replay.host import HostFailure, NoHostKernel, results_of, tensors_of
 from pytest_etdebug.replay.lookup import ValueIndex
+from pytest_etdebug.replay.noisy_host import NoisyHost
 
 _QUANTIZED = (torch.int8, torch.uint8, torch.int16)
 _FEW_CLAIMS = 4
@@ -43,20 +43,20 @@ class Claim:
     delegate_id: DelegateId | None = None
     position: int = 0
     node: str | None = None
+    vouched_for: str | None = None
+    """The node that it stands for however far off it is, since each step towards it was judged inside its delegate."""
 
     @cached_property
     def glimpse(self) -> list[float]:
         return closeness.glimpse(self.tensors[0])
 
 
-class Replay(Host):
+class Replay(NoisyHost):
     def __init__(
         self, program: Any, claims: Sequence[Claim], tolerance: Tolerance, *, keep: bool, careful: bool = False
     ) -> None:
-        """``careful`` also finds how well-conditioned each value is, which takes five times as long."""
-        super().__init__(program, keep=keep)
+        super().__init__(program, keep=keep, careful=careful)
         self._claims, self._tolerance = claims, tolerance
-        self._shadows = Shadows() if careful else None
         self._by_handle: dict[int | None, list[Claim]] = defaultdict(list)
         for claim in claims:
             for handle in set(claim.handles):
@@ -65,25 +65,16 @@ class Replay(Host):
         for node in self.graph.nodes:
             self._nodes[handle_of(node)].append(node)
         self._last = {handle_of(node): node for node in self.graph.nodes if node.target is not operator.getitem}
-        self._noise: dict[Any, Noise] = {}
         self._tested_with: dict[Any, Noise] = {}
         self._unknown: dict[Any, str] = {}
         self._unknown_handles: dict[int | None, str] = {}
         self._inconclusive: dict[Claim, str] = {}
-        self._after_overflow: set[Any] = set()
         self.matches: dict[Claim, Any] = {}
 
     def run_node(self, node: Any) -> Any:
         value = self._value_of(node)
         tensors = tensors_of(value)
-        own = closeness.rounding(tensors[0]) if tensors else Noise()
-        noise = own
-        for operand in node.all_input_nodes:
-            noise = noise.join(self._noise[operand])
-        self._noise[node] = self._tested_with[node] = noise = self._after_quantization(node, noise)
-
-        if self._shadows and (self._follows_overflow(node) or any(map(_overflows, tensors))):
-            self._after_overflow.add(node)
+        self._tested_with[node] = noise = self.track(node, value, is_computed=node not in self._unknown)
 
         adopted = None
         claims = self._by_handle.get(handle_of(node), ()) if node.op == "call_function" else ()
@@ -94,25 +85,20 @@ class Replay(Host):
         for claim in claims:
             same_kernel = claim.kernel == kernel
             close = (not sieve or sieve(claim.glimpse)) and self._agrees(claim, tensors, noise, nan_matches=True)
-            if close and not closeness.is_informative(tensors[0]):
-                self._inconclusive[claim] = "they are all NaN, which proves nothing"
+            if _producer(node).name == claim.vouched_for and _same_layout(claim.tensors, tensors):
+                self.matches[claim], adopted = node, claim
+            elif close and not closeness.is_informative(tensors[0]):
+                self._inconclusive[claim] = closeness.ALL_NAN
             elif close and (same_kernel or claim not in self.matches or not self._is_kernel_of(claim)):
                 self.matches[claim] = node
-            elif not close and (same_kernel or is_result) and self._is_within_rounding(claim, node, tensors):
-                close, self._inconclusive[claim] = True, "rounding decides them on these inputs"
-            elif not close and self._follows_overflow(node) and any(map(_has_nan, (*claim.tensors, *tensors))):
-                close, self._inconclusive[claim] = True, "NaN came in, and kernels differ in how they spread it"
+            elif not close and (excuse := self._excuse(claim, node, tensors, is_own=same_kernel or is_result)):
+                close, self._inconclusive[claim] = True, excuse
             if (close and (same_kernel or is_result)) or (same_kernel and node in self._unknown):
                 adopted = claim if _same_layout(claim.tensors, tensors) else adopted
         if adopted is None or not isinstance(value, torch.Tensor | list | tuple):
             return value
-        self._noise[node] = own
         self._unknown.pop(node, None)
-        fresh = [ours.to(theirs.dtype) for ours, theirs in zip(adopted.tensors, tensors, strict=True)]
-        value = _laid_out_as(fresh[0], value) if isinstance(value, torch.Tensor) else fresh
-        if self._shadows:
-            self._shadows.reset(node, value)
-        return value
+        return self.adopt(node, value, adopted.tensors)
 
     @property
     def has_mismatch(self) -> bool:
@@ -148,29 +134,11 @@ class Replay(Host):
             reason = "they depend on random numbers or unset memory"
         if reason:
             self._unknown[node] = self._unknown_handles[handle_of(node)] = reason
-        if self._shadows and (reason or node.op != "call_function"):
-            self._shadows.reset(node, value)
-        elif self._shadows:
-            self._shadows.compute(node, value, self.call_function)
         return value
 
-    def _follows_overflow(self, node: Any) -> bool:
-        return not self._after_overflow.isdisjoint(node.all_input_nodes)
-
-    def _is_within_rounding(self, claim: Claim, node: Any, tensors: list[Any]) -> bool:
-        pairs = list(zip(claim.tensors[: claim.decisive], tensors, strict=False))
-        if not (self._shadows and pairs) or any(
-            a.shape != b.shape or a.is_complex() or b.is_complex() for a, b in pairs
-        ):
-            return False
-        for position, (logged, reference) in enumerate(pairs):
-            allowed = self._shadows.spread(node, position, reference)
-            near = (logged.double() - reference.double()).abs() <= allowed
-            # A variance that rounds below zero gives NaN, where the value is undecided anyway.
-            undecided = logged.isnan() & (allowed > reference.double().abs())
-            if not bool((near | undecided | (logged == reference) | reference.isnan()).all()):
-                return False
-        return True
+    def _excuse(self, claim: Claim, node: Any, tensors: list[Any], *, is_own: bool) -> str | None:
+        rounding = self.rounding_excuse(node, claim.tensors[: claim.decisive], tensors) if is_own else None
+        return rounding or self.overflow_excuse(node, [*claim.tensors, *tensors])
 
     @cached_property
     def _index(self) -> ValueIndex:
@@ -178,15 +146,6 @@ class Replay(Host):
 
     def _is_kernel_of(self, claim: Claim) -> bool:
         return claim.kernel == family(self.matches[claim].target)
-
-    def _after_quantization(self, node: Any, noise: Noise) -> Noise:
-        name = family(node.target) if node.op == "call_function" else ""
-        if has(name, Trait.QUANTIZES):
-            return Noise(noise.rtol, noise.magnitude, 1.0)
-        if has(name, Trait.DEQUANTIZES):
-            scale = self.map_nodes_to_values(node.args[2 if name.endswith("affine") else 1], node)
-            return Noise(noise.rtol, noise.magnitude, float(torch.as_tensor(scale).max()))
-        return noise
 
     def _agrees(self, claim: Claim, tensors: list[Any], noise: Noise, *, nan_matches: bool = False) -> bool:
         if not tensors or (len(tensors) > 1 and len(tensors) < claim.decisive):
@@ -222,15 +181,6 @@ class Replay(Host):
         )
 
 
-def _has_nan(tensor: Any) -> bool:
-    return tensor.is_floating_point() and bool(tensor.isnan().any())
-
-
-def _overflows(tensor: Any) -> bool:
-    """As weights that were never set do. The large negative numbers of a mask don't count."""
-    return tensor.is_floating_point() and not bool((tensor.double() < torch.finfo(tensor.dtype).max ** 0.5).all())
-
-
 def _stand_in(node: Any) -> Any:
     """Zeros in the shape of a node's value."""
 
@@ -240,11 +190,6 @@ def _stand_in(node: Any) -> Any:
         )
 
     return pytree.tree_map_only(torch.Tensor, zeros, node.meta.get("val"))
-
-
-def _laid_out_as(tensor: Any, model: Any) -> Any:
-    """A later view may rely on the strides."""
-    return tensor if tensor.stride() == model.stride() else torch.empty_like(model).copy_(tensor)
 
 
 def _producer(node: Any) -> Any:

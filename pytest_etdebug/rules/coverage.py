@@ -13,7 +13,7 @@ _Counts = tuple[int, int]
 
 
 def coverage_of(methods: Sequence[tuple[Method, Needs]]) -> Coverage:
-    counts = [(_resolved(m), _reachable(m, n.alignment), _values(m, n), _inside(m.record)) for m, n in methods]
+    counts = [(_resolved(m), _reachable(m, n.alignment), _values(m, n), _inside(m)) for m, n in methods]
     totals = [[sum(side) for side in zip(*measure, strict=True)] for measure in zip(*counts, strict=True)]
     return Coverage(*(part / whole if whole else None for part, whole in totals))
 
@@ -52,13 +52,22 @@ def _reachable(method: Method, alignment: Alignment) -> _Counts:
 
 def _values(method: Method, needs: Needs) -> _Counts:
     values = needs.host_values if method.passes_only else needs.logged_values
-    return _operators_under(method.record.graph, () if isinstance(values, Missing) else values.proven_handles)
+    inner = [value for comparison in method.inner_values.values() for value in comparison.values]
+    proven = set() if isinstance(values, Missing) else values.proven_handles
+    proven |= {handle for value in inner if not value.unchecked for handle in value.tap.handles}
+    wrong = {handle for value in inner if value.difference for handle in value.tap.handles}
+    return _operators_under(method.record.graph, proven - wrong)
 
 
-def _inside(record: Record) -> _Counts:
-    maps, graph = record.maps, record.graph
-    whole = sum(len({h for h in maps.handles.get(index, ()) if graph.named(h)}) for index in maps.delegates)
-    return whole - sum(len(unreached_inside(record, index)) for index in maps.delegates), whole
+def _inside(method: Method) -> _Counts:
+    record, unreached = method.record, 0
+    whole = sum(
+        len({h for h in record.maps.handles.get(i, ()) if record.graph.named(h)}) for i in record.maps.delegates
+    )
+    for index in record.maps.delegates:
+        in_blob = method.inside[index].reached if index in method.inside else ()
+        unreached += len(set(unreached_inside(record, index)).difference(in_blob))
+    return whole - unreached, whole
 
 
 def _operators_under(graph: Graph, handles: Collection[int | None]) -> _Counts:

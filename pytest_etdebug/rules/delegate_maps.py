@@ -3,9 +3,9 @@
 from collections.abc import Iterator, Mapping
 
 from pytest_etdebug._util.wording import plural, some
-from pytest_etdebug.data import facts
 from pytest_etdebug.data.capture import Delegate, Handles, Instruction, Maps, Program, Record
 from pytest_etdebug.data.graph import Node
+from pytest_etdebug.data.inside import Inside
 from pytest_etdebug.data.results import DelegateId, Finding
 from pytest_etdebug.data.trace import Preprocess
 from pytest_etdebug.rules.alignment import Alignment
@@ -17,7 +17,9 @@ _KEEP_HANDLES = "In preprocess, map each id to the debug_handle that its nodes c
 
 
 @checks("foreign-handle", "missing-handle", "dangling-handle", "wrong-node")
-def maps_of_ids(record: Record, maps: Maps, events_are_made_up: bool, program: Program | None = None) -> Outcomes:
+def maps_of_ids(
+    record: Record, maps: Maps, inside: Mapping[int, Inside], events_are_made_up: bool, program: Program | None = None
+) -> Outcomes:
     calls = calls_of(maps, program)
     for index, delegate in maps.delegates.items():
         call = calls.get(index)
@@ -25,12 +27,9 @@ def maps_of_ids(record: Record, maps: Maps, events_are_made_up: bool, program: P
         yield from _check_map(record, index, delegate, call, partition)
         if call:
             yield from _check_against_returned(call, delegate, may_rename=not events_are_made_up)
-            yield from _check_blob(record, call, partition)
-    for backend in dict.fromkeys(delegate.backend for delegate in maps.delegates.values() if not delegate.ids):
+    unmapped = (one.backend for index, one in maps.delegates.items() if not one.ids and index not in inside)
+    for backend in dict.fromkeys(unmapped):
         yield note("unmapped-id", f"{backend} gives no map of delegate ids, so events inside it resolve to no operator")
-    for backend in dict.fromkeys(str(call.backend) for call in calls.values() if 0 in (call.blob_handles or ())):
-        message = f"some nodes of {backend}'s own serialized graph have no handle; -v lists the passes that lost them"
-        yield note("unmapped-id", message)
 
 
 def _check_map(
@@ -86,12 +85,3 @@ def _check_against_returned(call: Instruction, delegate: Delegate, *, may_rename
             problem = f"the record's map for instruction {call.index} {verb} the ids {some(keys)}"
             remedy = "Leave the map as preprocess returned it; the emitter, or code after it, has changed it."
             yield finding(rule, f"{problem} that {call.backend}.preprocess returned", remedy, instruction=call.index)
-
-
-def _check_blob(record: Record, call: Instruction, partition: set[int]) -> Iterator[Finding]:
-    subject = f"the serialized graph of instruction {call.index} ({call.backend})"
-    claimed = filter(None, call.blob_handles or ())
-    remedy = "In preprocess, serialize the debug_handle that each node came with."
-    yield from foreign_claims(
-        record, subject, claimed, partition, remedy, instruction=call.index, fact=facts.WrongInBlob()
-    )

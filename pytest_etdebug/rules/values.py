@@ -17,7 +17,7 @@ def in_the_runtime(record: Record, logged_values: ValueCheck, host_values: Value
     yield from _unchecked_part(logged_values.comparison)
     for fault in logged_values.faults:
         suspect = _suspect(fault.value, host_values.comparison, record.maps)
-        yield _finding(record, fault, _remedy(suspect, audited), fault.value.instruction)
+        yield _finding(record, fault, precision_remedy(suspect, audited), fault.value.instruction)
 
 
 @checks("value")
@@ -30,7 +30,7 @@ def on_the_host(
     emitted_maps: Maps | None = None,
 ) -> Outcomes:
     """What the host shows of a node is news only if neither the graph nor the runtime has shown it."""
-    comparison, remedy = host_values.comparison, _remedy("A pass changed the result", audited)
+    comparison, remedy = host_values.comparison, precision_remedy("A pass changed the result", audited)
     if logged_values is None or comparison.failure != logged_values.comparison.failure:
         yield from _failure(comparison)
     if comparison.skipped:
@@ -72,7 +72,7 @@ def _suspect(value: LoggedValue, host: ValueComparison, maps: Maps) -> str:
     return f"The transformed graph is right on the host, so look at {delegate.backend if delegate else 'the kernel'}"
 
 
-def _remedy(suspect: str, audited: bool) -> str:
+def precision_remedy(suspect: str, audited: bool) -> str:
     way_out = "accept it in a baseline" if audited else "set rtol and atol"
     return f"{suspect}; if that is only lower precision, {way_out}."
 

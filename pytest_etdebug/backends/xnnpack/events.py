@@ -79,9 +79,10 @@ def _spans(runs: Sequence[set[Run]], names: Sequence[str]) -> list[list[range]] 
 def _runs_of(blob: Blob, position: int, hosts: Sequence[int | None], *, loosely: bool) -> set[Run]:
     node, host = blob.nodes[position], hosts[position]
     kind = kind_of(node.kind)
-    is_always_fused = node.kind in ("Clamp", "StaticReshape") or _is_in_table(blob, position, most_inputs=1)
-    if not loosely and host is not None and is_always_fused:
-        return {()}
+    if host is not None and not loosely:
+        is_clamp_or_reshape = host < position or node.kind == "StaticReshape"
+        if is_clamp_or_reshape or _is_in_table(blob, position, most_inputs=1):
+            return {()}
     names = [*kind.events, *([_UNKNOWN] if loosely or not kind.events else [])]
     if _is_8_bit(blob, node.outputs) and kind.elementwise and (loosely or position in hosts):
         names += _TABLE_EVENTS
@@ -148,12 +149,10 @@ def _is_8_bit(blob: Blob, values: Sequence[int]) -> bool:
 
 
 def _is_in_table(blob: Blob, position: int, most_inputs: int) -> bool:
-    """Whether it lies in a chain of functions of one tensor, from 8 bits to 8 bits, and is not the last of it."""
+    """Whether it lies in a chain of elementwise nodes from 8 bits to 8 bits, and is not the last of it."""
 
     def is_link(at: int) -> bool:
-        node = blob.nodes[at]
-        operands = {value for value in node.inputs if not blob.values[value].constant}
-        return len(operands) == 1 and len(node.inputs) <= most_inputs and kind_of(node.kind).elementwise
+        return len(blob.nodes[at].inputs) <= most_inputs and kind_of(blob.nodes[at].kind).elementwise
 
     def earlier(at: int) -> int | None:
         return next((producer for producer in blob.producers[at] if _sole_consumer(blob, producer) == at), None)

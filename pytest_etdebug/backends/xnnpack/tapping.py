@@ -1,0 +1,66 @@
+"""Makes a copy of a blob return the tensors inside it, and says whose value each of them is."""
+
+from collections.abc import Iterator, Sequence
+
+from executorch.backends.xnnpack.utils.xnnpack_constants import XNN_VALUE_FLAG_EXTERNAL_OUTPUT
+
+from pytest_etdebug.backends.xnnpack import kinds, schema
+from pytest_etdebug.backends.xnnpack.inside import computed_handles, served_by
+from pytest_etdebug.backends.xnnpack.pairing import Pairing
+from pytest_etdebug.backends.xnnpack.reading import tensor_of
+from pytest_etdebug.data.inside import Tap
+
+# A dynamically quantized tensor can't be an output, and a 16-bit one can't be logged.
+_DTYPES = {"fp32": "float32", "qint8": "int8", "quint8": "uint8"}
+
+
+def tapped(blob: bytes, pairing: Pairing, results: Sequence[str], arguments: int) -> tuple[bytes, list[Tap]]:
+    """The copy takes the call's ``arguments``, and one more for each tap that is not among its ``results``."""
+    graph, taps, added = schema.unpacked(blob), [], 0
+    tensors = {tensor.idOut: tensor for tensor in map(tensor_of, graph.xvalues)}
+    handles = computed_handles(pairing)
+    for position in _worth_tapping(pairing):
+        node = pairing.blob.nodes[position]
+        value, tensor = pairing.blob.values[node.outputs[0]], tensors[node.outputs[0]]
+        if value.argument is None:
+            tensor.flags, tensor.externalId = XNN_VALUE_FLAG_EXTERNAL_OUTPUT, arguments + added
+            graph.outputIds, added = [*graph.outputIds, tensor.idOut], added + 1
+        layer = position if position in pairing.fused else served_by(pairing.blob, handles, position)
+        holder = _holder(pairing, position) if value.argument is None else results[value.argument - arguments]
+        taps.append(
+            Tap(
+                node.kind,
+                tensor.externalId,
+                holder,
+                tuple(one.name for one in pairing.fused.get(-1 if layer is None else layer, ())) or (holder,),
+                _confirmed(pairing, position),
+                value.dims,
+                _DTYPES.get(value.datatype, ""),
+                value.scale,
+                value.zero_point,
+            )
+        )
+    graph.numExterns = arguments + added
+    return schema.with_graph(blob, graph), taps
+
+
+def _worth_tapping(pairing: Pairing) -> Iterator[int]:
+    """What an inserted node gets wrong shows in the next tensor that is tapped."""
+    for position, node in enumerate(pairing.blob.nodes):
+        value = pairing.blob.values[node.outputs[0]]
+        if value.argument is not None or (position in pairing.fused and value.datatype in _DTYPES):
+            yield position
+
+
+def _holder(pairing: Pairing, position: int) -> str:
+    last, value = pairing.fused[position][-1], pairing.blob.values[pairing.blob.nodes[position].outputs[0]]
+    quantizers = [user for user in pairing.users_of(last) if user.family in kinds.QUANTIZERS]
+    return (quantizers[0] if value.scale is not None and quantizers else last).name
+
+
+def _confirmed(pairing: Pairing, position: int) -> tuple[int, ...]:
+    """Its group's handles, and those of a dynamic quantization before it, whose own tensor can't be had."""
+    blob = pairing.blob
+    untapped = [at for at in blob.producers[position] if blob.values[blob.nodes[at].outputs[0]].datatype == "qdint8"]
+    groups = (pairing.groups.get(at, ()) for at in (*untapped, position))
+    return tuple(dict.fromkeys(node.handle for group in groups for node in group if node.handle))

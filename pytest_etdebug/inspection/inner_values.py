@@ -1,0 +1,98 @@
+"""Gets the tensors inside a method's delegates, and holds them against the host's."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+
+import torch
+
+from pytest_etdebug.backends.xnnpack.tapping import tapped
+from pytest_etdebug.data.capture import Instruction, Method
+from pytest_etdebug.data.case import Tolerance
+from pytest_etdebug.data.emitted import hidden_instructions
+from pytest_etdebug.data.inside import InnerComparison, Tap
+from pytest_etdebug.inspection.bisection import Bisection
+from pytest_etdebug.inspection.delegate_calls import DelegateCall, call_of
+from pytest_etdebug.inspection.delegate_copies import DelegateCopy, NoValues, Slot, run_copies
+from pytest_etdebug.inspection.inside import pairing_of
+from pytest_etdebug.readers import internals
+from pytest_etdebug.readers.dumps import MethodCall
+from pytest_etdebug.replay import closeness
+from pytest_etdebug.replay.host import HostFailure, Impure, NoHostKernel
+from pytest_etdebug.replay.taps import judged
+from pytest_etdebug.runners.chosen import ChosenRunner
+from pytest_etdebug.runners.jobs import Job
+
+_NO_ANSWER = (NoValues, NoHostKernel, Impure, HostFailure)
+
+
+class InnerValues:
+    def __init__(self, method: Method, ran: MethodCall, runner: ChosenRunner, job: Job, tolerance: Tolerance) -> None:
+        assert method.program is not None
+        self._method, self._ran, self._runner, self._job, self._tolerance = method, ran, runner, job, tolerance
+        self._instructions = method.program.instructions
+        self.found: dict[int, InnerComparison] = {}
+        self.tensors: dict[int, torch.Tensor] = {}
+
+    def tap(self) -> None:
+        """Every XNNPACK delegate that ran and has not been tapped, in one more run."""
+        taps: dict[DelegateCall, list[Tap]] = {}
+        copies: dict[DelegateCall, DelegateCopy] = {}
+        for index in sorted(self._method.inside.keys() - self.found.keys()):
+            if (index, None) in self._ran.values:
+                with self._noting_why_not(index):
+                    call = self._call(instruction := self._instructions[index])
+                    blob, taps[call] = self._tapped(instruction, len(call.slots))
+                    if added := [_slot(tap) for tap in taps[call] if tap.argument >= len(call.slots)]:
+                        copies[call] = DelegateCopy(call.delegate, blob, [*call.slots, *added])
+        logged = {call: call.logged for call in taps if call not in copies}
+        if copies:
+            with self._noting_why_not(*(call.instruction.index for call in copies)):
+                weights = internals.named_data_of(self._job.manager)
+                logged.update(
+                    zip(copies, run_copies([*copies.values()], self._runner, self._job, weights), strict=True)
+                )
+        for call, own in logged.items():
+            with self._noting_why_not(call.instruction.index):
+                self._judge(call, taps[call], own)
+
+    def bisect(self, indices: Sequence[int]) -> None:
+        """Those of these delegates that could not be tapped."""
+        for index in sorted(set(indices) - hidden_instructions(self._method)):
+            if (earlier := self.found.get(index, InnerComparison())).values:
+                continue
+            try:
+                search = Bisection(self._call(self._instructions[index]), self._runner, self._job, self._tolerance)
+                if wrong := search.first_wrong():
+                    self.found[index] = replace(earlier, values=(wrong,))
+            except _NO_ANSWER as error:
+                self.found[index] = replace(earlier, not_narrowed=str(error))
+
+    def _call(self, instruction: Instruction) -> DelegateCall:
+        return call_of(self._job.manager, self._method.name, instruction, self._ran.values[instruction.index, None])
+
+    def _tapped(self, instruction: Instruction, arguments: int) -> tuple[bytes, list[Tap]]:
+        if not (inside := self._method.inside[instruction.index]).nodes:
+            raise NoValues(inside.unattributed)
+        return tapped(instruction.blob, pairing_of(self._method, instruction), instruction.results, arguments)
+
+    def _judge(self, call: DelegateCall, taps: Sequence[Tap], logged: list[torch.Tensor]) -> None:
+        for original, own in zip(call.outputs, logged[len(call.inputs) :], strict=False):
+            if not closeness.is_close(own, original, closeness.rounding(original), Tolerance()):
+                raise NoValues(f"its tapped copy computes something else: {closeness.difference(own, original)}")
+        returned = [tap for tap in taps if tap.argument < len(call.slots)]
+        tensors = {tap: logged[tap.argument] for tap in taps}
+        found = judged(call.lowered.original_module, call.inputs, tensors, returned, self._tolerance)
+        self.found[call.instruction.index] = InnerComparison(found.values)
+        self.tensors.update(found.tensors)
+
+    @contextmanager
+    def _noting_why_not(self, *indices: int) -> Iterator[None]:
+        try:
+            yield
+        except _NO_ANSWER as error:
+            self.found.update(dict.fromkeys(indices, InnerComparison(lost=str(error))))
+
+
+def _slot(tap: Tap) -> Slot:
+    return Slot(getattr(torch, tap.dtype), tap.dims, range(len(tap.dims)))

@@ -1,0 +1,197 @@
+"""Events and values inside the real XNNPACK, and the first wrong operator in any delegate."""
+
+from contextlib import ExitStack
+
+import pytest
+import torch
+from executorch.backends.xnnpack.partition.xnnpack_partitioner import XnnpackPartitioner
+from executorch.backends.xnnpack.serialization import xnnpack_graph_schema as xnn
+from support import wrong_backends
+from support.models import Fn, ramp
+from support.pipelines import emitted
+from support.verdicts import errors, said
+from support.wrong_backends import Apply, serializing
+from torch import nn
+
+from pytest_etdebug.backends.xnnpack import schema
+from pytest_etdebug.reports.run import checked_of
+
+needs_tracing = pytest.mark.needs_tracing
+
+
+def on_xnnpack(model, *inputs, **options):
+    return emitted(model, *inputs, partitioner=XnnpackPartitioner(), **options)
+
+
+def modules_by_event(run):
+    """For each inner event's name without its details, the modules of its layer."""
+    [method] = checked_of(run).capture.methods
+    return [
+        (event.partition(" (")[0], [method.record.graph.named(handle).module for handle in inside.layer_of(node)])
+        for inside in method.inside.values()
+        for node in inside.nodes
+        for event in node.events
+    ]
+
+
+@pytest.fixture(scope="module")
+def cnn():
+    layers = {"conv": nn.Conv2d(3, 4, 3), "norm": nn.BatchNorm2d(4), "relu": nn.ReLU(), "mix": nn.Conv2d(4, 4, 1)}
+    model = nn.Sequential()
+    for name, layer in (layers | {"gate": nn.Sigmoid()}).items():
+        model.add_module(name, layer)
+    return on_xnnpack(model, ramp(1, 3, 6, 6))
+
+
+CNN_EVENTS = [
+    ("Transpose", ["conv", "norm", "relu"]),
+    ("Convolution", ["conv", "norm", "relu"]),
+    ("Fully Connected", ["mix"]),
+    ("Sigmoid", ["gate"]),
+    ("Transpose", ["gate"]),
+]
+
+
+@needs_tracing
+def test_every_event_and_value_has_its_operator(etdebug, cnn):
+    before = bytes(cnn.buffer)
+    run = etdebug.run(cnn)
+
+    assert (errors(run), run.unchecked, run.coverage.inside, run.coverage.values) == ([], {}, 1, 1)
+    assert modules_by_event(run) == CNN_EVENTS
+    assert not any(event.handles for event in run.from_file if event.delegate_id)
+    assert checked_of(run).artifacts.files.program.read_bytes() == before
+    tensors = checked_of(run).artifacts.tensors["forward"]
+    assert (list(tensors), {tensor.shape for tensor in tensors.values()}) == ([3, 4, 5], {(1, 4, 4, 4)})
+
+
+@needs_tracing
+def test_files_give_the_same_with_the_program_and_nothing_without(etdebug, cnn):
+    files = checked_of(etdebug.run(cnn)).artifacts.files
+
+    assert modules_by_event(etdebug.load(files.record, files.dumps["forward"], pte=files.program)) == CNN_EVENTS
+    assert etdebug.load(files.record, files.dumps["forward"]).coverage.inside == 0
+
+
+def test_a_blob_of_another_version_gives_nothing_and_says_why(etdebug, cnn, tmp_path):
+    run = etdebug.run(cnn, runner="none")
+    (tmp_path / "later.pte").write_bytes(cnn.buffer.replace(b"XN01", b"XN99"))
+    later = etdebug.load(checked_of(run).artifacts.files.record, pte=tmp_path / "later.pte")
+
+    assert (run.coverage.inside, later.coverage.inside, errors(later)) == (1, 0, [])
+    assert "its version is 'XN99'" in said(later, "unmapped-id")
+
+
+def test_a_lost_handle_is_a_note_and_a_wrong_one_an_error(etdebug):
+    def swap(graph):
+        one, other = (wrong_backends.nodes_of(graph, kind)[0] for kind in (xnn.XNNTanh, xnn.XNNSigmoid))
+        one.debug_handle, other.debug_handle = other.debug_handle, one.debug_handle
+
+    with serializing(swap):
+        model = nn.Sequential(nn.Tanh(), nn.BatchNorm2d(2), nn.Sigmoid(), nn.Hardswish())
+        run = etdebug.run(model.eval(), (ramp(1, 2, 3, 3),), backend="xnnpack", runner="none")
+
+    found = [(error.rule, error.evidence.source.module, error.culprit) for error in run.errors]
+    assert found == [("wrong-node", module, "XnnpackBackend.preprocess") for module in "02"]
+    assert "they were made by DecomposeBatchNorm, ChannelsLastTaggedReshapePass" in said(run, "unmapped-id")
+    assert run.coverage.inside == 0.25
+
+
+class Branches(nn.Module):
+    """Each branch has a place for one fault, which spoils no other."""
+
+    def __init__(self):
+        super().__init__()
+        self.operator = nn.Sequential(nn.Linear(4, 4), nn.Sigmoid(), nn.Linear(4, 4), nn.Tanh())
+        self.parameter = nn.Sequential(nn.Hardswish(), nn.LeakyReLU(0.1), nn.Softmax(-1))
+        self.weight = nn.Sequential(nn.Linear(4, 5), nn.ReLU(), nn.Linear(5, 4))
+        self.nan = nn.Sequential(Apply(torch.cos), Apply(torch.sin), Apply(torch.exp))
+        self.hidden = nn.Sequential(Apply(torch.floor), Apply(lambda x: x * 0))
+
+    def forward(self, x):
+        return [branch(x) for branch in self.children()]
+
+
+@needs_tracing
+def test_the_first_wrong_operator_of_each_branch_is_named(etdebug):
+    faults = [
+        wrong_backends.written_as(xnn.XNNSigmoid, xnn.XNNAbs),
+        wrong_backends.with_fields(xnn.XNNLeakyReLU, negative_slope=0.2),
+        wrong_backends.with_weight([5, 4], lambda weight: -weight),
+        wrong_backends.written_as(xnn.XNNCos, xnn.XNNLog),
+        wrong_backends.written_as(xnn.XNNFloor, xnn.XNNCeiling),
+    ]
+    with ExitStack() as stack:
+        for planted in faults:
+            stack.enter_context(planted())
+        run = etdebug.run(Branches().eval(), (torch.linspace(-2, 2, 12).view(3, 4),), backend="xnnpack")
+
+    messages = {error.evidence.source.module: error.message for error in run.errors}
+    assert sorted(messages) == ["hidden.0", "nan.0", "operator.1", "parameter.1", "weight.0"]
+    assert "(XnnpackBackend), which runs it as Abs" in messages["operator.1"]
+    assert "test_inside_xnnpack.py" in messages["operator.1"]
+    assert "runs as one with relu" in messages["weight.0"]
+    assert "is the first to give NaN or infinity" in messages["nan.0"]
+
+
+@needs_tracing
+def test_rounding_that_grows_is_no_error(etdebug):
+    def chaotic(x):
+        for _ in range(12):
+            x = (x * 9).sin()
+        return x
+
+    program = on_xnnpack(Fn(chaotic), ramp(4, 8))
+    run = etdebug.run(program)
+
+    assert (run.outputs[0] - chaotic(ramp(4, 8))).abs().max() > 0.1
+    assert (errors(run), run.coverage.values) == ([], 1)
+    assert [error.rule for error in etdebug.run(program, rtol=1e-3).errors] == ["value"]
+
+
+@needs_tracing
+def test_an_approximation_that_the_outputs_do_not_show_is_no_error(etdebug):
+    model = Fn(lambda x: nn.functional.gelu(x, approximate="tanh") + 1)
+    run = etdebug.run(model, (torch.linspace(-3, 0, 16),), backend="xnnpack")
+
+    assert errors(run) == []
+    assert "approximates" in said(run, "value")
+
+
+@needs_tracing
+def test_quantized_values_with_a_dynamic_batch(etdebug):
+    model, shapes = (
+        nn.Sequential(nn.Linear(4, 8), nn.ReLU(), nn.Linear(8, 4)).eval(),
+        [{0: torch.export.Dim("n", max=9)}],
+    )
+    run = etdebug.run(model, (ramp(3, 4),), dynamic_shapes=shapes, backend="xnnpack-int8-static")
+
+    assert (errors(run), run.coverage.inside, run.coverage.values) == ([], 1, 1)
+    hidden = next(t for t in checked_of(run).artifacts.tensors["forward"].values() if t.shape == (3, 8))
+    torch.testing.assert_close(hidden, model[:2](ramp(3, 4)), atol=0.05, rtol=0)
+
+
+@needs_tracing
+@pytest.mark.parametrize("how", ["computes something else", "did not run"])
+def test_a_copy_that_is_not_the_original_leaves_the_values_unchecked(etdebug, cnn, monkeypatch, how):
+    stock = schema.with_graph
+
+    def changed(blob, graph):
+        graph.xnodes[-2].xnodeUnionType = schema.classes().XNodeUnion.XNNTanh
+        return stock(blob, graph) if how == "computes something else" else blob[:64]
+
+    monkeypatch.setattr(schema, "with_graph", changed)
+    run = etdebug.run(cnn)
+
+    assert (errors(run), run.coverage.values) == ([], 0.2)
+    assert how in said(run, "value")
+
+
+@needs_tracing
+@pytest.mark.parametrize("logs_values", [False, pytest.param(True, marks=pytest.mark.slow)])
+def test_the_first_wrong_kernel_of_another_backend_is_named(etdebug, logs_values):
+    backend = wrong_backends.toy_with("exp", logs_values=logs_values)
+
+    [error] = etdebug.run(wrong_backends.Waves(), (ramp(2, 8),), backend=backend).errors
+
+    assert (error.rule, error.evidence.source.module) == ("value", "exp")
