@@ -7,11 +7,23 @@ if TYPE_CHECKING:
     from pytest_etdebug._util.errors import ETDebugError
     from pytest_etdebug.commands.show import show
     from pytest_etdebug.data.case import Backend, CommandRunner
+    from pytest_etdebug.data.layers import Layer
     from pytest_etdebug.data.results import Coverage, Event, Finding
     from pytest_etdebug.reports.run import Run
     from pytest_etdebug.session.fixtures import ETDebug
 
-__all__ = ["Backend", "CommandRunner", "Coverage", "ETDebug", "ETDebugError", "Event", "Finding", "Run", "show"]
+__all__ = [
+    "Backend",
+    "CommandRunner",
+    "Coverage",
+    "ETDebug",
+    "ETDebugError",
+    "Event",
+    "Finding",
+    "Layer",
+    "Run",
+    "show",
+]
 
 # Every pytest run imports this package, so the names load on first use.
 _HOMES = {
@@ -22,6 +34,7 @@ _HOMES = {
     "ETDebugError": "_util.errors",
     "Event": "data.results",
     "Finding": "data.results",
+    "Layer": "data.layers",
     "Run": "reports.run",
     "show": "commands.show",
 }

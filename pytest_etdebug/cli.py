@@ -47,16 +47,29 @@ def _parser() -> argparse.ArgumentParser:
     show.add_argument(
         "--html", nargs="?", const="etdebug.html", metavar="PATH", help="write a page (default: etdebug.html)"
     )
+    show.add_argument("--call", type=int, metavar="N", help="the times of this call alone, counted from 1")
     check.add_argument("--strict", action="store_true", help="fail on known defects of ExecuTorch too")
     check.add_argument("--allow", action="append", default=[], metavar="RULE", help="treat a rule as a note")
 
-    diff = command("diff", "compare two records or snapshots by meaning")
-    diff.add_argument("old", type=Path, metavar="A", help="the earlier record or snapshot")
+    diff = command("diff", "compare two records or snapshots by meaning, or two profiles by layer")
+    diff.add_argument("old", type=Path, metavar="A", help="the earlier record, snapshot or folder of profile --keep")
     diff.add_argument("new", type=Path, metavar="B", help="the later one")
+    diff.add_argument("-v", "--verbose", action="store_true", help="print every layer that changed")
     for reader in (show, check, diff):
         text = "a module or shared library that defines custom operators (repeatable)"
         reader.add_argument("--import", dest="imports", action="append", default=[], metavar="NAME", help=text)
     _add_script_options(command("audit", "run an export script, and check every program that it emits"))
+    profile = command("profile", "run an export script, and give each program's time and error by layer")
+    profile.add_argument(
+        "--repeat", type=int, default=20, metavar="N", help="calls to time, after a warm-up (default: 20)"
+    )
+    profile.add_argument(
+        "--keep", type=Path, metavar="DIR", help="keep the records, programs and dumps, and what diff reads"
+    )
+    for writer in (show, profile):
+        writer.add_argument("--csv", type=Path, metavar="PATH", help="write the layers, for a spreadsheet")
+        writer.add_argument("--trace", type=Path, metavar="PATH", help="write the events, for Perfetto")
+    _add_script_options(profile, [name for name in TABLE if name in ("runner", "timeout", "max_error", "json", "html")])
     for name, summary in (("review", "accept, reject or skip each pending snapshot"), ("accept", "accept them all")):
         command(name, summary).add_argument(
             "paths", nargs="*", type=Path, metavar="PATH", help="folders, snapshots or pending files (default: .)"
@@ -99,13 +112,18 @@ def _dispatch(argv: list[str]) -> int:
 
         return audit(options)
 
-    from pytest_etdebug.commands import check, show
+    if name == "profile":
+        from pytest_etdebug.commands.profile import profile
+
+        return profile(options)
+
+    from pytest_etdebug.commands import check, diff, show
 
     if name == "show":
         show.show(**options)
         return 0
     if name == "diff":
-        return check.diff(**options)
+        return diff.diff(**options)
     return check.check(**options)
 
 

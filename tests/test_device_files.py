@@ -1,5 +1,6 @@
 """The command, on files as they really come from devices."""
 
+import contextlib
 import copy
 import re
 
@@ -17,6 +18,7 @@ from support.verdicts import errors, said
 
 pytestmark = pytest.mark.needs_tracing
 X, OTHER = (ramp(2, 3),), (ramp(2, 3) + 1,)
+PICK, BAD_PICK = (ramp(3, 3), torch.tensor([0, 1])), (ramp(5, 3), torch.tensor([0, 7]))
 FILES = ("record", "--etdump", "dump")
 WITH_VALUES = (*FILES, "--debug-buffer", "buffer")
 
@@ -25,7 +27,8 @@ def execute(project, manager, calls, edit=lambda blocks: None):
     def run():
         program = Runtime.get().load_program(manager.buffer, enable_etdump=True, debug_buffer_size=1 << 16)
         for method, inputs in calls:
-            program.load_method(method).execute(inputs)
+            with contextlib.suppress(RuntimeError):  # the dump shows it
+                program.load_method(method).execute(inputs)
         program.write_etdump_result_to_file("dump", "buffer")
         return 0
 
@@ -117,7 +120,7 @@ def test_a_record_alone_says_what_it_cannot_tell_and_the_pte_tells_it(project):
 
     alone, with_program = project.etdebug("check", "record"), project.etdebug("check", "record", "--pte", "model.pte")
 
-    assert "not applied: missing-handle and wrong-node, for the kernels (they need --pte, or a dump)" in alone.flat
+    assert "not applied: missing-handle (its kernels need --pte, or a dump" in alone.flat
     assert "in the record alone; resolved -" in alone.flat
     assert (with_program.status, "instruction 1 (clamp) has no handle" in with_program.flat) == (1, True)
     assert "aten::clamp.out" in project.etdebug("show", "record", "--pte", "model.pte").text
@@ -148,15 +151,16 @@ def test_times(project, layers, edit, options, shown):
     assert project.etdebug("check", *FILES, *options).status == 0
 
 
-def test_time_by_module_and_by_line_with_what_resolves_to_nothing(project):
+def test_time_by_layer_and_by_module_with_what_resolves_to_nothing(project):
     model = torch.nn.Sequential(torch.nn.Linear(3, 3), Chain())
     manager = edge_of(torch.export.export(model, X), transform_passes=[passes.KeepsOnlyVal()]).to_executorch()
     execute(project, saved(project, manager), [("forward", X)], timed(0, 1_000_000))
 
     shown = project.etdebug("show", *FILES, COLUMNS="200").flat
 
-    assert "time by module 3.000 50% 1 2.000 33% 0 1.000 17% (resolves to nothing)" in shown
-    assert re.search(r"time by source line .* 1\.000 17% \S+models\.py:\d+", shown)
+    assert "time by module 3.000 50% 1 2.000 33% 0 1.000 17% (no layer)" in shown
+    assert re.search(r"sin 1 models\.py:\d+ kernels 1\.000 - 17%", shown)
+    assert "(kernels of no layer) 1.000 - 17% ! missing-handle" in shown
 
 
 def test_a_record_taken_after_partitioning(project, etdebug):

@@ -4,6 +4,7 @@ import contextlib
 import os
 import tempfile
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, TextIO
 
@@ -11,13 +12,17 @@ from pytest_etdebug import pipeline
 from pytest_etdebug._util.errors import ETDebugError
 from pytest_etdebug._util.files import shown, write_atomically
 from pytest_etdebug._util.wording import plural
-from pytest_etdebug.data.capture import EDGE_GRAPH
-from pytest_etdebug.data.case import GivenFiles, Settings, Tolerance, as_tuple
+from pytest_etdebug.data.capture import EDGE_GRAPH, Method
+from pytest_etdebug.data.case import GivenFiles, Settings, Tolerance, as_tuple, check_time_unit
 from pytest_etdebug.data.checked import Checked
+from pytest_etdebug.data.layers import layers_of
+from pytest_etdebug.data.timeline import Timeline
 from pytest_etdebug.policy.policy import Policy
 from pytest_etdebug.readers.screening import is_dump
 from pytest_etdebug.reports import html as page
+from pytest_etdebug.reports import layer_files
 from pytest_etdebug.reports.data import case_data
+from pytest_etdebug.reports.layers import layer_tables
 from pytest_etdebug.reports.run import Run, checked_of
 from pytest_etdebug.reports.terminal import Printer, make_console
 
@@ -68,20 +73,28 @@ def show(
     verbose: bool = False,
     stack_traces: bool = False,
     html: PathLike | None = None,
+    csv: PathLike | None = None,
+    trace: PathLike | None = None,
+    call: int | None = None,
     file: TextIO | None = None,
     **options: Any,
 ) -> None:
     """Print what a Run, an ETRecord or the path of one says. The options are those of ``etdebug show``."""
     given = given_files(record, etdump, debug_buffer, method=method, **options)
+    asks_for_more = graph or any(option is not None for option in (handle, node, html, csv, trace))
     if isinstance(record, str | os.PathLike) and etdump is None and is_dump(Path(record)):
-        if graph or handle is not None or node is not None or html is not None:
+        if asks_for_more:
             raise ETDebugError(
                 f"{shown(Path(record))} is an ETDump, and that needs the ETRecord: give RECORD --etdump DUMP"
             )
-        _show_dump(Path(record), Printer(make_console(file), verbose=verbose, time_unit=given.time_unit))
+        _show_dump(Path(record), Printer(make_console(file), verbose=verbose, time_unit=given.time_unit), given, call)
         return
     checked = checked_of(record) if isinstance(record, Run) else load(given)
     methods = [candidate for candidate in checked.capture.methods if method in (None, candidate.name)]
+    if call is not None:
+        methods = _with_only_call(methods, call)
+        checked = replace(checked, capture=replace(checked.capture, methods=tuple(methods)))
+    tables = [table for table in layer_tables(checked) if method in (None, table["method"])]
     printer = Printer(
         make_console(file), verbose=verbose, stack_traces=stack_traces, time_unit=checked.capture.time_unit
     )
@@ -94,24 +107,51 @@ def show(
         )
         write_atomically(Path(html), page.render([case]))
         printer.line(f"wrote {html}")
+    if csv is not None:
+        write_atomically(Path(csv), layer_files.csv_text([tables]))
+        printer.line(f"wrote {csv}")
+    if trace is not None:
+        _write_trace(methods, Path(trace))
+        printer.line(f"wrote {trace}")
     if graph:
         printer.graph(methods, EDGE_GRAPH if graph is True else graph)
     if handle is not None:
         printer.follow_handle(methods, handle)
     if node is not None:
         printer.follow_node(methods, node)
-    if not graph and handle is None and node is None and html is None:
-        for listed in methods:
-            printer.method(listed)
+    if not asks_for_more:
+        for listed, table in zip(methods, tables, strict=True):
+            printer.method(listed, table)
         printer.line(f"graphs: {', '.join(dict.fromkeys(name for m in methods for name in m.record.graphs))}")
     if errors:
         where = "run.findings has" if isinstance(record, Run) else "`etdebug check` explains"
         printer.line(f"The rules find {plural(errors, 'error')} here; {where} each.", "red")
 
 
-def _show_dump(path: Path, printer: Printer) -> None:
+def _with_only_call(methods: Sequence[Method], number: int) -> list[Method]:
+    if len(ran := [method for method in methods if method.timeline.calls]) != 1:
+        raise ETDebugError("--call needs the dump of one method: give " + ("--method too" if ran else "--etdump"))
+    return [replace(ran[0], timeline=_only_call(ran[0].timeline, number))]
+
+
+def _only_call(timeline: Timeline, number: int) -> Timeline:
+    if not 1 <= number <= len(timeline.calls):
+        raise ETDebugError(f"there is no call {number}: the dump has {plural(len(timeline.calls), 'call')}, from 1")
+    return replace(timeline, calls=(timeline.calls[number - 1],))
+
+
+def _write_trace(methods: Sequence[Method], path: Path) -> None:
+    if not (ran := [method for method in methods if method.timeline.calls]):
+        raise ETDebugError("a trace needs the events of a run: give --etdump")
+    events = (layer_files.trace_events(method, layers_of(method), n, method.name) for n, method in enumerate(ran, 1))
+    write_atomically(path, layer_files.trace_text([event for own in events for event in own]))
+
+
+def _show_dump(path: Path, printer: Printer, given: GivenFiles, call: int | None) -> None:
+    check_time_unit(given.time_unit)
     with _progress("Reading the dump"), pipeline.working(Settings()):
         from pytest_etdebug.readers import dumps
 
         dump = dumps.read(path, None)
-    printer.dump_alone(dump.events, len(dump.calls))
+    timeline = dump.timeline(given.time_unit)
+    printer.dump_alone(dump.events, timeline if call is None else _only_call(timeline, call))

@@ -166,6 +166,7 @@ class Case:
     passes: tuple[Any, ...] = ()
     runner: Runner | None = None
     tolerance: Tolerance = Tolerance()
+    max_error: float | None = None
 
 
 @dataclass(frozen=True)
@@ -193,6 +194,7 @@ class Settings:
     timeout: float = 300.0
     start_method: str = "auto"
     list_passes: bool = False
+    max_error: float | None = None
     repeat: int = 0
     """How many calls to time, in a run of their own."""
     on_stage: Callable[[str], None] = field(default=lambda stage: None, compare=False)

@@ -2,6 +2,7 @@
 
 import statistics
 from collections import Counter, defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -28,12 +29,15 @@ class Call:
     """Of its outputs, if they were logged."""
     stopped_in: int | None = None
     """The instruction that failed."""
+    number: int = 1
 
 
 @dataclass(frozen=True)
 class FailedCall:
     instruction: int
     problem: str
+    others_ended: bool = False
+    """Whether some other call of the dump came to its end."""
 
 
 @dataclass(frozen=True)
@@ -74,7 +78,7 @@ class Timeline:
     def measured(self) -> tuple[Call, ...]:
         """The calls that count: neither those that failed nor the first, cold one, while there are others."""
         return (
-            tuple(call for call in self.calls[1:] if call.stopped_in is None)
+            tuple(call for call in self.calls if call.stopped_in is None and call.number > 1)
             or tuple(call for call in self.calls if call.stopped_in is None)
             or self.calls
         )
@@ -93,3 +97,10 @@ class Timeline:
             key: Times(tuple(ticks[key][n] / TICKS_PER_MILLISECOND[unit] for n in calls), unit == "cycles")
             for key, unit in units.items()
         }
+
+    def sum_of(self, keys: Sequence[EventKey], less: Sequence[EventKey] = ()) -> Times | None:
+        """Call by call, and never below 0. The events are all of one unit."""
+        if not (parts := [self.times[key] for key in keys if key in self.times]):
+            return None
+        signed = [part.values for part in parts] + [tuple(-one for one in self.times[key].values) for key in less]
+        return Times(tuple(max(sum(call), 0.0) for call in zip(*signed, strict=True)), parts[0].in_cycles)

@@ -4,13 +4,14 @@ import re
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from pytest_etdebug.data import facts
 from pytest_etdebug.data.capture import DumpEvent, Method
 from pytest_etdebug.data.case import CommandRunner, Settings
 from pytest_etdebug.data.checked import Files
 from pytest_etdebug.data.lowered import DeviceFiles, Lowered
 from pytest_etdebug.data.timeline import FailedCall, Timeline
-from pytest_etdebug.defects.registry import DEFECTS
-from pytest_etdebug.inspection.failed_calls import place
+from pytest_etdebug.defects.registry import predicting
+from pytest_etdebug.inspection.failed_calls import failed_calls, place
 from pytest_etdebug.readers import dumps, internals, programs, synthetic_dumps
 from pytest_etdebug.runners.chosen import ChosenRunner
 from pytest_etdebug.runners.jobs import Job, Refusal, RunFailure, RunnerOutput
@@ -31,7 +32,21 @@ class MethodDumps:
 
     def noted(self, method: Method) -> Method:
         """With how its run went."""
-        return replace(method, synthetic=method.name in self.synthetic, runtime_error=self.errors.get(method.name))
+        name, lowered = method.name, self.lowered
+        method = replace(
+            method,
+            synthetic=name in self.synthetic,
+            runtime_error=self.errors.get(name),
+            failed_calls=(self.stopped[name],) if name in self.stopped else (),
+            logs_ids=lowered.backend.logs_ids,
+        )
+        if name in self.synthetic or name not in self.by_method:
+            return method
+        dump = self.by_method[name].dump
+        failed = tuple(failed_calls(replace(method, logged=dump.events), lowered, dump))
+        return replace(
+            method, timeline=self.timed.get(name) or dump.timeline(time_unit_of(lowered)), failed_calls=failed
+        )
 
     def make_up(self, method: Method, events: list[DumpEvent], path: Path) -> None:
         self.by_method[method.name] = RunnerOutput(synthetic_dumps.write(events, path), None, "nothing was executed")
@@ -97,9 +112,8 @@ def _around_defects(runner: ChosenRunner, job: Job) -> RunnerOutput:
         dtypes = {str(tensor.dtype) for tensor in output.dump.replayable_call.tensors}
     except RunFailure as error:
         failure, dtypes = error, set()
-    for defect in DEFECTS.values():
-        if cause := defect.prevents_logging(job.program, failure.kind if failure else None, dtypes):
-            return replace(runner.without_values(job, f"ExecuTorch can't log {cause}"), defect=defect.id)
+    if predicted := predicting(facts.RanWithValues(job.program, failure.kind if failure else None, dtypes)):
+        return replace(runner.without_values(job, f"ExecuTorch can't log {predicted[1]}"), defect=predicted[0].id)
     if failure:
         raise failure
     return output

@@ -25,7 +25,8 @@ def failed_calls(method: Method, lowered: Lowered, dump: Dump) -> Iterator[Faile
         if index is not None:
             own = {number: call for number, call in numbered if call.timing.stopped_in == index}
             which = "the call" if len(numbered) == 1 else f"call{'s' * (len(own) > 1)} {some(own)} of {len(numbered)}"
-            yield FailedCall(index, f"{which} failed {place(method, lowered, index, next(iter(own.values())))}")
+            problem = f"{which} failed {place(method, lowered, index, next(iter(own.values())))}"
+            yield FailedCall(index, problem, any(call.timing.stopped_in is None for call in dump.calls))
 
 
 def place(method: Method, lowered: Lowered, index: int, call: MethodCall | None = None) -> str:

@@ -65,7 +65,10 @@ def about_events(inspector: Any, inspection: Inspection, dump: Dump, backend: Ba
             inspection,
             table=tuple(map(_row, inspector.to_dataframe(include_units=False).to_dict("records"))),
             table_due=tuple(_due_row(event) for block in inspector.event_blocks for event in block.events),
-            module_totals={key: float(inspector.find_total_for_module(key)) for key in modules},
+            module_totals={
+                key: float(inspector.find_total_for_module(key)) - _unowned_time(inspector, dump, key)
+                for key in modules
+            },
         )
     except Exception as error:
         return replace(inspection, query_error=headline(error))
@@ -74,6 +77,17 @@ def about_events(inspector: Any, inspection: Inspection, dump: Dump, backend: Ba
 def _owned_events(inspector: Any, dump: Dump) -> Iterator[tuple[int, Any]]:
     for position, block in enumerate(inspector.event_blocks):
         yield from ((position, e) for e in block.events if (internals.instruction_id(e), e.name) not in dump.unowned)
+
+
+def _unowned_time(inspector: Any, dump: Dump, module: str) -> float:
+    """The Inspector may resolve an id that the backend ignores, and then counts it for a module."""
+    events = (event for block in inspector.event_blocks for event in block.events)
+    return sum(
+        float(event.perf_data.avg)
+        for event in events
+        if event.perf_data and (internals.instruction_id(event), event.name) in dump.unowned
+        if any(module in key for stack in event.module_hierarchy.values() for key in stack or ())
+    )
 
 
 def _instruction(event: Any) -> int:

@@ -3,7 +3,7 @@
 import mmap
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TypeAlias
 
@@ -51,7 +51,8 @@ class MethodCall:
     """The same by the ids as logged."""
     outputs: list[Entry] = field(default_factory=list)
     timing: Call = field(default=Call(()))
-    logs_tensors: bool = False
+    shapes: list[object] = field(default_factory=list)
+    """Of all that the instructions logged. The dump has these without its debug buffer."""
 
     @property
     def tensors(self) -> list[torch.Tensor]:
@@ -78,11 +79,13 @@ class Dump:
         )
 
     def timeline(self, unit: str) -> Timeline:
-        calls = timelines.with_counts_marked([call.timing for call in self.calls])
-        return Timeline(calls, unit, logs_tensors=any(call.logs_tensors for call in self.calls))
+        calls = timelines.with_counts_marked([replace(call.timing, number=n) for n, call in enumerate(self.calls, 1)])
+        return Timeline(calls, unit, logs_tensors=any(call.shapes for call in self.calls))
 
     @property
     def has_several_inputs(self) -> bool:
+        if any((c.shapes, c.timing.shapes) != (self.calls[0].shapes, self.calls[0].timing.shapes) for c in self.calls):
+            return True
         first, *others = (call.tensors for call in self.calls or [MethodCall()])
         return any(len(other) != len(first) or not all(map(torch.equal, first, other)) for other in others)
 
@@ -105,8 +108,19 @@ def decode(path: Path) -> list[flatcc.RunData]:
 
 
 def write(blocks: list[flatcc.RunData], path: Path) -> None:
-    content = serialize_to_etdump_flatcc(flatcc.ETDumpFlatCC(0, blocks))
-    path.write_bytes(len(content).to_bytes(4, "little") + content)
+    path.write_bytes(_encoded(blocks))
+
+
+def with_one_calls_values(path: Path) -> bytes:
+    blocks = decode(path)
+    for block in [block for block in blocks if any(event.debug_event for event in block.events or ())][1:]:
+        block.events = [event for event in block.events if not event.debug_event]
+    return _encoded(blocks)
+
+
+def _encoded(blocks: list[flatcc.RunData]) -> bytes:
+    content: bytes = serialize_to_etdump_flatcc(flatcc.ETDumpFlatCC(0, blocks))
+    return len(content).to_bytes(4, "little") + content
 
 
 def read(
@@ -169,7 +183,7 @@ def _read_block(
                 call.wrapped |= {(index, name, raw_id)} if timelines.has_wrapped(event) else set()
                 timed[index, raw_id].setdefault(name, []).append(spans[-1].ticks)
             else:
-                call.logs_tensors = True
+                call.shapes.append(_shapes(event.debug_entry))
                 timed.setdefault((index, raw_id), {})
                 untimed.setdefault((index, raw_id), name)
                 if buffer is not None:
@@ -189,6 +203,10 @@ def _raw_id(event: flatcc.ProfileEvent | flatcc.DebugEvent) -> DelegateId | None
     if event.delegate_debug_id_int not in (None, -1):
         return int(event.delegate_debug_id_int)
     return event.delegate_debug_id_str or None
+
+
+def _shapes(value: flatcc.Value) -> list[list[int]]:
+    return [tensor.sizes for tensor in (value.tensor_list.tensors if value.tensor_list else [value.tensor]) if tensor]
 
 
 def _mapped(path: Path | None) -> _Buffer | None:

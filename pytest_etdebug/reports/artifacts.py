@@ -31,6 +31,8 @@ def _copy(files: Files, folder: Path) -> list[str]:
     if files.record is None:
         return [f"kept {shown(folder)}, without a record"] if files.program else []
     command = ["etdebug", "show", kept(files.record)]
+    if files.program:  # it names the kernels, and holds the delegates' own graphs
+        dumps = {method: [*arguments, "--pte", kept(files.program)] for method, arguments in dumps.items()}
     if len(dumps) > 1:
         return [shlex.join([*command, *arguments, "--method", method]) for method, arguments in dumps.items()]
     return [shlex.join([*command, *next(iter(dumps.values()), [])])]

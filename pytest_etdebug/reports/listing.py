@@ -4,8 +4,8 @@ from collections import defaultdict
 from dataclasses import dataclass
 
 from pytest_etdebug.data.capture import Delegate, DumpEvent, Handles, Method
-from pytest_etdebug.data.case import TICKS_PER_MILLISECOND
 from pytest_etdebug.data.resolver import resolve
+from pytest_etdebug.data.timeline import Timeline
 
 
 @dataclass(frozen=True)
@@ -17,7 +17,9 @@ class ListedEvent:
     differs: bool
     """Whether an Inspector resolved it otherwise than expected, even with our workarounds."""
     time: float | None
-    """Its mean for one call of the method, in milliseconds or cycles."""
+    """Its median over the warm calls, in milliseconds or, in a dump of cycles, in those."""
+    cycles: float | None
+    """The same for a delegate that counts cycles in a dump of times."""
 
 
 @dataclass(frozen=True)
@@ -32,7 +34,7 @@ class ListedInstruction:
 
 def instructions(method: Method, time_unit: str = "ns") -> list[ListedInstruction]:
     maps = method.record.maps
-    events = _events(method, time_unit)
+    events = _events(method)
     names = {i.index: i.backend or i.op for i in (method.program.instructions if method.program else method.plan or ())}
     listed = []
     for index in sorted(names.keys() | maps.handles.keys() | events.keys()):
@@ -45,7 +47,7 @@ def instructions(method: Method, time_unit: str = "ns") -> list[ListedInstructio
     return listed
 
 
-def _events(method: Method, time_unit: str) -> dict[int, list[ListedEvent]]:
+def _events(method: Method) -> dict[int, list[ListedEvent]]:
     paths = (method.from_object, method.from_file)
     views = [{(e.instruction, e.name, e.delegate_id): e for e in path.events} if path else None for path in paths]
     found = defaultdict(list)
@@ -54,13 +56,18 @@ def _events(method: Method, time_unit: str) -> dict[int, list[ListedEvent]]:
         seen = [view.get(logged.key) if view else None for view in views]
         from_object, from_file = (event.handles if event else None for event in seen)
         differs = any(event != expected for event, view in zip(seen, views, strict=True) if view is not None)
-        time = None if method.synthetic else time_of(logged, time_unit)
-        found[logged.instruction].append(ListedEvent(logged, expected.handles, from_object, from_file, differs, time))
+        times = time_of(logged, method.timeline)
+        found[logged.instruction].append(ListedEvent(logged, expected.handles, from_object, from_file, differs, *times))
     return found
 
 
-def time_of(event: DumpEvent, time_unit: str) -> float | None:
-    return sum(map(sum, event.ticks)) / len(event.ticks) / TICKS_PER_MILLISECOND[time_unit] if event.ticks else None
+def time_of(event: DumpEvent, timeline: Timeline) -> tuple[float | None, float | None]:
+    """``ListedEvent``'s ``time`` and ``cycles``."""
+    if (times := timeline.times.get(event.key)) is None:
+        return None, None
+    if times.in_cycles == (timeline.unit == "cycles"):
+        return times.median, None
+    return None, times.median if times.in_cycles else None
 
 
 def unit_shown(time_unit: str) -> str:

@@ -9,15 +9,17 @@ from rich.table import Table
 from rich.text import Text
 
 from pytest_etdebug._util.errors import ETDebugError, nearest, unknown
-from pytest_etdebug._util.wording import plural
+from pytest_etdebug._util.wording import abridged, plural
 from pytest_etdebug.data.capture import DumpEvent, Handles, Method
 from pytest_etdebug.data.graph import Graph, Node
+from pytest_etdebug.data.timeline import WHOLE_CALL, Timeline
 from pytest_etdebug.reports import listing
+from pytest_etdebug.reports.layer_text import table_lines, time_text
+from pytest_etdebug.reports.layers import LayerTable
 from pytest_etdebug.reports.listing import ListedEvent, ListedInstruction
-from pytest_etdebug.reports.profile import Profile, profile_of
-from pytest_etdebug.reports.text import percent, printable
+from pytest_etdebug.reports.names import one_line, printable
 
-_PROFILE_ROWS = 12
+_CALLS = 12
 
 
 def make_console(file: TextIO | None = None, *, stderr: bool = False) -> Console:
@@ -38,20 +40,23 @@ class Printer:
         self, console: Console, *, verbose: bool = False, stack_traces: bool = False, time_unit: str = "ns"
     ) -> None:
         self._console, self._verbose, self._stack_traces = console, verbose, stack_traces
-        self._time_unit, self._unit = time_unit, listing.unit_shown(time_unit)
+        self._unit = listing.unit_shown(time_unit)
 
     def line(self, text: str = "", style: str = "") -> None:
         self._console.print(Text(printable(text), style), overflow="fold")
 
-    def method(self, method: Method) -> None:
-        instructions = listing.instructions(method, self._time_unit)
-        self.line(f"method {method.name}", "bold")
+    def method(self, method: Method, layers: LayerTable) -> None:
+        instructions = listing.instructions(method)
+        self.line(f"method {one_line(method.name)}", "bold")
         self._instructions(method, instructions)
         for instruction in instructions:
             self._delegate(method, instruction)
         if not method.synthetic:
             self._events(method, [event for instruction in instructions for event in instruction.events])
-            self._profile(profile_of(method.record.graph, instructions))
+            self._calls(method.timeline)
+            self.line()
+            for text in table_lines(layers, everything=self._verbose):
+                self._console.print(Text(printable(text)), soft_wrap=True)
         self._traces(method.record.graph.operators)
         self.line()
 
@@ -61,7 +66,7 @@ class Printer:
             raise ETDebugError(unknown("graph", name, dict.fromkeys(g for m in methods for g in m.record.graphs)))
         for method in having:
             graph = method.record.graphs[name]
-            self.line(f"method {method.name}, graph {name}", "bold")
+            self.line(one_line(f"method {method.name}, graph {name}"), "bold")
             self._nodes(graph.nodes)
             self._traces(graph.operators)
             self.line()
@@ -77,7 +82,7 @@ class Printer:
             raise ETDebugError(f"the record's graph has no operator {name!r}.{nearest(name, names)}")
         for method, node in {(method.name, node.handle): (method, node) for method, node in found}.values():
             if node.handle is None:
-                self.line(f"method {method.name}: {node.where()} has no handle, so no event leads to it")
+                self.line(one_line(f"method {method.name}: {node.where()} has no handle, so no event leads to it"))
             else:
                 self.follow_handle([method], node.handle)
 
@@ -87,7 +92,7 @@ class Printer:
             nodes = method.record.graph.by_handle.get(handle, [])
             instructions = [
                 instruction
-                for instruction in listing.instructions(method, self._time_unit)
+                for instruction in listing.instructions(method)
                 if handle in instruction.handles
                 or (instruction.delegate and any(handle in ids for ids in instruction.delegate.ids.values()))
             ]
@@ -99,7 +104,7 @@ class Printer:
             raise ETDebugError(f"the record has no handle {handle}; its highest is {highest}")
 
     def _follow(self, method: Method, handle: int, nodes: list[Node], instructions: list[ListedInstruction]) -> None:
-        self.line(f"method {method.name}, handle {handle}", "bold")
+        self.line(f"method {one_line(method.name)}, handle {handle}", "bold")
         for source in dict.fromkeys(node.source_line for node in nodes):
             if source:
                 self.line(f"{source}\n  {source.code}")
@@ -123,10 +128,10 @@ class Printer:
         table = Table(box=None, pad_edge=False, header_style="bold")
         for heading in headings:
             table.add_column(
-                heading, overflow="fold", justify="right" if heading in ("#", "ms", "cycles", "share") else "left"
+                heading, overflow="fold", justify="right" if heading in ("#", "call", "ms", "cycles") else "left"
             )
         for row in rows:
-            table.add_row(*(Text(printable(cell)) for cell in row))
+            table.add_row(*(Text(printable(cell) if headings[-1] == "meta" else one_line(cell)) for cell in row))
         self._console.print(table)
 
     def _instructions(self, method: Method, instructions: Sequence[ListedInstruction]) -> None:
@@ -143,7 +148,9 @@ class Printer:
         if (delegate := instruction.delegate) is None:
             return
         ids = f"{len(delegate.ids)} mapped ids" if delegate.ids else "no map of ids"
-        self.line(f"\ndelegate {instruction.index}: {delegate.backend}, num outs {instruction.num_outs}, {ids}")
+        self.line(
+            f"\ndelegate {instruction.index}: {one_line(delegate.backend)}, num outs {instruction.num_outs}, {ids}"
+        )
         rows = [
             [
                 repr(key) if method.record.maps.typed_ids else key,
@@ -166,38 +173,54 @@ class Printer:
             operators = _joined(map(method.record.graph.label, event.expected)) or "-"
             if event.differs:
                 operators += f" (the Inspector gives handles {_joined(event.from_file or ()) or 'none'})"
-            rows.append([logged.instruction, logged.name, self._time(event.time), operators])
+            rows.append([logged.instruction, logged.name, self._time(event.time, event.cycles), operators])
         self.line()
         self._table(["#", "event", self._unit, "resolves to"], rows)
 
-    def _time(self, time: float | None) -> str:
-        return "-" if time is None else f"{time:.{0 if self._unit == 'cycles' else 3}f}"
+    def _time(self, time: float | None, cycles: float | None = None) -> str:
+        return time_text(time, self._unit) if cycles is None else f"{cycles:.0f} cycles"
 
-    def _profile(self, profile: Profile) -> None:
-        if not profile.total:
+    def _calls(self, timeline: Timeline) -> None:
+        if len(timeline.calls) < 2 and all(call.stopped_in is None for call in timeline.calls):
             return
-        for heading, times in (("time by module", profile.by_module), ("time by source line", profile.by_line)):
-            rows = list(times.items())
-            if len(rows) > _PROFILE_ROWS and not self._verbose:
-                rest = rows[_PROFILE_ROWS:]
-                rows[_PROFILE_ROWS:] = [(f"({len(rest)} more; -v shows all)", sum(time for _, time in rest))]
-            rows.append(("(resolves to nothing)", profile.unresolved))
-            self.line()
-            cells = ([self._time(time), percent(min(time / profile.total, 1)), name] for name, time in rows)
-            self._table([self._unit, "share", heading], cells)
+        rows, measured = [], {call.number for call in timeline.measured}
+        for call in timeline.calls:
+            remarks = ["cold"] * (call.number == 1) + [f"failed in instruction {call.stopped_in}"] * (
+                call.stopped_in is not None
+            )
+            remarks += ["left out"] * (call.number not in measured)
+            time = Timeline((call,), timeline.unit).times[WHOLE_CALL].median
+            rows.append(
+                [
+                    call.number,
+                    self._time(time),
+                    " ".join(str(list(shape)) for shape in call.shapes[:3]),
+                    _joined(remarks),
+                ]
+            )
+        self.line()
+        self._table(
+            ["call", self._unit, "output shapes" * any(row[2] for row in rows), ""],
+            rows if self._verbose else rows[:_CALLS],
+        )
+        if len(rows) > _CALLS and not self._verbose:
+            self.line(abridged(map(str, rows), _CALLS, "call")[-1])
 
-    def dump_alone(self, events: Sequence[DumpEvent], calls: int) -> None:
-        self.line(f"{plural(calls, 'call')}; give the ETRecord too, to see which operators these are", "bold")
+    def dump_alone(self, events: Sequence[DumpEvent], timeline: Timeline) -> None:
+        self.line(
+            f"{plural(len(timeline.calls), 'call')}; give the ETRecord too, to see which operators these are", "bold"
+        )
         named = {event.instruction for event in events if event.kernel}
         kept = (e for e in events if self._verbose or e.name != "OPERATOR_CALL" or e.instruction not in named)
-        rows = ([e.instruction, e.name, self._time(listing.time_of(e, self._time_unit))] for e in kept)
+        rows = ([e.instruction, e.name, self._time(*listing.time_of(e, timeline))] for e in kept)
         self._table(["#", "event", self._unit], rows)
+        self._calls(timeline)
 
     def _nodes(self, nodes: Iterable[Node]) -> None:
         rows = []
         for node in nodes:
             meta = [node.source and f"from_node: {node.source}", str(node.source_line or "")]
-            meta += [node.module and f"module: {node.module}"] * self._verbose
+            meta += [node.module and f"module: {one_line(node.module)}"] * self._verbose
             code = "  " * node.in_body + node.code
             rows.append(["" if node.handle is None else node.handle, code, "\n".join(filter(None, meta))])
         self._table(["handle", "code", "meta"], rows)

@@ -6,7 +6,8 @@ from collections.abc import Iterator, Sequence
 from pytest_etdebug.data import facts
 from pytest_etdebug.data.capture import DumpEvent, Instruction, Maps, Program, Record
 from pytest_etdebug.data.graph import Graph
-from pytest_etdebug.data.results import Finding
+from pytest_etdebug.data.results import Finding, Missing
+from pytest_etdebug.data.timeline import FailedCall
 from pytest_etdebug.rules.findings import Outcomes, checks, finding
 from pytest_etdebug.rules.handles import REMEDIES, unmapped_in_body, was_wrapped
 
@@ -16,9 +17,10 @@ _CALLS = {"OPERATOR_CALL": "kernel", "DELEGATE_CALL": "delegate"}
 
 
 @checks("runtime")
-def runner_succeeded(runtime_error: str | None) -> Outcomes:
+def runner_succeeded(runtime_error: str | None, failed_calls: Sequence[FailedCall]) -> Outcomes:
     if runtime_error:
-        yield finding("runtime", runtime_error, nothing_checked=True)
+        index = failed_calls[0].instruction if failed_calls else None
+        yield finding("runtime", runtime_error, instruction=index, nothing_checked=True)
 
 
 @checks("wrong-node", "missing-handle")
@@ -28,18 +30,21 @@ def dump_fits(
     independent_events: Sequence[DumpEvent],
     events_are_made_up: bool,
     plan: tuple[Instruction, ...] | None,
+    failed_calls: Sequence[FailedCall],
     program: Program | None = None,
 ) -> Outcomes:
+    """Where a call failed is said here too, since in the dump of another program that would name a wrong operator."""
     if not (logged := independent_events):
         return
+    last = max((call.instruction for call in failed_calls if not call.others_ended), default=None)
     pair = "the record and the .pte" if events_are_made_up else "the record and the dump"
-    if plan is not None and (misfits := _program_misfits(Program(plan, Graph()), logged)):
+    if plan is not None and (misfits := _program_misfits(Program(plan, Graph()), logged, last)):
         pair = "the .pte and the dump"
     elif program is None:
-        misfits = record_misfits(record, logged)
+        misfits = record_misfits(record, logged, last)
         yield from _check_unmapped_kernels(record, logged)
     else:
-        misfits = _program_misfits(program, logged)
+        misfits = _program_misfits(program, logged, last)
     if misfits:
         index, first = next(iter(misfits.items()))
         yield finding(
@@ -50,9 +55,15 @@ def dump_fits(
             detail="\n".join(f"also, {text}" for text in list(misfits.values())[1:]),
             source=None,
         )
+        return
+    for failed in failed_calls:
+        remedy = "The runtime's log on the device says which of its checks failed."
+        yield finding("runtime", failed.problem, remedy, instruction=failed.instruction)
+    if last is not None:
+        yield Missing(f"the run stopped in instruction {last}, so no later one is in the dump")
 
 
-def _program_misfits(program: Program, logged: Sequence[DumpEvent]) -> dict[int, str]:
+def _program_misfits(program: Program, logged: Sequence[DumpEvent], last: int | None) -> dict[int, str]:
     misfits = {}
     for event in logged:
         index = event.instruction
@@ -64,14 +75,14 @@ def _program_misfits(program: Program, logged: Sequence[DumpEvent]) -> dict[int,
         if other_kind or event.kernel not in (None, instruction.family):
             misfits.setdefault(index, f"instruction {index} is {instruction.op}, and the dump has {event.name}")
     ran = {event.instruction for event in logged}
-    for instruction in program.operators:
+    for instruction in (one for one in program.operators if last is None or one.index < last):
         if not instruction.in_body and instruction.index not in ran:
             misfits[instruction.index] = f"instruction {instruction.index} ({instruction.op}) is not in the dump"
     return misfits
 
 
-def record_misfits(record: Record, logged: Sequence[DumpEvent]) -> dict[int, str]:
-    """Without the program, a kernel can only be held against the operators that its handle names."""
+def record_misfits(record: Record, logged: Sequence[DumpEvent], last: int | None) -> dict[int, str]:
+    """Without the program, a kernel is held against its handle's operators. A failed run stopped in ``last``."""
     maps, misfits = record.maps, {}
     is_complete, has_bodies = _is_complete(record), record.has_bodies
     families = defaultdict(set)
@@ -92,7 +103,12 @@ def record_misfits(record: Record, logged: Sequence[DumpEvent]) -> dict[int, str
                 misfits[index] = f"instruction {index} ran {event.kernel}, and its handle names {named}"
     ran = {event.instruction for event in logged}
     for index, handles in maps.handles.items():
-        if index not in ran and not any(n.in_body for h in handles for n in record.graph.by_handle.get(h, ())):
+        is_due = last is None or index < last
+        if (
+            is_due
+            and index not in ran
+            and not any(n.in_body for h in handles for n in record.graph.by_handle.get(h, ()))
+        ):
             misfits[index] = f"instruction {index} is in the record and not in the dump"
     return misfits
 

@@ -6,17 +6,31 @@ from collections.abc import Iterator, Sequence
 from pytest_etdebug._util.wording import some
 from pytest_etdebug.data.capture import Delegate, DumpEvent, Maps, Record
 from pytest_etdebug.data.resolver import map_key
-from pytest_etdebug.data.results import DelegateId, Finding
+from pytest_etdebug.data.results import DelegateId, Finding, Missing
+from pytest_etdebug.data.timeline import FailedCall
 from pytest_etdebug.rules.findings import Outcomes, checks, finding, note
 
 
 @checks("unmapped-id", "silent-id")
-def ids_match_the_map(record: Record, maps: Maps, executed: Sequence[DumpEvent], audited: bool) -> Outcomes:
+def ids_match_the_map(
+    record: Record,
+    maps: Maps,
+    executed: Sequence[DumpEvent],
+    audited: bool,
+    logs_ids: bool,
+    failed_calls: Sequence[FailedCall],
+) -> Outcomes:
     logged: dict[int, list[DelegateId]] = defaultdict(list)
     for event in executed:
         logged[event.instruction] += [] if event.delegate_id is None else [event.delegate_id]
     for index, delegate in maps.delegates.items():
-        if delegate.ids and index in logged:
+        if not delegate.ids or index not in logged:
+            continue
+        if not logged[index] and not logs_ids:
+            yield Missing("the backend's runtime logs no ids")
+        elif not logged[index] and any(call.instruction == index for call in failed_calls):
+            yield Missing(f"instruction {index} failed before it logged an id")
+        else:
             yield from _check_ids(record, index, delegate, logged[index], audited)
 
 
@@ -47,7 +61,9 @@ def _check_ids(
         nodes = some((graph.where(handle) for key in silent for handle in delegate.ids[key]), 2)
         ids = f"{some(map(repr, silent))}, for {nodes or 'no node'}"
         if len(silent) == len(by_text):
-            remedy = "Build the delegate with -DET_EVENT_TRACER_ENABLED, and log each id in execute()."
+            way_out = "accept this in a baseline" if audited else "give the backend webgpu, or one with logs_ids=False"
+            remedy = "Build the delegate with -DET_EVENT_TRACER_ENABLED, and log each id in execute(). "
+            remedy += f"If it logs none by design, as WebGPU does, {way_out}."
             message = f"{subject} ran and logged none of its ids: {ids}"
             yield finding("silent-id", message, remedy, instruction=index)
         else:

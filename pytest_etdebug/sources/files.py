@@ -71,10 +71,13 @@ def _dump_by_method(
 ) -> dict[str, Path]:
     """A block does not name its method, so each goes to the one that it fits best."""
     blocks = dumps.decode(path)
+    # These show that the runtime logs a method's own events, by whose absence a failed call is known.
+    loading = [block for block in blocks[:1] if not dumps.of_blocks([block], path).events]
     by_method: dict[str, list[RunData]] = defaultdict(list)
     for block in blocks if len(methods) > 1 else ():
-        if events := dumps.of_blocks([block], path).events:
-            misfits = {name: len(record_misfits(part, events)) for name, part in methods.items()}
+        if (dump := dumps.of_blocks([*loading, block], path)).events:
+            last = dump.replayable_call.timing.stopped_in
+            misfits = {name: len(record_misfits(part, dump.events, last)) for name, part in methods.items()}
             best = min(candidates, key=lambda name: (misfits[name], name != "forward"))
             if misfits[best] == 0 or all(misfits.values()):  # else it is of a method that was not asked for
                 by_method[best].append(block)
@@ -82,7 +85,7 @@ def _dump_by_method(
         return {"forward" if "forward" in candidates else next(iter(candidates)): path}
     found = {name: folder / f"calls-{position}.etdump" for position, name in enumerate(by_method)}
     for name, own in by_method.items():
-        dumps.write(own, found[name])
+        dumps.write([*loading, *own], found[name])
     return found
 
 

@@ -15,7 +15,7 @@ from pytest_etdebug.data.capture import (
 )
 from pytest_etdebug.data.graph import Graph, Node
 from pytest_etdebug.data.resolver import expected_events
-from pytest_etdebug.rules.verdict import judge
+from pytest_etdebug.rules.verdict import verdict_on
 
 
 def chain_graph(families):
@@ -55,7 +55,7 @@ def findings_of(method, **inspections):
     """Both Inspectors are taken to be right, unless others are given."""
     right = Inspection(tuple(expected_events(method)))
     method = replace(method, **{"parsed": method.record, "from_object": right, "from_file": right} | inspections)
-    return judge(Capture((method,)))[0]
+    return verdict_on(Capture((method,))).findings
 
 
 def rules_in(findings, severity="error"):

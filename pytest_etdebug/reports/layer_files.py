@@ -1,0 +1,99 @@
+"""The layers as CSV, and the events in the Trace Event format, which Perfetto opens."""
+
+import csv
+import io
+import json
+from collections.abc import Iterator, Sequence
+
+from pytest_etdebug.data.capture import Method
+from pytest_etdebug.data.case import TICKS_PER_MILLISECOND
+from pytest_etdebug.data.layers import Layer
+from pytest_etdebug.data.timeline import WHOLE_CALL, Call, Span
+from pytest_etdebug.reports.layers import LayerTable, name_of
+
+TraceEvent = dict[str, object]
+_COLUMNS = (
+    "operators", "module", "source", "backend", "ms", "error", "added_error",
+    "spread", "share", "cycles", "warning", "method", "program",
+)  # fmt: skip
+_RUNTIME, _DELEGATE = 1, 2
+
+
+def csv_text(programs: Sequence[Sequence[LayerTable]]) -> str:
+    text = io.StringIO()
+    writer = csv.DictWriter(text, _COLUMNS, extrasaction="ignore")
+    writer.writeheader()
+    for number, tables in enumerate(programs, 1):
+        for table in tables:
+            for row in table["rows"]:
+                cells = {**row, "operators": " ".join(row["operators"]) or row["name"], table["unit"]: row["time"]}
+                cells |= {"method": table["method"], "program": number}
+                writer.writerow({column: _cell(value) for column, value in cells.items()})
+    return text.getvalue()
+
+
+def _cell(value: object) -> object:
+    """A spreadsheet would run ``=x`` as a formula, and take the modules ``1.10`` and ``1.1`` for one number."""
+    if isinstance(value, str) and value and not (value[0].isalpha() or value[0] in "_(/"):
+        return f"'{value}"
+    return f"{value:.9g}" if isinstance(value, float) else value
+
+
+def trace_text(events: Sequence[TraceEvent]) -> str:
+    return json.dumps({"traceEvents": events, "displayTimeUnit": "ms"}) + "\n"
+
+
+def trace_events(method: Method, layers: Sequence[Layer], process: int, title: str) -> Iterator[TraceEvent]:
+    """The calls stand one after the other. In a dump of cycles, a cycle is drawn as a nanosecond."""
+    timeline = method.timeline
+    owners = {key: layer for layer in layers for key in layer.events}
+    yield {"ph": "M", "name": "process_name", "pid": process, "args": {"name": title}}
+    for track, name in ((_RUNTIME, "runtime"), (_DELEGATE, "inside delegates")):
+        yield {"ph": "M", "name": "thread_name", "pid": process, "tid": track, "args": {"name": name}}
+    reached = 0.0
+    for call in timeline.calls:
+        origin, number = reached, call.number
+        for span, start, length in _placed(call, timeline.unit):
+            index, name, delegate_id = span.key
+            details: dict[str, object] = {"event": name, "instruction": index}
+            if span.key == WHOLE_CALL:
+                failed = call.stopped_in is not None
+                name, details = f"call {number}" + (" (failed)" if failed else " (cold)" if number == 1 else ""), {}
+            elif layer := owners.get(span.key):
+                name = f"{layer.module}: {name_of(layer.operators)}" if layer.module else name_of(layer.operators)
+                details |= {"operators": layer.operators, "module": layer.module, "source": layer.source}
+            details |= {"cycles": span.ticks} if (span.unit or timeline.unit) == "cycles" else {}
+            place = {"pid": process, "tid": _RUNTIME if delegate_id is None else _DELEGATE}
+            yield {"ph": "X", "name": name, "ts": origin + start, "dur": length, **place, "args": details}
+            reached = max(reached, origin + start + length)
+
+
+def _placed(call: Call, unit: str) -> Iterator[tuple[Span, float, float]]:
+    """Each with its start within the call and its length, in microseconds."""
+    inner: list[Span] = []
+    for span in call.spans:
+        if span.key[2] is not None:
+            inner.append(span)
+            continue
+        since = span.start - call.spans[-1].start
+        start, length = _microseconds(since if since >= 0 else since % 2**32, unit), _microseconds(span.ticks, unit)
+        yield span, start, length
+        if all(one.unit is None and span.start <= one.start <= span.start + span.ticks for one in inner):
+            for one in inner:
+                yield one, start + _microseconds(one.start - span.start, unit), _microseconds(one.ticks, unit)
+        else:
+            yield from _in_a_row(inner, start, length, unit)
+        inner = []
+
+
+def _in_a_row(spans: Sequence[Span], start: float, room: float, unit: str) -> Iterator[tuple[Span, float, float]]:
+    """For a delegate with a clock of its own. Cycles are stretched over its call."""
+    counted = sum(span.ticks for span in spans if span.unit == "cycles") or 1
+    for span in spans:
+        length = room * span.ticks / counted if span.unit == "cycles" else _microseconds(span.ticks, span.unit or unit)
+        yield span, start, length
+        start += length
+
+
+def _microseconds(ticks: int, unit: str) -> float:
+    return ticks * 1000 / TICKS_PER_MILLISECOND["ns" if unit == "cycles" else unit]

@@ -1,0 +1,197 @@
+"""The one table of layers, as JSON-ready data. Its rows add up to the time of a call."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from typing import Literal
+
+from typing_extensions import TypedDict  # pydantic needs this one before Python 3.12
+
+from pytest_etdebug._util.wording import some
+from pytest_etdebug.data.answers import EventKey
+from pytest_etdebug.data.capture import Method
+from pytest_etdebug.data.checked import Checked
+from pytest_etdebug.data.layers import Layer, layers_of
+from pytest_etdebug.data.results import Finding
+from pytest_etdebug.data.timeline import WHOLE_CALL, Times
+
+KERNELS = "kernels"
+_NO_LAYER = "(no layer)"
+_ABOUT_THE_INSPECTOR = ("parity", "resolution", "round-trip", "numeric-gap", "accuracy")
+
+
+class Member(TypedDict):
+    name: str
+    module: str
+
+
+class LayerRow(TypedDict):
+    name: str
+    operators: list[str]
+    """Empty for time that no layer explains."""
+    members: list[Member]
+    module: str | None
+    source: str | None
+    backend: str | None
+    time: float | None
+    spread: float | None
+    share: float | None
+    cycles: float | None
+    """What a delegate counted in place of the table's unit."""
+    error: float | None
+    added_error: float | None
+    warning: str | None
+    handles: list[int]
+    instructions: list[int]
+
+
+class LayerTable(TypedDict):
+    method: str
+    unit: Literal["ms", "cycles"]
+    calls: int
+    total: float | None
+    spread: float | None
+    notes: list[str]
+    rows: list[LayerRow]
+
+
+def name_of(operators: Sequence[str]) -> str:
+    return some(operators, 3)
+
+
+def layer_tables(checked: Checked) -> list[LayerTable]:
+    return [table_of(method, layers_of(method), checked.findings) for method in checked.capture.methods]
+
+
+def table_of(method: Method, layers: Sequence[Layer], findings: Sequence[Finding]) -> LayerTable:
+    whole, timeline = method.timeline.times.get(WHOLE_CALL), method.timeline
+    broken = [
+        found
+        for found in findings
+        if found.method == method.name and found.rule not in _ABOUT_THE_INSPECTOR
+        if found.severity == "error" or found.accepted
+    ]
+    rows = [_layer_row(method, layer, broken) for layer in layers]
+    total = None
+    if whole:
+        rows += _unexplained(method, layers, broken)
+        # Medians don't add up by themselves, so what is left over also has the noise.
+        total = max(whole.median, explained := sum(row["time"] or 0 for row in rows))
+        rows.append(_row("(between instructions)"))
+        rows[-1]["time"] = total - explained
+    for row in rows:
+        row["share"] = row["time"] / total if total and row["time"] is not None else None
+    return LayerTable(
+        method=method.name,
+        unit="cycles" if timeline.unit == "cycles" else "ms",
+        calls=len(timeline.measured),
+        total=total,
+        spread=whole.spread if whole else None,
+        notes=list(_notes(method, rows)),
+        rows=rows,
+    )
+
+
+def sums(table: LayerTable, by: Literal["module", "backend"]) -> dict[str, float]:
+    """The largest first. A module's sum has those of the modules inside it, as far down as makes a short list."""
+    rows = [row for row in table["rows"] if row["time"]]
+    if by == "backend":
+        names = [row["backend"] or (KERNELS if row["instructions"] else "(runtime)") for row in rows]
+    else:
+        paths = [(row["module"] or "").split(".") for row in rows if row["operators"]]
+        depth = max((d for d in range(1, 20) if len({tuple(path[:d]) for path in paths}) <= 12), default=1)
+        modules = (".".join((row["module"] or "(top level)").split(".")[:depth]) for row in rows)
+        names = [module if row["operators"] else _NO_LAYER for module, row in zip(modules, rows, strict=True)]
+    found: dict[str, float] = defaultdict(float)
+    for name, row in zip(names, rows, strict=True):
+        found[name] += row["time"] or 0
+    return dict(sorted(found.items(), key=lambda item: -item[1]))
+
+
+def _row(name: str, backend: str | None = None, instructions: Sequence[int] = ()) -> LayerRow:
+    return LayerRow(
+        name=name, operators=[], members=[], module=None, source=None, backend=backend, time=None, spread=None,
+        share=None, cycles=None, error=None, added_error=None, warning=None, handles=[], instructions=[*instructions],
+    )  # fmt: skip
+
+
+def _with_times(row: LayerRow, times: Times | None, method: Method) -> LayerRow:
+    if times and times.in_cycles == (method.timeline.unit == "cycles"):
+        row.update({"time": times.median, "spread": times.spread})
+    elif times and times.in_cycles:
+        row["cycles"] = times.median
+    return row
+
+
+def _layer_row(method: Method, layer: Layer, broken: Sequence[Finding]) -> LayerRow:
+    nodes = (node for handle in layer.handles if (node := method.record.graph.named(handle)))
+    row = _row(name_of(layer.operators), layer.backend, layer.instructions)
+    row.update(
+        {
+            "operators": list(layer.operators),
+            "members": [Member(name=node.label, module=node.module) for node in nodes],
+            "module": layer.module,
+            "source": layer.source,
+            "error": layer.error,
+            "added_error": layer.added_error,
+            "warning": some(found.rule for found in broken if _rests_on(layer, found)) or None,
+            "handles": list(layer.handles),
+        }
+    )
+    return _with_times(row, layer.times, method)
+
+
+def _rests_on(layer: Layer, found: Finding) -> bool:
+    """A finding about a delegate that names no id or handle casts doubt on all of it."""
+    handles = {found.handle, found.evidence.source.handle if found.evidence.source else None} - {None}
+    if not handles.isdisjoint(layer.handles):
+        return True
+    if found.instruction not in layer.instructions:
+        return False
+    if (delegate_id := found.evidence.delegate_id) is not None:
+        return any(str(key[2]) == str(delegate_id) for key in layer.events)
+    return layer.backend is None or found.handle is None
+
+
+def _unexplained(method: Method, layers: Sequence[Layer], broken: Sequence[Finding]) -> Iterator[LayerRow]:
+    timeline, delegates = method.timeline, method.record.maps.delegates
+    taken = {key for layer in layers for key in layer.events}
+    calls: dict[str | None, list[EventKey]] = defaultdict(list)
+    for key in timeline.times:
+        if key[1] in ("OPERATOR_CALL", "DELEGATE_CALL") and key not in taken:
+            unnamed = "delegate" if key[1] == "DELEGATE_CALL" else None
+            calls[delegates[key[0]].backend if key[0] in delegates else unnamed].append(key)
+    for backend, keys in calls.items():
+        indices = {key[0] for key in keys}
+        if backend is None:
+            row = _with_times(_row("(kernels of no layer)", None, sorted(indices)), timeline.sum_of(keys), method)
+            rules = (found.rule for found in broken if found.instruction in indices or found.rule == "missing-handle")
+            row["warning"] = some(rules) or None
+            yield row
+            continue
+        in_cycles = timeline.times[keys[0]].in_cycles
+        inner = [
+            event.key
+            for event in method.logged or ()
+            if event.instruction in indices and event.delegate_id is not None and event.key in timeline.times
+        ]
+        same_unit = [key for key in inner if timeline.times[key].in_cycles == in_cycles]
+        if strays := timeline.sum_of([key for key in same_unit if key not in taken]):
+            yield _with_times(_row("(events of no layer)", backend, sorted(indices)), strays, method)
+        name = "(delegate's overhead)" if inner and same_unit == inner else "(delegate's whole call)"
+        yield _with_times(_row(name, backend, sorted(indices)), timeline.sum_of(keys, less=same_unit), method)
+
+
+def _notes(method: Method, rows: Sequence[LayerRow]) -> Iterator[str]:
+    timeline = method.timeline
+    if timeline.all_cold:
+        yield "The runner's command makes one call each time it starts, so every call was cold."
+    elif [call.number for call in timeline.measured] == [1]:
+        yield "A first call is cold, and a kernel may take 100 times longer in it than later."
+    if len({call.shapes for call in timeline.measured}) > 1:
+        yield "These calls differ in shape; --call N shows one."
+    if timeline.logs_tensors:
+        yield "Tensors were logged, and copying them is part of these times."
+    if backends := some(row["backend"] for row in rows if row["cycles"] is not None):
+        yield f"{backends} counts cycles, which stay apart from the times. For another unit, give Backend(time_unit=)."
+    if reasons := some((inside.unattributed for inside in method.inside.values() if inside.unattributed), 2):
+        yield f"Some events inside a delegate belong to no layer: {reasons}."
