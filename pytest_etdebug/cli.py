@@ -58,7 +58,9 @@ def _parser() -> argparse.ArgumentParser:
     for reader in (show, check, diff):
         text = "a module or shared library that defines custom operators (repeatable)"
         reader.add_argument("--import", dest="imports", action="append", default=[], metavar="NAME", help=text)
-    _add_script_options(command("audit", "run an export script, and check every program that it emits"))
+    _add_script_options(
+        command("audit", "run a script, and check every program that it emits and every graph that its passes leave")
+    )
     profile = command("profile", "run an export script, and give each program's time and error by layer")
     profile.add_argument(
         "--repeat", type=int, default=20, metavar="N", help="calls to time, after a warm-up (default: 20)"
@@ -69,7 +71,7 @@ def _parser() -> argparse.ArgumentParser:
     for writer in (show, profile):
         writer.add_argument("--csv", type=Path, metavar="PATH", help="write the layers, for a spreadsheet")
         writer.add_argument("--trace", type=Path, metavar="PATH", help="write the events, for Perfetto")
-    _add_script_options(profile, [name for name in TABLE if name in ("runner", "timeout", "max_error", "json", "html")])
+    _add_script_options(profile, ["runner", "timeout", "max_error", "json", "html"])
     for name, summary in (("review", "accept, reject or skip each pending snapshot"), ("accept", "accept them all")):
         command(name, summary).add_argument(
             "paths", nargs="*", type=Path, metavar="PATH", help="folders, snapshots or pending files (default: .)"
