@@ -1,18 +1,19 @@
 """Finds a preset by its name. Nothing is imported until one is used."""
 
 import importlib.util
+import pkgutil
 import sys
 from typing import Any
 
+from pytest_etdebug import backends
 from pytest_etdebug._util.errors import ETDebugError, describe, unknown
 from pytest_etdebug._util.quiet import importing
-from pytest_etdebug.backends import arm, cadence, coreml, openvino, vulkan, xnnpack
 from pytest_etdebug.backends.preset import Preset
 from pytest_etdebug.data.case import Backend
 
 PRESETS = {"portable": Preset(dict, runs_locally=True)}
-for _module in (xnnpack, vulkan, coreml, arm, cadence, openvino):
-    PRESETS |= _module.PRESETS
+for _module in pkgutil.iter_modules(backends.__path__, f"{backends.__name__}."):
+    PRESETS |= getattr(importlib.import_module(_module.name), "PRESETS", {})
 
 
 def preset_name(name: str) -> str:
