@@ -2,9 +2,10 @@
 
     python bench/profiling.py [resnet-50] [distilgpt2]
 
-It downloads the models from Hugging Face. The times are wall-clock ones, so it needs an idle machine.
+It downloads the models from Hugging Face. The times are wall-clock ones, so the last figure needs an idle machine.
 """
 
+import csv
 import json
 import statistics
 import subprocess
@@ -44,18 +45,24 @@ def export(name):
     to_edge_transform_and_lower(program, partitioner=[XnnpackPartitioner()]).to_executorch()
 
 
-def call_times(pte, name):
-    """Traced and untraced calls take turns, so that both meet the same load."""
+def in_turns(kept, name):
+    """The median without tracing, and the table's total for traced calls that took turns with those."""
     from executorch.runtime import Runtime
 
+    from pytest_etdebug import show
+
+    pte, inputs, times = kept / "model.pte", (INPUTS[name](),), []
     programs = [Runtime.get().load_program(pte.read_bytes(), enable_etdump=traced) for traced in (False, True)]
-    methods, times, inputs = [program.load_method("forward") for program in programs], ([], []), (INPUTS[name](),)
-    for _ in range(CALLS + 1):
-        for method, own in zip(methods, times, strict=True):
-            started = time.perf_counter()
-            method.execute(inputs)
-            own.append((time.perf_counter() - started) * 1000)
-    return [statistics.median(own[1:]) for own in times]
+    plain, traced = (program.load_method("forward") for program in programs)
+    for _ in range(2 * CALLS + 1):
+        traced.execute(inputs)
+        started = time.perf_counter()
+        plain.execute(inputs)
+        times.append((time.perf_counter() - started) * 1000)
+    programs[1].write_etdump_result_to_file(str(kept / "turns.etdump"), str(kept / "turns.bin"))
+    show(kept / "model.etrecord", kept / "turns.etdump", pte=pte, csv=kept / "turns.csv")
+    with (kept / "turns.csv").open() as file:
+        return statistics.median(times[1:]), sum(float(row["ms"] or 0) for row in csv.DictReader(file))
 
 
 def measure(name, folder):
@@ -66,11 +73,10 @@ def measure(name, folder):
     # A delegate whose events belong to no node is one row for all its operators, which places nothing.
     placed = [row for row in inner if row["module"] and row["source"] and len(row["operators"]) <= 6]
     share = sum(row["time"] for row in placed) / sum(row["time"] for row in inner)
-    untraced, traced = call_times(folder / "program-1" / "model.pte", name)
+    untraced, total = in_turns(folder / "program-1", name)
+    print(f"{name}: {share:.1%} of the delegates' inner time has a module and a line; {untraced:.1f} ms untraced")
     print(
-        f"{name}: {share:.1%} of the delegates' inner time has a module and a line; profile's total is "
-        f"{table['total']:.1f} ms, {table['total'] / untraced:.2f} times the {untraced:.1f} ms without tracing; "
-        f"taking turns, traced calls take {traced / untraced:.2f} times as long"
+        f"  the total is {total / untraced:.2f} times that in turns, {table['total'] / untraced:.2f} in profile's run"
     )
 
 

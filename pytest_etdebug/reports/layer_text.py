@@ -7,7 +7,6 @@ from typing import Literal
 from pytest_etdebug._util.wording import plural, some
 from pytest_etdebug.reports.layers import KERNELS, LayerRow, LayerTable, sums
 from pytest_etdebug.reports.names import one_line
-from pytest_etdebug.reports.text import percent
 
 _ROWS, _SUMS, _HARMFUL = 12, 8, 5
 _NAME_WIDTH, _MODULE_WIDTH = 26, 38
@@ -21,6 +20,10 @@ def time_text(time: float | None, unit: str) -> str:
 
 def error_text(error: float | None) -> str:
     return "-" if error is None else f"{error:.1%}"
+
+
+def _percent(share: float | None) -> str:
+    return "-" if share is None else "<1%" if 0 < share < 0.005 else f"{share:.0%}"
 
 
 def backend_text(backend: str | None) -> str:
@@ -60,7 +63,7 @@ def table_lines(table: LayerTable, *, everything: bool) -> Iterator[str]:
         time = sum(row["time"] or 0 for row in rest) if total else None
         more = [f"({plural(len(rest), 'more layer')})", "-v shows all", "", "", time_text(time, unit), ""]
         lines.append(
-            [*more, percent(time / total if time is not None and total else None), *(["", ""] * has_errors), ""]
+            [*more, _percent(time / total if time is not None and total else None), *(["", ""] * has_errors), ""]
         )
     lines += [_cells(row, unit, has_errors) for row in table["rows"] if not row["operators"]]
     yield from ("", *aligned(headings, lines))
@@ -93,7 +96,7 @@ def _place(row: LayerRow) -> list[str]:
 def _cells(row: LayerRow, unit: str, has_errors: bool) -> list[str]:
     backend = backend_text(row["backend"]) if row["operators"] or row["backend"] else ""
     time = time_text(row["time"], unit) if row["cycles"] is None else f"{row['cycles']:.0f} cycles"
-    times = [time, time_text(row["spread"], unit), percent(row["share"])]
+    times = [time, time_text(row["spread"], unit), _percent(row["share"])]
     errors = [error_text(row["error"]), error_text(row["added_error"])] if row["operators"] else ["", ""]
     return [*_place(row), backend, *times, *(errors * has_errors), f"! {row['warning']}" if row["warning"] else ""]
 
@@ -103,7 +106,7 @@ def _sum_lines(table: LayerTable, by: Literal["module", "backend"], total: float
     if not everything and len(rows) > _SUMS + 1:
         rows[_SUMS:] = [(f"({plural(len(rows) - _SUMS, f'more {by}')})", sum(time for _, time in rows[_SUMS:]))]
     cells = [
-        [time_text(time, table["unit"]), percent(time / total), backend_text(name) if by == "backend" else name]
+        [time_text(time, table["unit"]), _percent(time / total), backend_text(name) if by == "backend" else name]
         for name, time in rows
     ]
     return aligned([table["unit"], "share", f"time by {by}"], cells)

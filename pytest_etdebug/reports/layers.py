@@ -15,7 +15,8 @@ from pytest_etdebug.data.results import Finding
 from pytest_etdebug.data.timeline import WHOLE_CALL, Times
 
 KERNELS = "kernels"
-_NO_LAYER = "(no layer)"
+_NO_LAYER, _NOISE = "(no layer)", "(noise between calls)"
+_CALLS = ("OPERATOR_CALL", "DELEGATE_CALL")
 _ABOUT_THE_INSPECTOR = ("parity", "resolution", "round-trip", "numeric-gap", "accuracy")
 
 
@@ -74,10 +75,12 @@ def table_of(method: Method, layers: Sequence[Layer], findings: Sequence[Finding
     total = None
     if whole:
         rows += _unexplained(method, layers, broken)
-        # Medians don't add up by themselves, so what is left over also has the noise.
+        calls = [key for key in timeline.times if key[1] in _CALLS]
+        rows.append(_with_times(_row("(between instructions)"), timeline.sum_of([WHOLE_CALL], less=calls), method))
+        # A disturbance hits some layer in most calls, and any one layer in few, so medians add up to less.
         total = max(whole.median, explained := sum(row["time"] or 0 for row in rows))
-        rows.append(_row("(between instructions)"))
-        rows[-1]["time"] = total - explained
+        if total - explained > total * 1e-6:
+            rows.append(_with_times(_row(_NOISE), Times((total - explained,), whole.in_cycles), method))
     for row in rows:
         row["share"] = row["time"] / total if total and row["time"] is not None else None
     return LayerTable(
@@ -95,7 +98,7 @@ def sums(table: LayerTable, by: Literal["module", "backend"]) -> dict[str, float
     """The largest first. A module's sum has those of the modules inside it, as far down as makes a short list."""
     rows = [row for row in table["rows"] if row["time"]]
     if by == "backend":
-        names = [row["backend"] or (KERNELS if row["instructions"] else "(runtime)") for row in rows]
+        names = [row["backend"] or (KERNELS if row["instructions"] else _NO_LAYER) for row in rows]
     else:
         paths = [(row["module"] or "").split(".") for row in rows if row["operators"]]
         depth = max((d for d in range(1, 20) if len({tuple(path[:d]) for path in paths}) <= 12), default=1)
@@ -157,7 +160,7 @@ def _unexplained(method: Method, layers: Sequence[Layer], broken: Sequence[Findi
     taken = {key for layer in layers for key in layer.events}
     calls: dict[str | None, list[EventKey]] = defaultdict(list)
     for key in timeline.times:
-        if key[1] in ("OPERATOR_CALL", "DELEGATE_CALL") and key not in taken:
+        if key[1] in _CALLS and key not in taken:
             unnamed = "delegate" if key[1] == "DELEGATE_CALL" else None
             calls[delegates[key[0]].backend if key[0] in delegates else unnamed].append(key)
     for backend, keys in calls.items():
@@ -189,6 +192,8 @@ def _notes(method: Method, rows: Sequence[LayerRow]) -> Iterator[str]:
         yield "A first call is cold, and a kernel may take 100 times longer in it than later."
     if len({call.shapes for call in timeline.measured}) > 1:
         yield "These calls differ in shape; --call N shows one."
+    if any(row["name"] == _NOISE and (row["share"] or 0) > 0.1 for row in rows):
+        yield "The calls were disturbed unevenly, as on a busy machine."
     if timeline.logs_tensors:
         yield "Tensors were logged, and copying them is part of these times."
     if backends := some(row["backend"] for row in rows if row["cycles"] is not None):
