@@ -28,8 +28,8 @@ def profile(arguments: Mapping[str, Any]) -> int:
     # The script may change the working directory.
     paths = (arguments[name] and arguments[name].expanduser().absolute() for name in ("keep", "csv", "trace"))
     session = _Session(*paths)
-    if session.keep:
-        kept_profiles.prepare(session.keep)
+    if session.keep and session.keep.exists() and not session.keep.is_dir():
+        raise ETDebugError(f"--keep takes a folder, and {shown(session.keep)} is a file")
     return audit_script(arguments, session.finish, session.add, repeat=arguments["repeat"])
 
 
@@ -81,7 +81,8 @@ class _Session:
             closing.add(["FAILED: the script emitted no program: it never called to_executorch()."], fails=True)
         if scripts_status:
             closing.add([f"the script itself failed, with status {scripts_status}"])
-        self._write(closing)
+        if self.programs:
+            self._write(closing)
         closing.write_reports(options.html, options.json, scripts_status)
         sys.stderr.flush()
         print(printable("\n".join(["", " etdebug profile ".center(80, "="), *closing.lines()])))

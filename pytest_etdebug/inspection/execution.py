@@ -77,9 +77,6 @@ def execute(lowered: Lowered, methods: list[Method], settings: Settings, folder:
                 output = _around_defects(runner, job)
             else:
                 output = _if_possible(runner, job, method, obtained)
-            if output and settings.repeat:
-                settings.on_stage(f"timing {settings.repeat} calls")
-                obtained.timed[method.name] = runner.timed(job, time_unit_of(lowered))
         except RunFailure as failure:
             obtained.errors[method.name] = _with_place(failure, method, lowered)
             if failure.instruction is not None:
@@ -93,7 +90,19 @@ def execute(lowered: Lowered, methods: list[Method], settings: Settings, folder:
                 obtained.make_up(method, events, job.file("etdump"))
             else:
                 obtained.by_method[method.name] = output
+                if settings.repeat:
+                    _time(runner, job, method, obtained)
     return obtained
+
+
+def _time(runner: ChosenRunner, job: Job, method: Method, obtained: MethodDumps) -> None:
+    runner.settings.on_stage(f"timing {runner.settings.repeat} calls")
+    try:
+        obtained.timed[method.name] = runner.timed(job, time_unit_of(obtained.lowered))
+    except RunFailure as failure:
+        advice = "" if failure.instruction is None else " (if the method's state runs out, lower --repeat)"
+        problem = _with_place(failure, method, obtained.lowered)
+        obtained.errors[method.name] = f"one call works, and the timed run does not{advice}: {problem}"
 
 
 def _with_place(failure: RunFailure, method: Method, lowered: Lowered) -> str:

@@ -25,15 +25,6 @@ class _File(TypedDict):
     programs: list[Profiled]
 
 
-def prepare(folder: Path) -> None:
-    """Before the long work. A run that is cut short must not leave an earlier run's tables beside its own files."""
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-        (folder / NAME).unlink(missing_ok=True)
-    except OSError as error:
-        raise ETDebugError(f"can't keep files in {shown(folder)}: {error.strerror}") from error
-
-
 def text(programs: Sequence[Profiled]) -> str:
     return json.dumps(_File(format=1, programs=list(programs)), indent=1) + "\n"
 

@@ -79,8 +79,9 @@ def table_of(method: Method, layers: Sequence[Layer], findings: Sequence[Finding
         rows.append(_with_times(_row("(between instructions)"), timeline.sum_of([WHOLE_CALL], less=calls), method))
         # A disturbance hits some layer in most calls, and any one layer in few, so medians add up to less.
         total = max(whole.median, explained := sum(row["time"] or 0 for row in rows))
-        if total - explained > total * 1e-6:
-            rows.append(_with_times(_row(_NOISE), Times((total - explained,), whole.in_cycles), method))
+        if total - explained > total / 100:
+            rows.append(_row(_NOISE))
+        rows[-1]["time"] = (rows[-1]["time"] or 0) + total - explained
     for row in rows:
         row["share"] = row["time"] / total if total and row["time"] is not None else None
     return LayerTable(
@@ -198,5 +199,8 @@ def _notes(method: Method, rows: Sequence[LayerRow]) -> Iterator[str]:
         yield "Tensors were logged, and copying them is part of these times."
     if backends := some(row["backend"] for row in rows if row["cycles"] is not None):
         yield f"{backends} counts cycles, which stay apart from the times. For another unit, give Backend(time_unit=)."
+    unmapped = {index for index, delegate in method.record.maps.delegates.items() if not delegate.ids}
+    if not (method.program or method.plan) and any(key[0] in unmapped and key[2] for key in timeline.times):
+        yield "A delegate without a map of ids is one row. For XNNPACK, --pte divides it between its layers."
     if reasons := some((inside.unattributed for inside in method.inside.values() if inside.unattributed), 2):
         yield f"Some events inside a delegate belong to no layer: {reasons}."

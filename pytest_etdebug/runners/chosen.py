@@ -95,7 +95,8 @@ class ChosenRunner:
         except RunFailure as failure:
             instructions = job.program.instructions if job.program else ()
             may_log_more = any(i.kind in ("jump", "delegate") for i in instructions)
-            is_explained = failure.kind != "crashed" or failure.instruction is not None
+            aborts_anyway = job.program is not None and job.program.returns_none
+            is_explained = failure.kind != "crashed" or failure.instruction is not None or aborts_anyway
             if is_explained or not (may_log_more and self._takes("debug_buffer_size")):
                 raise
             first = failure
