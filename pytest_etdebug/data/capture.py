@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
+from pytest_etdebug.data.accuracy import LazyErrors, not_run
 from pytest_etdebug.data.answers import EventKey, Inspection
 from pytest_etdebug.data.graph import Graph, Node
 from pytest_etdebug.data.inside import InnerComparison, Inside
@@ -207,6 +208,8 @@ class Method:
     """False if its delegates' runtime logs none by design."""
     inside: Mapping[int, Inside] = field(default_factory=dict)
     """By instruction, for the delegates whose blob we can read."""
+    errors: LazyErrors = field(default=not_run, compare=False)
+    max_error: float | None = None
     inner_values: Mapping[int, InnerComparison] = field(default_factory=dict)
 
     @property

@@ -3,14 +3,11 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from pytest_etdebug.data.capture import Capture
 from pytest_etdebug.data.lowered import Lowered
 from pytest_etdebug.data.results import Cause, Coverage, Finding
-
-if TYPE_CHECKING:
-    from torch import Tensor
 
 
 @dataclass(frozen=True)
@@ -29,11 +26,6 @@ class Artifacts:
     files: Files = Files()
     parsed_record: Any = None
     outputs: Mapping[str, list[Any] | None] = field(default_factory=dict)
-    tensors: Mapping[str, Mapping[int, "Tensor"]] = field(default_factory=dict)
-    """By method and handle, the values inside tapped delegates, dequantized and in the model's layout.
-
-    A fused group's is under its last handle. Of several operators under one handle, it is the last tapped one's.
-    """
 
 
 @dataclass(frozen=True)

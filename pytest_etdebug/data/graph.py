@@ -3,7 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Literal
 
@@ -59,9 +59,20 @@ class Node:
     delegated: bool = False
     writes_arguments: bool = False
     """A custom operator that changes a tensor in place, which export wraps in ``auto_functionalized``."""
+    serves: "Node | None" = field(default=None, compare=False, repr=False)
+    """For a step that a quantizer added, the model's operator whose input or result it converts."""
+
+    @property
+    def principal(self) -> "Node":
+        return self.serves or self
 
     @property
     def label(self) -> str:
+        return self.principal.stored_label
+
+    @property
+    def stored_label(self) -> str:
+        """As snapshots and baselines have it. For a quantizer's step, that may be an observer's name."""
         return self.source or self.name.rpartition("/")[2]
 
     @property
@@ -81,6 +92,8 @@ class Node:
 
     def where(self) -> str:
         """Its name, with the module and the user's line. Without such a line, the module leads."""
+        if self.serves:
+            return self.serves.where()
         line = self.source_line
         if self.module and (line is None or line.is_torchs):
             return f"module {self.module} ({self.label}, {self.op})"
@@ -143,6 +156,18 @@ class Graph:
                     found[operand.name].append(node)
         return {node.name: found[node.name] for node in self.nodes}
 
+    def with_served_operators(self) -> "Graph":
+        """A quantizer's step belongs to the operator whose handle it has, or else to the first that reads it."""
+        steps = {node.name: node for node in self.operators if has(node.family, Trait.QUANTIZATION)}
+        served: dict[str, Node | None] = {}
+        for name, step in reversed(steps.items()):
+            own = [node for node in self.by_handle.get(step.handle or 0, ()) if node.name not in steps]
+            readers = (served.get(user.name, user) for user in self.users[name] if user.kind == "operator")
+            is_added = step.source.startswith(("activation_post_process", "choose_qparams"))
+            served[name] = own[-1] if own else next(filter(None, readers), None) if is_added else None
+        nodes = (replace(node, serves=served[node.name]) if node.name in served else node for node in self.nodes)
+        return replace(self, nodes=tuple(nodes)) if served else self
+
     def with_handles(self, handles: Mapping[str, int | None]) -> "Graph":
         return Graph(tuple(replace(n, handle=handles[n.name]) if n.name in handles else n for n in self.nodes))
 
@@ -160,6 +185,10 @@ class Graph:
     def label(self, handle: int) -> str:
         node = self.named(handle)
         return node.label if node else "?"
+
+    def stored_label(self, handle: int) -> str:
+        node = self.named(handle)
+        return node.stored_label if node else "?"
 
     def where(self, handle: int) -> str:
         node = self.named(handle)

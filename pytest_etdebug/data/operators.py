@@ -10,6 +10,7 @@ class Trait(Flag):
     """It gives the same elements in another shape or order."""
     QUANTIZES = auto()
     DEQUANTIZES = auto()
+    CHOOSES_SCALE = auto()
     SPLITS = auto()
     """Each of its results is a part of its operand."""
     VIEWS = auto()
@@ -17,19 +18,22 @@ class Trait(Flag):
     LEAVES_MEMORY_UNSET = auto()
     HOLDS_A_BLOCK = auto()
     """It runs the operators of a ``with`` block."""
-    PLUMBING = COPIES | REARRANGES | QUANTIZES | DEQUANTIZES
+    QUANTIZATION = QUANTIZES | DEQUANTIZES | CHOOSES_SCALE
+    PLUMBING = COPIES | REARRANGES | QUANTIZATION
     """Passes add and remove these freely, under either neighbour's handle."""
 
 
 _SCHEMES = "affine per_channel per_channel_group per_tensor per_token"
 _CADENCE_SCHEMES = "per_tensor_asym8s per_tensor_asym8u per_tensor_asym16s per_tensor_asym16u per_tensor_asym32s"
 _FAMILIES = {
-    Trait.COPIES: """_clone_dim_order _to_copy _to_dim_order_copy alias alias_copy choose_qparams clone contiguous copy
+    Trait.COPIES: """_clone_dim_order _to_copy _to_dim_order_copy alias alias_copy clone contiguous copy
         detach_copy dropout expand_copy lift_fresh_copy requantize sym_size fake_quantize_per_channel_affine_cachemask
         fake_quantize_per_tensor_affine_cachemask""",
     Trait.REARRANGES: "permute_copy squeeze_copy t_copy transpose_copy unsqueeze_copy view_copy",
     Trait.QUANTIZES: " ".join(f"quantize_{scheme}" for scheme in f"{_SCHEMES} {_CADENCE_SCHEMES}".split()),
     Trait.DEQUANTIZES: " ".join(f"dequantize_{scheme}" for scheme in f"{_SCHEMES} {_CADENCE_SCHEMES}".split()),
+    Trait.CHOOSES_SCALE: """choose_qparams choose_qparams_affine choose_qparams_per_token_asymmetric
+        choose_qparams_symmetric""",
     Trait.SPLITS: "split_copy split_with_sizes_copy unbind_copy",
     Trait.VIEWS: """alias as_strided chunk detach diagonal expand expand_as flatten movedim narrow numpy_T permute
         reshape select slice split split_with_sizes squeeze t transpose unbind unflatten unfold unsqueeze view

@@ -25,6 +25,8 @@ class Event:
     modules: tuple[tuple[tuple[str, str], ...], ...] = field(default=(), repr=False)
     metadata: str | None = field(default=None, repr=False, compare=False)
     """What the backend's metadata parser returned, as text."""
+    ms: float | None = field(default=None, compare=False)
+    """The median over its calls. ``None`` for a synthetic event, and for cycles."""
 
 
 @dataclass(frozen=True)
@@ -81,7 +83,7 @@ class Finding:
     @property
     def key(self) -> tuple[str, str | None, str | None]:
         """The rule, the method and the source node: the same across renumbering, machines and runs."""
-        return self.rule, self.method, self.evidence.source.label if self.evidence.source else None
+        return self.rule, self.method, self.evidence.source.stored_label if self.evidence.source else None
 
     @property
     def culprit(self) -> str | None:

@@ -23,6 +23,8 @@ class Attempt:
     """Gives the record that was parsed from the file."""
     against_edge: bool = False
     """Whether ``calculate_numeric_gap`` is asked for the edge graph, where it would take the exported one."""
+    with_one_calls_values: bool = False
+    """Whether the dump loses the tensors of its other calls, whose shapes it compares even without a debug buffer."""
 
     @property
     def as_object(self) -> "ETRecord":

@@ -1,10 +1,9 @@
 """What a known defect is."""
 
 from collections.abc import Iterable
-from typing import Any, ClassVar
+from typing import ClassVar
 
 from pytest_etdebug.data.capture import DumpEvent, Maps
-from pytest_etdebug.data.facts import RanWithValues
 from pytest_etdebug.defects.attempts import Attempt
 
 
@@ -29,6 +28,3 @@ class Defect:
     def probes(self, maps: Maps) -> Iterable[DumpEvent]:
         """Events to make up if the runtime did not log them, since the Inspector would get them wrong."""
         return ()
-
-    def prevents_logging(self, *fields: Any) -> str | None:
-        return self.predict(RanWithValues(*fields))

@@ -12,6 +12,8 @@ class GapSplitOperator(Defect):
     still_checked = "The rows of every operator that ends in one kernel or one delegate."
 
     def predict(self, fact: object) -> str | None:
-        if not isinstance(fact, facts.WrongGapRow) or fact.raised not in (None, ValueError):
+        """Merging events drops repeated handles, so it may also run out of them."""
+        if not isinstance(fact, facts.WrongGapRow) or fact.raised not in (None, ValueError, IndexError):
             return None
-        return fact.operator if fact.shares_a_handle or not all(row.same_shape for row in fact.of_event) else None
+        other_shape = fact.raised is not IndexError and not all(row.same_shape for row in fact.of_event)
+        return fact.operator if fact.shares_a_handle or other_shape else None

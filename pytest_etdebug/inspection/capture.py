@@ -4,8 +4,6 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import torch
-
 from pytest_etdebug._util.errors import ETDebugError
 from pytest_etdebug.data.answers import Inspection
 from pytest_etdebug.data.capture import (
@@ -26,6 +24,7 @@ from pytest_etdebug.data.resolver import expected_events
 from pytest_etdebug.data.results import NEEDS_THE_LIVE_RECORD, Missing
 from pytest_etdebug.defects.registry import DEFECTS
 from pytest_etdebug.inspection import execution, way_back
+from pytest_etdebug.inspection.accuracy import with_errors
 from pytest_etdebug.inspection.inside import with_inside
 from pytest_etdebug.inspection.inspectors import Answer, Inspectors, RecordFile
 from pytest_etdebug.inspection.numeric_gap import NumericGap
@@ -50,7 +49,7 @@ def capture(lowered: Lowered, settings: Settings, folder: Path) -> tuple[Capture
     )
     if lowered.record is None and not lowered.graphs:
         return captured, Artifacts()
-    methods = _read_methods(lowered)
+    methods = [replace(method, max_error=lowered.max_error) for method in _read_methods(lowered)]
     if lowered.manager is None and files is None:
         return replace(captured, methods=tuple(_of_passes(lowered, method) for method in methods)), Artifacts()
 
@@ -76,7 +75,7 @@ def capture(lowered: Lowered, settings: Settings, folder: Path) -> tuple[Capture
     )
     outputs = {} if files else {name: e.outputs for name, e in ran.by_method.items()}
     captured = replace(captured, methods=tuple(methods), refusal=ran.refusal, not_run_because=ran.not_run_because)
-    artifacts = Artifacts(kept, inspection.parsed(), outputs, inspection.tensors)
+    artifacts = Artifacts(kept, inspection.parsed(), outputs)
     return replace(captured, round_trip_error=inspection.round_trip_error), artifacts
 
 
@@ -119,7 +118,7 @@ def _of_passes(lowered: Lowered, method: Method) -> Method:
 class _RecordQuestions:
     def __init__(self, lowered: Lowered, settings: Settings, folder: Path) -> None:
         self._lowered, self._record, self._folder = lowered, lowered.record, folder
-        self._settings, self.tensors = settings, dict[str, dict[int, torch.Tensor]]()
+        self._settings = settings
         self.file: RecordFile | None = None
         self.round_trip_error: str | None = None
         given = lowered.files.record if lowered.files else None
@@ -160,7 +159,8 @@ class _RecordQuestions:
             self.round_trip_error, inspectors = str(failure), replace(inspectors, file=None)
 
         parsed = self.parsed() if self._live else None
-        method, self.tensors[method.name] = with_values(method, self._lowered, ran, parsed, self._settings)
+        method, tapped = with_values(method, self._lowered, ran, parsed, self._settings)
+        method = with_errors(method, self._lowered, ran, tapped)
         gap = self._gap(method, ran)
         of_file = self._with_gap(method, from_file, self.parsed(), gap) if from_file else None
         del from_file  # each Inspector holds its own copy of the logged tensors

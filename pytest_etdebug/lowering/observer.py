@@ -20,6 +20,7 @@ from pytest_etdebug._util.quiet import OWN_FOLDER, fewer_collections, importing
 from pytest_etdebug.data.trace import Call, Trace
 from pytest_etdebug.lowering.drafts import Applied, Drafts
 from pytest_etdebug.lowering.export import deep_copy
+from pytest_etdebug.lowering.float_models import FloatModels
 from pytest_etdebug.lowering.histories import Histories, History, Lowering, graph_ids
 from pytest_etdebug.lowering.pass_observer import OpenStep, PassObserver
 from pytest_etdebug.lowering.patches import RAISED, Leave, Patches
@@ -68,6 +69,7 @@ class _Observer:
         self.histories = Histories()
         self.patches = Patches(lambda error: self._listener.on_failure(error))
         self.passes = PassObserver(self.patches, self._enter_loose_pass)
+        self._float_models = FloatModels()
         self._latest = threading.local()
 
     @property
@@ -84,6 +86,7 @@ class _Observer:
         wrap(stages, "emit_program", self._enter_emitter)
         wrap(ExportedProgram, "run_decompositions", _collect_less)  # most of to_edge
         self.passes.install()
+        self._float_models.watch(self.patches)
 
     def _enter_constructor(self, manager: Any, /, *args: Any, **kwargs: Any) -> Leave | None:
         if self.passes.in_preprocess:
@@ -231,7 +234,14 @@ class _Observer:
         return replace(history, steps=(*history.steps, *steps), calls=(*history.calls, *dropped, *loose))
 
     def _emission(self, manager: Any, lowering: Lowering, history: History) -> Emission:
-        trace = Trace(history.steps, lowering.edge_graphs, tuple(lowering.preprocesses), history.graphs, history.calls)
+        trace = Trace(
+            history.steps,
+            lowering.edge_graphs,
+            tuple(lowering.preprocesses),
+            history.graphs,
+            history.calls,
+            self._float_models.of(lowering.edge_graphs),
+        )
         if lowering.record is None or internals.record_of(manager) is not None:
             return Emission(manager, trace, lowering.exported)
         record = copy.copy(lowering.record)

@@ -31,7 +31,7 @@ def entry_of(finding: Finding) -> Entry:
     label = "no operator"
     if source is not None:
         module = re.sub(r"(?<![^.])\d+(?![^.])", "N", source.module)
-        label = re.sub(r"_\d+$", "", source.label) + (f" in {module}" if module else "")
+        label = re.sub(r"_\d+$", "", source.stored_label) + (f" in {module}" if module else "")
     method = "" if finding.method in (None, "forward") else f" of {finding.method}"
     return Entry(finding.culprit or UNKNOWN_ORIGIN, finding.rule, label + method)
 

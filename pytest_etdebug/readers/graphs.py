@@ -99,7 +99,7 @@ class Description:
             self._returns_number,
             self._has_tuple_argument,
             self._has_shape_nodes,
-        )
+        ).with_served_operators()
 
     def _add_graph(self, module: Any, prefix: str, constants: dict[int, str], *, in_body: bool) -> None:
         names: dict[Any, str] = {}

@@ -32,7 +32,7 @@ class Reference:
         vouched = _vouched_for(method, self.tolerance)
         claims = [
             replace(claim, vouched_for=vouched.get((claim.instruction, claim.position, claim.delegate_id)))
-            for claim in _claims(method, call)
+            for claim in claims_in(method, call)
         ]
         if not claims:
             has_entries = bool(method.record.maps.handles)
@@ -123,7 +123,7 @@ def _kernel_claim(index: int, handles: Handles, tensors: list[Any], kernel: str 
     return Claim(index, handles, tensors, len(tensors) if has(kernel or "", Trait.SPLITS) else 1, kernel)
 
 
-def _claims(method: Method, call: MethodCall) -> Iterator[Claim]:
+def claims_in(method: Method, call: MethodCall) -> Iterator[Claim]:
     maps, program = method.record.maps, method.program
     kernels = {event.instruction: event.kernel for event in method.logged or () if event.kernel}
     hidden = hidden_instructions(method)

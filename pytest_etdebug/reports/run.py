@@ -1,11 +1,14 @@
 """The result of checking one case, as users get it."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from pytest_etdebug.data.answers import Inspection
+from pytest_etdebug.data.capture import Method
 from pytest_etdebug.data.checked import Checked
+from pytest_etdebug.data.layers import Layer, layers_of
 from pytest_etdebug.data.resolver import expected_events
 from pytest_etdebug.data.results import Coverage, Event, Finding
 from pytest_etdebug.snapshots.model import as_data, snapshot_of
@@ -27,9 +30,13 @@ class Run:
         self.etdump_path: Path | None = _main(files.dumps)
         self.debug_buffer_path: Path | None = files.debug_buffers.get(_main({name: name for name in files.dumps}))
         self.outputs: Any = dict(outputs) if len(outputs) > 1 else _main(outputs)
-        self.from_object: list[Event] = _events([method.from_object for method in methods])
-        self.from_file: list[Event] = _events([method.from_file for method in methods])
-        self.expected: list[Event] = [event for method in methods for event in expected_events(method)]
+        self.from_object: list[Event] = [e for m in methods if m.from_object for e in _timed(m.from_object.as_given, m)]
+        self.from_file: list[Event] = [e for m in methods if m.from_file for e in _timed(m.from_file.as_given, m)]
+        self.expected: list[Event] = [event for m in methods for event in _timed(expected_events(m), m)]
+
+    @cached_property
+    def layers(self) -> list[Layer]:
+        return [layer for method in self._checked.capture.methods for layer in layers_of(method)]
 
     @property
     def errors(self) -> list[Finding]:
@@ -52,5 +59,7 @@ def _main(by_method: Mapping[str, Any]) -> Any:
     return by_method.get("forward", next(iter(by_method.values()), None))
 
 
-def _events(inspections: Sequence[Inspection | None]) -> list[Event]:
-    return [event for inspection in inspections if inspection for event in inspection.as_given]
+def _timed(events: Sequence[Event], method: Method) -> Iterator[Event]:
+    for event in events:
+        times = method.timeline.times.get((event.instruction, event.name, event.delegate_id))
+        yield replace(event, ms=times.ms) if times else event

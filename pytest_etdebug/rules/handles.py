@@ -10,7 +10,6 @@ from pytest_etdebug.data.graph import NOT_A_HANDLE, Graph, Node
 from pytest_etdebug.data.results import Finding
 from pytest_etdebug.rules.alignment import Alignment, Fault
 from pytest_etdebug.rules.findings import Outcomes, checks, finding
-from pytest_etdebug.rules.needs import align as align
 
 REMEDIES = {
     "missing-handle": "Give a new node the meta of the node that it replaces: new.meta = dict(old.meta).",

@@ -82,10 +82,6 @@ def unapplied_rules(capture: Capture) -> dict[str, str]:
     return verdict_on(capture).unchecked
 
 
-def judge(capture: Capture) -> tuple[list[Finding], Coverage]:
-    return verdict_on(capture)[:2]
-
-
 def _of_the_whole(capture: Capture) -> Iterator[Finding]:
     methods = capture.methods
     if capture.refusal:

@@ -59,7 +59,7 @@ def sorted_ids(ids: Iterable[tuple[DelegateId, Sources]]) -> tuple[tuple[Delegat
 
 def _entries(record: Record, program: Program | None) -> tuple[Entry, ...]:
     def sources(handles: Handles) -> Sources:
-        return tuple((handle, record.graph.label(handle)) for handle in sorted(set(handles)))
+        return tuple((handle, record.graph.stored_label(handle)) for handle in sorted(set(handles)))
 
     maps = record.maps
     ops = {instruction.index: instruction.op for instruction in program.instructions} if program else {}

@@ -82,7 +82,7 @@ def check_text(method: Method, finding: Finding, imports: Imports) -> str | None
         alignment = align(method)
         op = alignment.after.by_name[evidence.node].op
         alike = (alignment.counterpart(other) for other in alignment.after.operators if other.op == op)
-        expected |= {other.label for other in alike if other}
+        expected |= {other.stored_label for other in alike if other}
         imports.modules.update(LIBRARIES.get(op.partition(".")[0], ()))
         if method.passes_only:
             subject, lookup = op, _OF_TRANSFORMED_NODES.format(name=op)
@@ -108,6 +108,6 @@ def _acceptable_operators(method: Method, source: Node | None) -> set[str]:
     """A mended pass may fuse, and keep the handle of either operator."""
     operators = method.record.graph.operators
     if source is None:
-        return {node.label for node in operators}
+        return {node.stored_label for node in operators}
     reached = {handle for handles in method.record.maps.handles.values() for handle in handles}
-    return {source.label, *(node.label for node in operators if node.handle not in reached)}
+    return {source.stored_label, *(node.stored_label for node in operators if node.handle not in reached)}
