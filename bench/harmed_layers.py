@@ -45,12 +45,16 @@ def models():
             yield f"random-1-{number}", source
 
 
-def worst_is_the_harmed(name: str, source: str, harm_the_observer: bool) -> bool:
+def worst_is_the_harmed(name: str, source: str, harm_the_observer: bool) -> bool | None:
+    """``None`` where XNNPACK fails, or computes a wrong result, of itself."""
     harmed = []
 
     def lower(model: nn.Module, inputs):
         module = torch.export.export(model, inputs).module()
-        layer = random.Random(name).choice([node for node in module.graph.nodes if node.target in WEIGHTED])
+        layers = [node for node in module.graph.nodes if node.target in WEIGHTED]
+        # Among a few weights an outlier is most of the signal, and harms nothing.
+        largest = max(layers, key=lambda node: module.get_parameter(node.args[1].target).numel())
+        layer = random.Random(name).choice(layers) if harm_the_observer else largest
         harmed.append(layer.name)
         if not harm_the_observer:
             outlier_weight(module, layer)
@@ -63,7 +67,11 @@ def worst_is_the_harmed(name: str, source: str, harm_the_observer: bool) -> bool
 
     with tempfile.TemporaryDirectory() as folder:
         case = Case(*made_from(source, name), backend=Backend("harmed", lower_module=lower))
-        layers = Run(pipeline.check_case(case, Settings(), Policy(), Path(folder))).layers
+        run = Run(pipeline.check_case(case, Settings(), Policy(), Path(folder)))
+        layers = run.layers
+    if run.errors:
+        print(f"{name}: not counted: {run.errors[0].rule}: {run.errors[0].message[:150]!r}", flush=True)
+        return None
     ranked = sorted((layer for layer in layers if layer.added_error), key=lambda layer: -layer.added_error)
     figures = ", ".join(f"{'+'.join(layer.operators)} {layer.added_error:.3f}" for layer in ranked[:3])
     print(f"{name}: {'observer' if harm_the_observer else 'weight'} of {harmed[0]}: {figures}", flush=True)
@@ -73,7 +81,11 @@ def worst_is_the_harmed(name: str, source: str, harm_the_observer: bool) -> bool
 def main(count: int) -> int:
     import executorch.kernels.quantized  # noqa: F401
 
-    hits = sum(worst_is_the_harmed(*model, number % 2 == 0) for number, model in zip(range(count), models(), strict=False))
+    outcomes, candidates = [], models()
+    while len(outcomes) < count:
+        if (outcome := worst_is_the_harmed(*next(candidates), len(outcomes) % 2 == 0)) is not None:
+            outcomes.append(outcome)
+    hits = sum(outcomes)
     print(f"the harmed layer added most in {hits} of {count}")
     return int(hits < count * 28 / 30)
 

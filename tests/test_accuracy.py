@@ -11,7 +11,7 @@ from executorch.backends.xnnpack.quantizer.xnnpack_quantizer import XNNPACKQuant
 from executorch.backends.xnnpack.recipes.xnnpack_recipe_types import XNNPackRecipeType
 from executorch.backends.xnnpack.test.tester import Tester as XnnpackTester
 from support import passes
-from support.models import chain
+from support.models import Fn, chain
 from support.verdicts import errors, said
 from torch import nn
 from torchao.quantization.pt2e import move_exported_model_to_eval
@@ -135,3 +135,13 @@ def test_every_route_keeps_the_float_model(etdebug, route):
 
     assert 1e-5 < last.added_error < 0.05
     assert 1e-5 < last.error < 0.1
+
+
+def test_a_layer_is_not_named_after_the_operator_whose_result_it_dequantizes(etdebug):
+    model = Fn(lambda self, x: (y := self.one(x)).cumsum(1).sum() + self.two(y), one=cnn()[0], two=cnn()[4])
+
+    layers = etdebug.run(model, X, backend="xnnpack-int8-static").layers
+
+    convolutions = [layer for layer in layers if any("conv" in name for name in layer.operators)]
+    assert [(layer.operators, layer.module) for layer in convolutions] == [(("conv2d",), "one"), (("conv2d_1",), "two")]
+    assert all(0 < layer.added_error < 0.03 for layer in convolutions)

@@ -1,9 +1,10 @@
 """A method's layers: each operator of the model, or each group that ran as one."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass, field, replace
+from collections.abc import Iterator, Sequence
+from dataclasses import KW_ONLY, dataclass, field
 
+from pytest_etdebug.data.accuracy import Errors
 from pytest_etdebug.data.answers import EventKey
 from pytest_etdebug.data.capture import DumpEvent, Handles, Method, Program
 from pytest_etdebug.data.graph import Node
@@ -35,32 +36,56 @@ class Layer:
 
 @dataclass
 class _Work:
-    handles: set[int] = field(default_factory=set)
-    instructions: list[int] = field(default_factory=list)
-    events: list[EventKey] = field(default_factory=list)
+    backend: str | None
+    operators: tuple[Node, ...]
+    only_converts: bool
+    handles: set[int]
+    instructions: list[int]
+    events: list[EventKey]
 
 
 def layers_of(method: Method) -> list[Layer]:
     """In the order of execution. An operator that runs partly in a delegate has a layer on either side."""
+    parts, layers = list(_work_of(method)), dict[object, _Work]()
+    homes: dict[tuple[str | None, Node], _Work] = {}
+    for part in sorted(parts, key=lambda part: part.only_converts):
+        # A quantizer's step joins the layer that it serves.
+        home = homes.get((part.backend, part.operators[0])) if part.only_converts else None
+        home = home or layers.setdefault((part.backend, part.operators), part)
+        homes |= {(part.backend, node): home for node in part.operators}
+        if home is not part:
+            home.handles |= part.handles
+            home.instructions += part.instructions
+            home.events += part.events
+    kept = set(map(id, layers.values()))
+    ordered = [part for part in parts if id(part) in kept]
+    errors = method.errors()
+    last = {handle: part for part in ordered if not part.only_converts for handle in part.handles}
+    return [_layer(method, part, errors, {h for h in part.handles if last.get(h) is part}) for part in ordered]
+
+
+def _work_of(method: Method) -> Iterator[_Work]:
+    """One for each kernel, and for each node or id in a delegate."""
     graph, maps = method.record.graph, method.record.maps
     order = {node.handle: position for position, node in enumerate(graph.operators)}
-    logged = defaultdict(list)
+    kernels = {one.index: one.family for one in (method.program.instructions if method.program else method.plan or ())}
+    logged, begun = defaultdict(list), set[int]()
     for event in method.logged or ():
         logged[event.instruction].append(event)
-    work: dict[tuple[str | None, tuple[Node, ...]], _Work] = {}
     for index, entry in sorted({**_in_bodies(method.program), **maps.handles}.items()):
         backend = maps.delegates[index].backend if index in maps.delegates else None
         for handles, events in _parts(method, index, entry, logged[index]):
-            if named := {handle: node.principal for handle in handles if (node := graph.named(handle))}:
-                key = backend, tuple(sorted(set(named.values()), key=lambda node: order[node.handle]))
-                own = work.setdefault(key, _Work())
-                own.handles.update(named)
-                own.instructions.append(index)
-                own.events += events
-    layers = [_layer(method, backend, nodes, own) for (backend, nodes), own in work.items()]
-    # A quantizer's step may run long before the operator that it serves.
-    layers.sort(key=lambda layer: layer.instructions[-1] if layer.backend is None else layer.instructions[0])
-    return _with_errors(layers, method)
+            named = {handle: node for handle in handles if (node := graph.named(handle))}
+            # The dequantize of an input has the handle of the operator that made that input.
+            inputs = {h for h, node in named.items() if h in begun and has(node.family, Trait.DEQUANTIZES)}
+            computed = {h for h, node in named.items() if node.principal.handle == h}
+            own = named.keys() - inputs if computed - inputs else named.keys()
+            operators = {named[handle].principal for handle in (own & computed) or own}
+            converts = not computed - inputs or has(kernels.get(index, ""), Trait.QUANTIZATION)
+            begun |= computed
+            if operators:
+                in_order = tuple(sorted(operators, key=lambda node: order[node.handle]))
+                yield _Work(backend, in_order, converts, set(own), [index], list(events))
 
 
 def _in_bodies(program: Program | None) -> dict[int, Handles]:
@@ -71,35 +96,25 @@ def _in_bodies(program: Program | None) -> dict[int, Handles]:
     return {index: (node.handle,) for index, node in nodes.items() if node.handle}
 
 
-def _layer(method: Method, backend: str | None, nodes: Sequence[Node], work: _Work) -> Layer:
-    times, line = method.timeline.sum_of(work.events), nodes[0].source_line
+def _layer(method: Method, work: _Work, errors: Errors | Missing, results: set[int]) -> Layer:
+    """``results`` are the handles whose value it gives. Where there are several, it has the largest figure."""
+    times, line = method.timeline.sum_of(work.events), work.operators[0].source_line
+    figures = ({}, {}) if isinstance(errors, Missing) else (errors.so_far, errors.added)
+    error, added_error = (max((by[handle] for handle in results & by.keys()), default=None) for by in figures)
     return Layer(
-        tuple(dict.fromkeys(node.label for node in nodes)),
-        _module(nodes),
+        tuple(dict.fromkeys(node.label for node in work.operators)),
+        _module(work.operators),
         str(line) if line else None,
-        backend,
+        work.backend,
         times.ms if times else None,
+        error,
+        added_error,
         method=method.name,
         handles=tuple(sorted(work.handles)),
-        instructions=tuple(dict.fromkeys(work.instructions)),
+        instructions=tuple(sorted(set(work.instructions))),
         events=tuple(work.events),
         times=times,
     )
-
-
-def _with_errors(layers: Sequence[Layer], method: Method) -> list[Layer]:
-    """Of layers that share an operator, the last that computes has its figures. A layer has the largest of its own."""
-    if isinstance(errors := method.errors(), Missing):
-        return list(layers)
-    instructions = method.program.instructions if method.program else method.plan or ()
-    converting = {one.index for one in instructions if has(one.family, Trait.QUANTIZATION)}
-    computing = (layer for layer in layers if not converting.issuperset(layer.instructions))
-    owners = {handle: layer for layer in computing for handle in layer.handles}
-
-    def largest(figures: Mapping[int, float], layer: Layer) -> float | None:
-        return max((figures[h] for h in layer.handles if h in figures and owners.get(h) is layer), default=None)
-
-    return [replace(one, error=largest(errors.so_far, one), added_error=largest(errors.added, one)) for one in layers]
 
 
 def _parts(
@@ -110,7 +125,10 @@ def _parts(
     inside, delegate = method.inside.get(index), maps.delegates.get(index)
     if inside and inside.nodes and (method.synthetic or any(node.events for node in inside.nodes)):
         keys = {delegate_id: key for key, delegate_id in inner.items()}
-        yield from ((inside.layer_of(node), [keys[one] for one in node.events]) for node in inside.nodes)
+        groups: dict[Handles, list[EventKey]] = defaultdict(list)
+        for node in inside.nodes:
+            groups[inside.layer_of(node)] += [keys[one] for one in node.events]
+        yield from groups.items()
     elif delegate and delegate.ids and any(resolve_handles(maps, index, one) for one in inner.values()):
         yield from ((resolve_handles(maps, index, one), [key]) for key, one in inner.items())
     else:
