@@ -138,7 +138,11 @@ def test_every_route_keeps_the_float_model(etdebug, route):
 
 
 def test_a_layer_is_not_named_after_the_operator_whose_result_it_dequantizes(etdebug):
-    model = Fn(lambda self, x: (y := self.one(x)).cumsum(1).sum() + self.two(y), one=cnn()[0], two=cnn()[4])
+    def forward(self, x):
+        y = self.one(x)
+        return self.two(y) + y.cumsum(1)[:, :2].sigmoid()
+
+    model = Fn(forward, one=cnn()[0], two=cnn()[4])
 
     layers = etdebug.run(model, X, backend="xnnpack-int8-static").layers
 
