@@ -10,6 +10,7 @@ from pytest_etdebug._util.versions import versions
 from pytest_etdebug.data.checked import Checked
 from pytest_etdebug.data.results import Cause, Coverage, DelegateId, Finding
 from pytest_etdebug.defects.registry import DEFECTS
+from pytest_etdebug.reports.layers import LayerTable, layer_tables
 from pytest_etdebug.reports.names import with_plain_names
 
 FORMAT = 1
@@ -66,6 +67,7 @@ class CaseData(TypedDict):
     emitted_at: str | None
     not_run_because: str | None
     unchecked: dict[str, str]
+    layers: list[LayerTable]
     losses: dict[str, dict[str, int]]
     page: list[Any]
 
@@ -92,7 +94,7 @@ def unchecked_case(backend: str = "", error: str | None = None) -> CaseData:
     return CaseData(
         test="", outcome="", reason=None, suite=None, name=None, backend=backend, runner="", synthetic=False, events=0,
         delegates=None, coverage=asdict(Coverage()), findings=[], causes=[], snapshot=None, error=error, audited=False,
-        emitted_at=None, not_run_because=None, unchecked={}, losses={}, page=[],
+        emitted_at=None, not_run_because=None, unchecked={}, layers=[], losses={}, page=[],
     )  # fmt: skip
 
 
@@ -116,6 +118,7 @@ def case_data(checked: Checked) -> CaseData:
             "emitted_at": checked.lowered.emitted_at,
             "not_run_because": capture.not_run_because,
             "unchecked": dict(checked.unchecked),
+            "layers": layer_tables(checked),
             "losses": {origin: dict(counts) for origin, counts in checked.losses.items()},
         }
     )
