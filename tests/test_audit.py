@@ -197,33 +197,12 @@ def test_a_script(project):
 
 
 FILES = [
-    "abs",
-    "add",
-    "avgpool2d",
-    "bmm",
-    "cat",
-    "ceil",
-    "clamp",
-    "clone",
-    "cos",
-    "div",
-    "exp",
-    "floor",
-    "gelu",
-    "hardtanh",
-    "log",
-    "maximum",
-    "mean_dim",
-    "negate",
-    "permute",
-    "relu",
-    "sigmoid",
-]
+    "abs", "add", "avgpool2d", "bmm", "cat", "ceil", "clamp", "clone", "cos", "div", "exp", "floor", "gelu", "hardtanh",
+    "log", "maximum", "mean_dim", "negate", "permute", "relu", "sigmoid",
+]  # fmt: skip
 
 
-@pytest.mark.parametrize(
-    "name", [pytest.param(n, marks=[pytest.mark.slow] * (n not in ("abs", "negate"))) for n in FILES]
-)
+@pytest.mark.parametrize("name", [pytest.param(n, marks=[pytest.mark.slow] * (n != "negate")) for n in FILES])
 def test_xnnpacks_own_tests_pass_under_the_audit(project, name):
     if not any(file.name == f"test_{name}.py" and "xnnpack" in file.parts for file in files("executorch")):
         pytest.skip("this ExecuTorch wheel does not ship XNNPACK's tests")

@@ -219,8 +219,9 @@ INCOMPLETE = {
 }
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("kind", INCOMPLETE)
+@pytest.mark.parametrize(
+    "kind", [pytest.param(k, marks=[pytest.mark.slow] * (k == "worker crash")) for k in INCOMPLETE]
+)
 def test_an_incomplete_run_loses_no_entry(tmp_path, kind):
     project, (test, arguments) = Project(tmp_path / "project"), INCOMPLETE[kind]
     known = project.write("known.yaml", FILE)

@@ -248,6 +248,8 @@ def test_an_audited_tests_own_passes_are_reduced_or_the_failure_says_why(project
     assert result.outcomes["failed"] == 3
     assert "    forget(edge.exported_program(), name='cos')\n" in (project.root / "reduced/forget.py").read_text()
     assert "The bug is there." in run_script(project, "forget").text
+    project.write("mine.py", PASSES + HOLDERS.replace("del node", "node"))
+    assert run_script(project, "forget").status == 0
     assert "one of its arguments is a tensor; reduced test (1 operator): reduced/test_withtable.py" in result.text
     assert "not reduced: no part of the model showed it again; only passes" in result.text
 

@@ -56,9 +56,7 @@ class Audit:
 
     def settle(self, owner: Owner) -> None:
         """The owner has ended, so its passes have had their last word."""
-        waiting, owner.waiting = owner.waiting, []
-        for emission in waiting:
-            self._check_program(owner, emission)
+        self.check_waiting(owner)
         if self._drafts:
             from pytest_etdebug.lowering.observer import catch_up
 
@@ -70,6 +68,10 @@ class Audit:
             owner.ledger.add_audited(text, "the lowering", None)
         owner.ledger.passed_over = owner.passed_over
         owner.ledger.tell_failures()
+
+    def check_waiting(self, owner: Owner) -> None:
+        while owner.waiting:
+            self._check_program(owner, owner.waiting.pop(0))
 
     def forget_finished_lowerings(self) -> None:
         if self._drafts:

@@ -70,7 +70,9 @@ def _path(given: str) -> Path:
 
 
 TABLE = {
-    "runner": Option("where programs run: local, none, executor_runner=PATH, example_runner=PATH or module:attr", "RUNNER", runner),
+    "runner": Option(
+        "where programs run: local, none, executor_runner=PATH, example_runner=PATH or module:attr", "RUNNER", runner
+    ),
     "timeout": Option("time limit for each execution of a program (default: 300)", "SECONDS", seconds),
     "strict": Option("fail on known defects of ExecuTorch too"),
     "max_error": Option("fail where an output's relative error against the float model exceeds X", "X", largest_error),

@@ -1,6 +1,7 @@
 """``etdebug audit``: runs an export script as Python would, and checks what it lowers."""
 
 import os
+import shutil
 import sys
 import tempfile
 from collections.abc import Callable, Mapping
@@ -62,7 +63,9 @@ def audit_script(
         def end(status: int) -> int:
             os.chdir(start)
             session.settle(owner)
-            return finish(options, ledger, status)
+            status = finish(options, ledger, status)
+            shutil.rmtree(folder, ignore_errors=True)  # after os._exit, nothing else would
+            return status
 
         with session.listening():
             return run_as_python_would(words, end, is_module=is_module)

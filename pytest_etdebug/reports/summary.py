@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from pathlib import PurePosixPath
 
-from pytest_etdebug._util.wording import abridged, columns, plural, some
+from pytest_etdebug._util.wording import abridged, columns, plural
 from pytest_etdebug.data.results import MEASURES
 from pytest_etdebug.policy.floors import mean
 from pytest_etdebug.reports.data import Audited, CaseData, FindingData, known_defects, rules_of, run_causes, verdict
@@ -14,6 +14,7 @@ from pytest_etdebug.reports.text import percent
 
 _PASSES_ONLY = "passes only"
 _NOTES = 8
+_RULES = 5
 _REASONS = 5
 _STATUSES = ("checked", "could not be checked", "not applicable", "lowered nothing")
 
@@ -66,11 +67,15 @@ def unchecked_lines(cases: Sequence[CaseData], *, everything: bool) -> list[str]
         for rule, reason in case["unchecked"].items():
             rules[reason].append(rule)
     lines = [
-        f"{some(rules[reason], 99 if everything else 4)} in {plural(count, 'case')}: {reason}"
+        f"{_listed(list(dict.fromkeys(rules[reason])), everything)} in {plural(count, 'case')}: {reason}"
         for reason, count in counts.most_common()
     ]
     lines = abridged(lines, _REASONS, "reason", everything=everything)
     return ["rules that were not applied, or only in part:", *(f"  {line}" for line in lines)] if lines else []
+
+
+def _listed(rules: Sequence[str], everything: bool) -> str:
+    return ", ".join(rules) if everything or len(rules) <= _RULES else plural(len(rules), "rule")
 
 
 def mended_xfail_lines(cases: Sequence[CaseData]) -> list[str]:

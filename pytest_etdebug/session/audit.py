@@ -49,6 +49,8 @@ class PytestAudit:
             self._listening.close()
             self._shared.clear()
         self._audit.thread = threading.current_thread()
+        for owner in list(self._shared.values()):
+            self._audit.check_waiting(owner)
 
     def pytest_collectstart(self, collector: pytest.Collector) -> None:
         self._node = collector
