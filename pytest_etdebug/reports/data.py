@@ -205,7 +205,7 @@ def run_causes(cases: Sequence[CaseData]) -> list[RunCause]:
         for cause in case["causes"]:
             if cause["accepted"] or case["outcome"] != "passed":
                 # The line of a stage differs from test to test; that of a pass does not.
-                where = None if cause["origin"] else _symptom(case, cause)
+                where = None if cause["origin"] else symptom(case, cause)
                 causes, tests = found.setdefault((cause["accepted"], cause["name"], where), ([], set()))
                 causes.append(cause)
                 tests.add(case["test"])
@@ -224,7 +224,7 @@ def run_causes(cases: Sequence[CaseData]) -> list[RunCause]:
     return sorted(merged, key=lambda cause: (cause["accepted"], -cause["tests"], cause["name"]))
 
 
-def _symptom(case: CaseData, cause: CauseData) -> tuple[str, str]:
+def symptom(case: CaseData, cause: CauseData) -> tuple[str, str]:
     """Without an origin, only the backend and the operator can tell two bugs of one rule apart."""
     operator = next((case["findings"][position]["operator"] for position in cause["findings"]), None)
     return case["backend"], re.sub(r"_?\d+", "", operator or cause["summary"])
