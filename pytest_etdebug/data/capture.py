@@ -8,7 +8,7 @@ from pytest_etdebug.data.accuracy import LazyErrors, not_run
 from pytest_etdebug.data.answers import EventKey, Inspection
 from pytest_etdebug.data.graph import Graph, Node
 from pytest_etdebug.data.inside import InnerComparison, Inside
-from pytest_etdebug.data.operators import family_of as family_of
+from pytest_etdebug.data.operators import family_of
 from pytest_etdebug.data.results import DelegateId
 from pytest_etdebug.data.timeline import FailedCall, Timeline
 from pytest_etdebug.data.trace import Preprocess

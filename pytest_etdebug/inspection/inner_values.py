@@ -19,6 +19,7 @@ from pytest_etdebug.readers import internals
 from pytest_etdebug.readers.dumps import MethodCall
 from pytest_etdebug.replay import closeness
 from pytest_etdebug.replay.host import HostFailure, Impure, NoHostKernel
+from pytest_etdebug.replay.node_values import NodeValues
 from pytest_etdebug.replay.taps import judged
 from pytest_etdebug.runners.chosen import ChosenRunner
 from pytest_etdebug.runners.jobs import Job
@@ -67,6 +68,21 @@ class InnerValues:
                     self.found[index] = replace(earlier, values=(wrong,))
             except _NO_ANSWER as error:
                 self.found[index] = replace(earlier, not_narrowed=str(error))
+
+    def stand_ins(self) -> dict[tuple[int, int], torch.Tensor]:
+        """The host's outputs from the same inputs, for each delegate that needs no verdict but the one on its inside.
+
+        Either an operator in it is wrong, and is named. Or each is right, and only rounding adds up, which is a fault
+        only under a tolerance of the user's own.
+        """
+        found = {}
+        for index, inner in self.found.items():
+            is_right = inner.values and not any(value.unchecked for value in inner.values)
+            if inner.wrong or (is_right and self._tolerance == Tolerance()):
+                call = self._call(self._instructions[index])
+                outputs = NodeValues(call.lowered.original_module, {}).interpret(call.inputs)
+                found.update({(index, position): tensor for position, tensor in enumerate(outputs)})
+        return found
 
     def _call(self, instruction: Instruction) -> DelegateCall:
         return call_of(self._job.manager, self._method.name, instruction, self._ran.values[instruction.index, None])

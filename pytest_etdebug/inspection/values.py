@@ -6,11 +6,10 @@ from typing import TYPE_CHECKING
 from pytest_etdebug.data.capture import Method, ValueComparison
 from pytest_etdebug.data.case import Settings
 from pytest_etdebug.data.lowered import Lowered
-from pytest_etdebug.inspection.execution import GIVE_INPUTS
+from pytest_etdebug.inspection.dump_values import compare_dump
 from pytest_etdebug.inspection.inner_values import InnerValues
-from pytest_etdebug.readers import programs, records
+from pytest_etdebug.readers import records
 from pytest_etdebug.replay.compare import Reference
-from pytest_etdebug.replay.other_inputs import seems_of_other_inputs
 from pytest_etdebug.runners.chosen import ChosenRunner
 from pytest_etdebug.runners.jobs import RunnerOutput
 
@@ -33,33 +32,22 @@ def with_values(
     if values.skipped or values.failure:
         return method, {}
 
-    def against_dump(method: Method) -> Method:
-        was_kept = parsed and name in records.edge_programs(parsed)
-        again = records.programs_of(parsed, name).get(graph) if was_kept else None
-        initialized = programs.initialized_buffers(lowered.manager, name) if lowered.manager else ()
-        values = reference.against_dump(method, ran.dump.replayable_call, again, initialized)
-        if (
-            lowered.files
-            and name in lowered.files.guessed_inputs
-            and seems_of_other_inputs(method.record.graph, values)
-        ):
-            values = ValueComparison(skipped=f"the dump seems to be of other inputs than the record's; {GIVE_INPUTS}")
-        return replace(method, values=values)
+    was_kept = parsed and name in records.edge_programs(parsed)
+    again = records.programs_of(parsed, name).get(graph) if was_kept else None
+    values = compare_dump(method, lowered, ran.dump, reference, again)
+    if ran.job is None or method.record.maps.missing or not values.logged or not ran.dump.replayable_call.values:
+        return replace(method, values=values), {}
 
-    if ran.job is None or method.record.maps.missing:
-        return against_dump(method), {}
     runner = ChosenRunner(lowered.runner, lowered.backend, settings)
     inner = InnerValues(method, ran.dump.replayable_call, runner, ran.job, lowered.tolerance)
+    suspects = _delegates_with_wrong_outputs(method, values)
     # On a device, one more run costs more than most answers are worth.
-    if lowered.runner == "local" or settings.repeat:
+    if suspects or lowered.runner == "local" or settings.repeat:
         inner.tap()
-    method = against_dump(replace(method, inner_values=dict(inner.found)))
-    if suspects := _delegates_with_wrong_outputs(method):
-        inner.tap()
-        inner.bisect(suspects)
-        if inner.found != method.inner_values:
-            method = against_dump(replace(method, inner_values=inner.found))
-    return method, inner.tensors
+    inner.bisect(suspects)
+    if suspects and (stand_ins := inner.stand_ins()):
+        values = compare_dump(method, lowered, ran.dump, replace(reference, stand_ins=stand_ins), again)
+    return replace(method, values=values, inner_values=inner.found), inner.tensors
 
 
 def _on_the_host(method: Method, lowered: Lowered, reference: Reference) -> ValueComparison:
@@ -71,8 +59,8 @@ def _on_the_host(method: Method, lowered: Lowered, reference: Reference) -> Valu
     return found
 
 
-def _delegates_with_wrong_outputs(method: Method) -> list[int]:
+def _delegates_with_wrong_outputs(method: Method, values: ValueComparison) -> list[int]:
     """One whose own ids logged a wrong value has told where."""
-    wrong = [value for value in method.values.logged if not (value.match or value.unchecked)]
+    wrong = [value for value in values.logged if not (value.match or value.unchecked)]
     told = {value.instruction for value in wrong if value.delegate_id is not None}
     return sorted({value.instruction for value in wrong} & method.record.maps.delegates.keys() - told)

@@ -14,8 +14,9 @@ from pytest_etdebug._util.errors import ETDebugError
 from pytest_etdebug._util.files import shown
 from pytest_etdebug._util.quiet import silenced
 from pytest_etdebug._util.wording import plural
-from pytest_etdebug.data.capture import Instruction, Program, family_of
+from pytest_etdebug.data.capture import Instruction, Program
 from pytest_etdebug.data.graph import Graph, Node
+from pytest_etdebug.data.operators import family_of
 from pytest_etdebug.data.trace import Trace
 from pytest_etdebug.readers import internals
 from pytest_etdebug.readers.graphs import Description, as_handles, bodies, family, lowered_module

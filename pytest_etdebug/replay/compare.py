@@ -1,7 +1,7 @@
 """Pairs tensors with their handles, and replays the record's graph against them."""
 
-from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from pytest_etdebug.data.capture import Handles, Method, ValueComparison
@@ -9,7 +9,6 @@ from pytest_etdebug.data.case import Tolerance
 from pytest_etdebug.data.emitted import emitted_graph, hidden_instructions
 from pytest_etdebug.data.operators import Trait, has
 from pytest_etdebug.data.resolver import resolve_handles
-from pytest_etdebug.data.results import DelegateId
 from pytest_etdebug.readers.dumps import MethodCall, flat
 from pytest_etdebug.readers.programs import misfit_of_inputs
 from pytest_etdebug.replay.host import HostFailure, Impure, NoHostKernel, results_of
@@ -24,16 +23,14 @@ class Reference:
     program: Any
     inputs: Sequence[Any]
     tolerance: Tolerance
+    stand_ins: Mapping[tuple[int, int], Any] = field(default_factory=dict)
+    """By instruction and position, what to compare in place of a delegate's output. It still tests the inputs."""
 
     def against_dump(
         self, method: Method, call: MethodCall, parsed: Any, initialized: Collection[str]
     ) -> ValueComparison:
         """``parsed`` is the same program after saving and parsing, or ``None``."""
-        vouched = _vouched_for(method, self.tolerance)
-        claims = [
-            replace(claim, vouched_for=vouched.get((claim.instruction, claim.position, claim.delegate_id)))
-            for claim in claims_in(method, call)
-        ]
+        claims = list(map(self._with_stand_in, claims_in(method, call)))
         if not claims:
             has_entries = bool(method.record.maps.handles)
             return ValueComparison(skipped="the runtime logged no tensor under a handle" if has_entries else None)
@@ -50,6 +47,11 @@ class Reference:
                 node = method.record.graph.where(claim.handles[0])
                 return replace(values, parsed_difference=f"{node} computes another value")
         return values
+
+    def _with_stand_in(self, claim: Claim) -> Claim:
+        if claim.delegate_id is not None or (tensor := self.stand_ins.get((claim.instruction, claim.position))) is None:
+            return claim
+        return replace(claim, tensors=[tensor], real=claim.tensors)
 
     def against_transformed(self, method: Method, transformed: Any) -> ValueComparison:
         """The host runs the last graph there is, delegates included, and each operator's value counts as logged."""
@@ -91,23 +93,6 @@ class Reference:
         if (wrong := replay.wrong_outputs(outputs)) is None:
             return replace(values, skipped="a pass has changed the number or the type of the outputs"), careful
         return replace(values, wrong_outputs=wrong), careful
-
-
-def _vouched_for(method: Method, tolerance: Tolerance) -> dict[tuple[int, int, DelegateId | None], str]:
-    """The record's node for each output of a delegate that needs no other verdict than the one on its inside.
-
-    Either an operator in it is wrong, and is named. Or each is right, and only rounding adds up, which is a fault only
-    under a tolerance of the user's own. The host must show which node the output is, or a pass may be to blame.
-    """
-    twins = {value.node: value.match for value in method.host_values.logged}
-    found: dict[tuple[int, int, DelegateId | None], str] = {}
-    for index, inner in method.inner_values.items():
-        is_right = inner.values and not any(value.unchecked for value in inner.values) and tolerance == Tolerance()
-        if method.program and (inner.wrong or is_right):
-            for position, name in enumerate(method.program.instructions[index].results):
-                if twin := twins.get(method.program.graph.producer(name).name):
-                    found[index, position, None] = twin
-    return found
 
 
 def _host_claims(method: Method, computed: dict[str, list[Any]]) -> Iterator[Claim]:

@@ -43,8 +43,8 @@ class Claim:
     delegate_id: DelegateId | None = None
     position: int = 0
     node: str | None = None
-    vouched_for: str | None = None
-    """The node that it stands for however far off it is, since each step towards it was judged inside its delegate."""
+    real: Sequence[Any] = ()
+    """What the runtime went on with, if ``tensors`` only stand in for it."""
 
     @cached_property
     def glimpse(self) -> list[float]:
@@ -85,20 +85,18 @@ class Replay(NoisyHost):
         for claim in claims:
             same_kernel = claim.kernel == kernel
             close = (not sieve or sieve(claim.glimpse)) and self._agrees(claim, tensors, noise, nan_matches=True)
-            if _producer(node).name == claim.vouched_for and _same_layout(claim.tensors, tensors):
-                self.matches[claim], adopted = node, claim
-            elif close and not closeness.is_informative(tensors[0]):
+            if close and not closeness.is_informative(tensors[0]):
                 self._inconclusive[claim] = closeness.ALL_NAN
             elif close and (same_kernel or claim not in self.matches or not self._is_kernel_of(claim)):
                 self.matches[claim] = node
             elif not close and (excuse := self._excuse(claim, node, tensors, is_own=same_kernel or is_result)):
                 close, self._inconclusive[claim] = True, excuse
-            if (close and (same_kernel or is_result)) or (same_kernel and node in self._unknown):
-                adopted = claim if _same_layout(claim.tensors, tensors) else adopted
+            if (close and (same_kernel or is_result or claim.real)) or (same_kernel and node in self._unknown):
+                adopted = claim if _same_layout(claim.real or claim.tensors, tensors) else adopted
         if adopted is None or not isinstance(value, torch.Tensor | list | tuple):
             return value
         self._unknown.pop(node, None)
-        return self.adopt(node, value, adopted.tensors)
+        return self.adopt(node, value, adopted.real or adopted.tensors)
 
     @property
     def has_mismatch(self) -> bool:

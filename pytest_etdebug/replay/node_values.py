@@ -25,7 +25,7 @@ class NodeValues(Host):
         if any(getattr(one, "target", None) is memory.alloc and self.env[one] is None for one in operands):
             raise Impure(f"{node.name} reads an allocation that only the memory plan fills")
         value = self.compute(node)
-        if bounds := node.meta.get("XNNPACK_FUSED_ACTIVATION"):  # where that backend's pass keeps what it took out
+        if bounds := node.meta.get("XNN_FUSED_ACTIVATION"):  # where that backend's pass keeps what it took out
             value = value.clamp(float(bounds.output_min), float(bounds.output_max))
         if node.op == "call_function":
             tensors = tensors_of(value)

@@ -13,7 +13,7 @@ import torch
 
 from pytest_etdebug.data.case import Tolerance
 from pytest_etdebug.data.inside import InnerValue, Tap
-from pytest_etdebug.readers.graphs import handle_of
+from pytest_etdebug.readers.graphs import family, handle_of
 from pytest_etdebug.replay import closeness
 from pytest_etdebug.replay.closeness import Noise
 from pytest_etdebug.replay.noisy_host import NoisyHost
@@ -21,8 +21,8 @@ from pytest_etdebug.replay.noisy_host import NoisyHost
 if TYPE_CHECKING:
     from torch.export import ExportedProgram
 
-_GROSS_RTOL, _GROSS_STEP = 20, 3
-"""How many times the tolerance an approximation may be off, such as the exact GELU for the one with tanh."""
+_GROSS, _GROSS_FOR_GELU = 4, 50
+"""How many times the tolerance an approximation may be off. XNNPACK takes the exact GELU for the one with tanh."""
 
 
 @dataclass(frozen=True)
@@ -118,7 +118,8 @@ class _TapReplay(NoisyHost):
         shown = seen.where(~seen.isfinite(), due) if not_finite else seen
         difference = closeness.difference(_dequantized(shown, tap), _dequantized(due, tap))
         self.values.append(InnerValue(tap, difference, not_finite))
-        gross = Noise(noise.rtol * _GROSS_RTOL, noise.magnitude, noise.step and noise.step * _GROSS_STEP)
+        times = _GROSS_FOR_GELU if family(node.target) == "gelu" else _GROSS
+        gross = Noise(noise.rtol * times, noise.magnitude, noise.step and noise.step * _GROSS)
         if closeness.is_close(seen, due, gross, Tolerance(), nan_matches=True):
             self.slight.add(tap)
         return seen

@@ -1,6 +1,7 @@
 """What we find inside a delegate ourselves: the handles in its serialized graph, and the values of its operators."""
 
 from collections.abc import Iterator, Mapping
+from typing import Any
 
 from pytest_etdebug._util.wording import some
 from pytest_etdebug.data import facts
@@ -86,12 +87,14 @@ def values_inside(
         for value in comparison.wrong:
             if value.tap.holder not in spoiled:
                 own = [graph.by_name[name] for name in value.tap.operators]
-                spoiled.update(node.name for node in reach(own, lambda node: graph.users[node.name]))
+                spoiled.update(later := {node.name for node in reach(own, lambda node: graph.users[node.name])})
+                results = (graph.by_name[name] for name in program.instructions[index].results if name in later)
+                outputs = tuple(filter(None, (record.graph.named(node.handle or 0) for node in results)))
                 remedy = precision_remedy(f"{cleared} look at {backend}", audited)
-                yield _wrong_value(record.graph, own, value, place, remedy, index)
+                yield _wrong_value(record.graph, own, value, place, remedy, instruction=index, former_sources=outputs)
 
 
-def _wrong_value(graph: Graph, own: list[Node], value: InnerValue, place: str, remedy: str, index: int) -> Finding:
+def _wrong_value(graph: Graph, own: list[Node], value: InnerValue, place: str, remedy: str, **where: Any) -> Finding:
     def as_recorded(node: Node) -> Node:
         alike = [other for other in graph.by_handle.get(node.handle or 0, ()) if other.family == node.family]
         return alike[-1] if alike else graph.named(node.handle or 0) or node
@@ -105,8 +108,8 @@ def _wrong_value(graph: Graph, own: list[Node], value: InnerValue, place: str, r
         "value",
         f"{subject} {deed} inside {place}{written}: {value.difference}",
         remedy,
-        instruction=index,
         handle=first.handle,
         source=first,
         fact=facts.WrongValue(misattributed=False),
+        **where,
     )
