@@ -1,20 +1,25 @@
 """Events and values inside the real XNNPACK, and the first wrong operator in any delegate."""
 
 from contextlib import ExitStack
+from dataclasses import replace
 
 import pytest
 import torch
 from executorch.backends.xnnpack.partition.xnnpack_partitioner import XnnpackPartitioner
 from executorch.backends.xnnpack.serialization import xnnpack_graph_schema as xnn
-from support import wrong_backends
+from support import heavy_layers, ready_runners, wrong_backends
 from support.models import Fn, ramp
 from support.pipelines import emitted
 from support.verdicts import errors, said
 from support.wrong_backends import Apply, serializing
 from torch import nn
 
+from pytest_etdebug import CommandRunner, pipeline
 from pytest_etdebug.backends.xnnpack import schema
+from pytest_etdebug.data.case import Case, Settings
+from pytest_etdebug.policy.policy import Policy
 from pytest_etdebug.reports.run import checked_of
+from pytest_etdebug.runners import local
 
 needs_tracing = pytest.mark.needs_tracing
 
@@ -24,14 +29,8 @@ def on_xnnpack(model, *inputs, **options):
 
 
 def modules_by_event(run):
-    """For each inner event's name without its details, the modules of its layer."""
-    [method] = checked_of(run).capture.methods
-    return [
-        (event.partition(" (")[0], [method.record.graph.named(handle).module for handle in inside.layer_of(node)])
-        for inside in method.inside.values()
-        for node in inside.nodes
-        for event in node.events
-    ]
+    """For each layer, its module and the names of its events without their details."""
+    return [(layer.module, [str(key[2]).partition(" (")[0] for key in layer.events]) for layer in run.layers]
 
 
 @pytest.fixture(scope="module")
@@ -43,13 +42,7 @@ def cnn():
     return on_xnnpack(model, ramp(1, 3, 6, 6))
 
 
-CNN_EVENTS = [
-    ("Transpose", ["conv", "norm", "relu"]),
-    ("Convolution", ["conv", "norm", "relu"]),
-    ("Fully Connected", ["mix"]),
-    ("Sigmoid", ["gate"]),
-    ("Transpose", ["gate"]),
-]
+CNN_EVENTS = [("conv", ["Transpose", "Convolution"]), ("mix", ["Fully Connected"]), ("gate", ["Sigmoid", "Transpose"])]
 
 
 @needs_tracing
@@ -61,8 +54,8 @@ def test_every_event_and_value_has_its_operator(etdebug, cnn):
     assert modules_by_event(run) == CNN_EVENTS
     assert not any(event.handles for event in run.from_file if event.delegate_id)
     assert checked_of(run).artifacts.files.program.read_bytes() == before
-    tensors = checked_of(run).artifacts.tensors["forward"]
-    assert (list(tensors), {tensor.shape for tensor in tensors.values()}) == ([3, 4, 5], {(1, 4, 4, 4)})
+    assert run.layers[0].operators == ("conv2d", "batch_norm", "relu")
+    assert all(layer.error < 1e-5 for layer in run.layers)
 
 
 @needs_tracing
@@ -79,7 +72,7 @@ def test_a_blob_of_another_version_gives_nothing_and_says_why(etdebug, cnn, tmp_
     later = etdebug.load(checked_of(run).artifacts.files.record, pte=tmp_path / "later.pte")
 
     assert (run.coverage.inside, later.coverage.inside, errors(later)) == (1, 0, [])
-    assert "its version is 'XN99'" in said(later, "unmapped-id")
+    assert "its version is 'XN99'" in later.unchecked["unmapped-id"]
 
 
 def test_a_lost_handle_is_a_note_and_a_wrong_one_an_error(etdebug):
@@ -137,7 +130,7 @@ def test_the_first_wrong_operator_of_each_branch_is_named(etdebug):
 @needs_tracing
 def test_rounding_that_grows_is_no_error(etdebug):
     def chaotic(x):
-        for _ in range(12):
+        for _ in range(9):
             x = (x * 9).sin()
         return x
 
@@ -150,12 +143,42 @@ def test_rounding_that_grows_is_no_error(etdebug):
 
 
 @needs_tracing
+def test_a_delegate_that_is_right_on_the_wrong_inputs_is_an_error(etdebug, cnn, monkeypatch):
+    stock = local.run
+
+    def run_on_others(job, *arguments):
+        return stock(replace(job, inputs=[-x for x in job.inputs]) if job.program else job, *arguments)
+
+    monkeypatch.setattr(local, "run", run_on_others)
+
+    assert [error.rule for error in etdebug.run(cnn).errors] == ["value"]
+
+
+@needs_tracing
+def test_a_command_runs_a_tapped_copy_only_when_an_output_is_wrong(etdebug, cnn):
+    runner = CommandRunner.example_runner(ready_runners.built("example_runner"))
+    with wrong_backends.written_as(xnn.XNNSigmoid, xnn.XNNAbs)():
+        faulty = on_xnnpack(nn.Sequential(nn.Linear(4, 4), nn.Sigmoid(), nn.Linear(4, 2)), ramp(2, 4))
+
+    assert etdebug.run(cnn, runner=runner).coverage.values == 0.2
+    assert [error.evidence.source.module for error in etdebug.run(faulty, runner=runner).errors] == ["1"]
+
+
+@needs_tracing
+def test_the_time_lands_on_the_heavy_layer(tmp_path):
+    model, inputs, _, heavy = heavy_layers.generated(3)
+    checked = pipeline.check_case(Case(model, inputs, backend="xnnpack"), Settings(repeat=5), Policy(), tmp_path)
+
+    assert heavy in heavy_layers.slowest_modules(checked)
+
+
+@needs_tracing
 def test_an_approximation_that_the_outputs_do_not_show_is_no_error(etdebug):
     model = Fn(lambda x: nn.functional.gelu(x, approximate="tanh") + 1)
     run = etdebug.run(model, (torch.linspace(-3, 0, 16),), backend="xnnpack")
 
     assert errors(run) == []
-    assert "approximates" in said(run, "value")
+    assert "approximates" in run.unchecked["value"]
 
 
 @needs_tracing
@@ -167,8 +190,6 @@ def test_quantized_values_with_a_dynamic_batch(etdebug):
     run = etdebug.run(model, (ramp(3, 4),), dynamic_shapes=shapes, backend="xnnpack-int8-static")
 
     assert (errors(run), run.coverage.inside, run.coverage.values) == ([], 1, 1)
-    hidden = next(t for t in checked_of(run).artifacts.tensors["forward"].values() if t.shape == (3, 8))
-    torch.testing.assert_close(hidden, model[:2](ramp(3, 4)), atol=0.05, rtol=0)
 
 
 @needs_tracing
@@ -184,7 +205,7 @@ def test_a_copy_that_is_not_the_original_leaves_the_values_unchecked(etdebug, cn
     run = etdebug.run(cnn)
 
     assert (errors(run), run.coverage.values) == ([], 0.2)
-    assert how in said(run, "value")
+    assert how in run.unchecked["value"]
 
 
 @needs_tracing

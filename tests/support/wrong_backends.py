@@ -131,7 +131,7 @@ XNNPACK_FAULTS = {
     "subtract for add": Fault("residual", written_as(xnn.XNNAdd, xnn.XNNSubtract)),
     "minimum for multiply": Fault("gated", written_as(xnn.XNNMultiply, xnn.XNNMinimum)),
     "average for max pooling": Fault("pool", written_as(xnn.XNNMaxPooling2d, xnn.XNNAvgPooling2d)),
-    "max for average pooling": Fault("average", written_as(xnn.XNNAvgPooling2d, xnn.XNNMaxPooling2d)),
+    "a smaller window": Fault("average", with_fields(xnn.XNNAvgPooling2d, pooling_height=1)),
     "sigmoid for softmax": Fault("softmax", written_as(xnn.XNNSoftmax, xnn.XNNSigmoid)),
     "log for tanh, which gives NaN": Fault("tanh", written_as(xnn.XNNTanh, xnn.XNNLog)),
     "another slope": Fault("leaky", with_fields(xnn.XNNLeakyReLU, negative_slope=0.2)),

@@ -1,0 +1,71 @@
+"""``make inside``: proves what we say of a delegate's inside against things that are known by other means."""
+
+import random
+import sys
+import tempfile
+from pathlib import Path
+
+import torch
+from support import heavy_layers, wrong_backends
+from support.models import ramp
+
+from pytest_etdebug import pipeline
+from pytest_etdebug.data.case import Case, Settings
+from pytest_etdebug.policy.policy import Policy
+
+PRESETS = ("xnnpack", "xnnpack", "xnnpack-int8-static", "xnnpack-int8-dynamic")
+
+
+def checked(model, inputs, backend, **settings):
+    with tempfile.TemporaryDirectory() as folder:
+        return pipeline.check_case(Case(model, inputs, backend=backend), Settings(**settings), Policy(), Path(folder))
+
+
+def first_wrong_module(result):
+    errors = [finding for finding in result.findings if finding.severity == "error"]
+    return " and ".join(f"{error.evidence.source.module}" if error.rule == "value" else error.rule for error in errors)
+
+
+def xnnpack_faults():
+    for name, fault in wrong_backends.XNNPACK_FAULTS.items():
+        with fault.planted():
+            yield name, fault.module, first_wrong_module(checked(*wrong_backends.deep(), fault.backend))
+
+
+def kernel_faults():
+    for kernel in wrong_backends.KERNEL_FAULTS:
+        for logs_values, how in ((True, "by its logged values"), (False, "by cuts")):
+            backend = wrong_backends.toy_with(kernel, logs_values=logs_values)
+            yield (
+                f"{kernel}, {how}",
+                kernel,
+                first_wrong_module(checked(wrong_backends.Waves(), (ramp(2, 8),), backend)),
+            )
+
+
+def heavy():
+    for seed in range(100):
+        preset = random.Random(seed).choice(PRESETS)
+        model, inputs, kind, module = heavy_layers.generated(seed)
+        found = heavy_layers.slowest_modules(checked(model, inputs, preset, repeat=5))
+        yield f"{seed}: {kind} on {preset}", module, module if module in found else " and ".join(found)
+
+
+PROOFS = {proof.__name__: proof for proof in (xnnpack_faults, kernel_faults, heavy)}
+
+
+def main(names):
+    torch.manual_seed(0)
+    missed = 0
+    for name in names or PROOFS:
+        right = []
+        for case, due, found in PROOFS[name]():
+            right.append(found == due)
+            print(f"  {case}: {due if right[-1] else f'MISSED: {found or None}, not {due}'}", flush=True)
+        print(f"{name}: {sum(right)} of {len(right)}", flush=True)
+        missed += right.count(False)
+    return 1 if missed else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main(sys.argv[1:]))
