@@ -5,7 +5,7 @@ from pathlib import PurePath
 from typing import Literal
 
 from pytest_etdebug._util.wording import plural, some
-from pytest_etdebug.reports.layers import KERNELS, LayerRow, LayerTable, sums
+from pytest_etdebug.reports.layers import INFINITE_ERROR, KERNELS, LayerRow, LayerTable, sums
 from pytest_etdebug.reports.names import one_line
 
 _ROWS, _SUMS, _HARMFUL = 12, 8, 5
@@ -19,7 +19,7 @@ def time_text(time: float | None, unit: str) -> str:
 
 
 def error_text(error: float | None) -> str:
-    return "-" if error is None else f"{error:.1%}"
+    return "-" if error is None else "inf" if error >= INFINITE_ERROR else f"{error:.1%}"
 
 
 def _percent(share: float | None) -> str:
@@ -48,7 +48,10 @@ def table_lines(table: LayerTable, *, everything: bool) -> Iterator[str]:
         calls = f"the median of {table['calls']} calls" if table["calls"] > 1 else "from one call"
         spread = "" if table["spread"] is None else f" (spread {time_text(table['spread'], unit)})"
         yield f"{time_text(total, unit)} {unit} a call{spread}, {calls}"
-    yield from table["notes"]
+    if errors := table["output_errors"]:
+        worst = f"the worst of {len(errors)} outputs" if len(errors) > 1 else "the output"
+        yield f"{worst} has an error of {error_text(max(errors))} against the float model"
+    yield from map(one_line, table["notes"])
     layers = sorted(
         (row for row in table["rows"] if row["operators"]), key=lambda row: (-(row["time"] or 0), -(row["cycles"] or 0))
     )

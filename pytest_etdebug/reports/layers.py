@@ -11,10 +11,12 @@ from pytest_etdebug.data.answers import EventKey
 from pytest_etdebug.data.capture import Method
 from pytest_etdebug.data.checked import Checked
 from pytest_etdebug.data.layers import Layer, layers_of
-from pytest_etdebug.data.results import Finding
+from pytest_etdebug.data.results import Finding, Missing
 from pytest_etdebug.data.timeline import WHOLE_CALL, Times
 
 KERNELS = "kernels"
+INFINITE_ERROR = 1e30
+"""Stands for a NaN or an infinity that the float model lacks, which JSON can't hold."""
 _NO_LAYER, _NOISE = "(no layer)", "(noise between calls)"
 _CALLS = ("OPERATOR_CALL", "DELEGATE_CALL")
 _ABOUT_THE_INSPECTOR = ("parity", "resolution", "round-trip", "numeric-gap", "accuracy")
@@ -51,6 +53,7 @@ class LayerTable(TypedDict):
     calls: int
     total: float | None
     spread: float | None
+    output_errors: list[float]
     notes: list[str]
     rows: list[LayerRow]
 
@@ -90,9 +93,15 @@ def table_of(method: Method, layers: Sequence[Layer], findings: Sequence[Finding
         calls=len(timeline.measured),
         total=total,
         spread=whole.spread if whole else None,
+        output_errors=[min(error, INFINITE_ERROR) for error in _output_errors(method)],
         notes=list(_notes(method, rows)),
         rows=rows,
     )
+
+
+def _output_errors(method: Method) -> tuple[float, ...]:
+    errors = method.errors()
+    return () if isinstance(errors, Missing) or isinstance(errors.outputs, Missing) else errors.outputs
 
 
 def sums(table: LayerTable, by: Literal["module", "backend"]) -> dict[str, float]:
@@ -127,21 +136,26 @@ def _with_times(row: LayerRow, times: Times | None, method: Method) -> LayerRow:
 
 
 def _layer_row(method: Method, layer: Layer, broken: Sequence[Finding]) -> LayerRow:
-    nodes = (node for handle in layer.handles if (node := method.record.graph.named(handle)))
+    nodes = (node.principal for handle in layer.handles if (node := method.record.graph.named(handle)))
+    modules = {node.label: node.module for node in nodes}
     row = _row(name_of(layer.operators), layer.backend, layer.instructions)
     row.update(
         {
             "operators": list(layer.operators),
-            "members": [Member(name=node.label, module=node.module) for node in nodes],
+            "members": [Member(name=name, module=modules.get(name, layer.module)) for name in layer.operators],
             "module": layer.module,
             "source": layer.source,
-            "error": layer.error,
-            "added_error": layer.added_error,
+            "error": _finite(layer.error),
+            "added_error": _finite(layer.added_error),
             "warning": some(found.rule for found in broken if _rests_on(layer, found)) or None,
             "handles": list(layer.handles),
         }
     )
     return _with_times(row, layer.times, method)
+
+
+def _finite(error: float | None) -> float | None:
+    return None if error is None else min(error, INFINITE_ERROR)
 
 
 def _rests_on(layer: Layer, found: Finding) -> bool:
@@ -199,6 +213,8 @@ def _notes(method: Method, rows: Sequence[LayerRow]) -> Iterator[str]:
         yield "Tensors were logged, and copying them is part of these times."
     if backends := some(row["backend"] for row in rows if row["cycles"] is not None):
         yield f"{backends} counts cycles, which stay apart from the times. For another unit, give Backend(time_unit=)."
+    if method.program and timeline.calls and isinstance(errors := method.errors(), Missing):
+        yield f"There is no error by layer: {errors.reason}."
     unmapped = {index for index, delegate in method.record.maps.delegates.items() if not delegate.ids}
     if not (method.program or method.plan) and any(key[0] in unmapped and key[2] for key in timeline.times):
         yield "A delegate without a map of ids is one row. For XNNPACK, --pte divides it between its layers."

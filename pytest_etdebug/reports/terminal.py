@@ -140,8 +140,8 @@ class Printer:
             nodes = _operators(method.record.graph, instruction.handles)
             operators = (node.op if self._verbose else node.label for node in nodes)
             row = [instruction.index, instruction.runs, _joined(instruction.handles) or "-", _joined(operators)]
-            row.append(_joined(node.module for node in nodes))
-            rows.append(row + [_joined(node.source_line or "" for node in nodes)] * self._verbose)
+            row.append(_joined(node.principal.module for node in nodes))
+            rows.append(row + [_joined(node.principal.source_line or "" for node in nodes)] * self._verbose)
         self._table(["#", "runs", "handles", "operators", "modules"] + ["source"] * self._verbose, rows)
 
     def _delegate(self, method: Method, instruction: ListedInstruction, only: int | None = None) -> None:
