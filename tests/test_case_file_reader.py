@@ -95,6 +95,7 @@ def test_same_result_as_a_clean_file(read, spelling):
         ("{hidden: 8}", "*a", r":4: the alias \*a has no anchor above it"),
         ("{hidden: 8}", "{[a]: 1}", r":4: a key must be a word or a number"),
         ("{hidden: 8}", "{<<: 1}", r":4: << takes a mapping"),
+        ("rtol: 0.001", "max_error: 0", r":9: max_error must be above zero, not 0"),
         ("rtol: 0.001", "xfail: {vulkan: why}", r":9: unknown backend of this case 'vulkan'"),
         ("rtol: 0.001", "runner: {command: [run]}", r":9: CommandRunner needs \{etdump\}"),
         (CLEAN, "# nothing yet\n", r":1: the file has no cases"),

@@ -47,6 +47,7 @@ class _Builder:
             "allow": keys.allow,
             "rtol": keys.rtol,
             "atol": keys.atol,
+            "max_error": keys.max_error,
             "snapshot": keys.snapshot,
         }
 

@@ -8,7 +8,7 @@ from pydantic import AfterValidator, ConfigDict, Discriminator, Field, Tag, mode
 from pydantic.json_schema import GenerateJsonSchema
 
 from pytest_etdebug._util.references import is_reference
-from pytest_etdebug._util.validation import OneOrMore, Section, checked_by, mistake_at
+from pytest_etdebug._util.validation import OneOrMore, Section, checked_by, mistake_at, must_be
 from pytest_etdebug.data.case import runner_name
 from pytest_etdebug.lowering.presets import PRESETS, preset_name
 from pytest_etdebug.rules.registry import rule_ids
@@ -30,6 +30,12 @@ def _distinct(backends: list[str | Reference]) -> list[str | Reference]:
         if backend in backends[:position]:
             raise mistake_at(position, f"the backend {backend} is repeated")
     return backends
+
+
+def _above_zero(number: float) -> float:
+    if not number:
+        raise must_be("above zero")
+    return number
 
 
 def _plain(value: Any) -> Any:
@@ -106,6 +112,8 @@ class CaseKeys(Section):
     """Relative tolerance for values."""
     atol: Size | None = None
     """Absolute tolerance for values."""
+    max_error: Annotated[Size, AfterValidator(_above_zero)] | None = None
+    """The largest relative distance of an output from the float model's."""
     snapshot: bool = True
     """Whether to compare a snapshot."""
     seed: Annotated[Count, Field(lt=2**32)] = 0
