@@ -4,12 +4,13 @@ import copy
 
 import pytest
 import torch
+from executorch.backends.xnnpack.partition.xnnpack_partitioner import XnnpackPartitioner
 from executorch.devtools import generate_etrecord
 from executorch.exir import ExecutorchBackendConfig, to_edge
 from executorch.exir.passes.debug_handle_generator_pass import generate_missing_debug_handles
 from support import passes
 from support.models import HEALTHY, Chain, Fn, case, chain, ramp
-from support.pipelines import edge_of, edited, edited_toy, edited_xnnpack, handles, lowering, num_outs
+from support.pipelines import edge_of, edited, edited_toy, handles, lowering, num_outs, shared, with_record
 from support.verdicts import errors, rules, said
 
 from pytest_etdebug import CommandRunner
@@ -53,7 +54,6 @@ each_bad_pass = pytest.mark.parametrize(
 )
 
 
-@pytest.mark.slow
 @each_bad_pass
 def test_bad_pass_among_harmless_ones(etdebug, bad_pass, rule, model):
     harmless = [passes.Retrace(), passes.remove_dead_code]
@@ -151,8 +151,12 @@ def swap(mapping, one, other):
     return mapping
 
 
+def kernels(edit):
+    return {"model": with_record(shared("chain"), edit)}
+
+
 def forked(edit):
-    return HEALTHY["forked"]() | {"backend": edited_xnnpack(edit)}
+    return {"model": with_record(shared("forked", XnnpackPartitioner), edit)}
 
 
 def first_delegate(record):
@@ -167,7 +171,7 @@ def lose_in_saving(edit):
         edit(changed)
         record.save = changed.save
 
-    return HEALTHY["mlp"]() | {"backend": edited(install)}
+    return {"model": with_record(shared("mlp"), install)}
 
 
 def relu_meta(record):
@@ -183,21 +187,21 @@ def constant_in_a_branch():
 
 
 BAD_RECORDS = {
-    "entry removed": (lambda: chain(backend=edited(lambda r: handles(r).pop(1))), MISSING, "computes relu"),
-    "entry invented": (lambda: chain(backend=edited(lambda r: handles(r).update({1: 50}))), DANGLING, "handle 50"),
-    "entries swapped": (lambda: chain(backend=edited(lambda r: swap(handles(r), 0, 2))), WRONG, "which names cos"),
-    "entry past the end": (lambda: chain(backend=edited(lambda r: handles(r).update({9: 1}))), WRONG, "beyond"),
+    "entry removed": (lambda: kernels(lambda r: handles(r).pop(1)), MISSING, "computes relu"),
+    "entry invented": (lambda: kernels(lambda r: handles(r).update({1: 50})), DANGLING, "handle 50"),
+    "entries swapped": (lambda: kernels(lambda r: swap(handles(r), 0, 2)), WRONG, "which names cos"),
+    "entry past the end": (lambda: kernels(lambda r: handles(r).update({9: 1})), WRONG, "beyond"),
     "no handle map": (
-        lambda: chain(backend=edited(lambda r: setattr(r, "_debug_handle_map", None))),
+        lambda: kernels(lambda r: setattr(r, "_debug_handle_map", None)),
         "resolution",
         "has no handle map",
     ),
     "no num outs map": (
-        lambda: chain(backend=edited(lambda r: setattr(r, "_instruction_id_to_num_outs_map", None))),
+        lambda: kernels(lambda r: setattr(r, "_instruction_id_to_num_outs_map", None)),
         "resolution",
         "has no num outs map",
     ),
-    "empty handle map": (lambda: chain(backend=edited(lambda r: handles(r).clear())), "resolution", "nothing was"),
+    "empty handle map": (lambda: kernels(lambda r: handles(r).clear()), "resolution", "nothing was"),
     "call claims a kernel": (lambda: forked(lambda r: handles(r)[0].append(3)), "foreign-handle", "names cumsum"),
     "call omits a node": (lambda: forked(lambda r: handles(r)[0].remove(1)), MISSING, "runs linear"),
     "id claims a kernel": (
@@ -208,7 +212,7 @@ BAD_RECORDS = {
     "other backend": (lambda: forked(lambda r: first_delegate(r).update(name="Other")), WRONG, "has Other"),
     "num outs too low": (lambda: forked(lambda r: num_outs(r).update({0: 1})), "num-outs", "returns 2"),
     "num outs absent": (lambda: forked(lambda r: num_outs(r).clear()), "num-outs", "has no num outs"),
-    "num outs on a kernel": (lambda: chain(backend=edited(lambda r: num_outs(r).update({0: 2}))), "num-outs", "sin"),
+    "num outs on a kernel": (lambda: kernels(lambda r: num_outs(r).update({0: 2})), "num-outs", "sin"),
     "saving loses an entry": (lambda: lose_in_saving(lambda r: handles(r).pop(2)), "parity", "relu"),
     "saving loses a handle": (
         lambda: lose_in_saving(lambda r: relu_meta(r).pop("debug_handle")),
@@ -234,7 +238,7 @@ BAD_RECORDS = {
     "comma in a module's name": (comma_in_a_name, "round-trip", "does not parse: AssertionError (in metadata_split)"),
     "constant in a branch": (constant_in_a_branch, "round-trip", "getattr nodes containing tensors"),
     "runner crashes": (
-        lambda: chain(runner=CommandRunner(["sh", "-c", "kill -SEGV $$", "{etdump}"])),
+        lambda: {"model": shared("chain"), "runner": CommandRunner(["sh", "-c", "kill -SEGV $$", "{etdump}"])},
         "runtime",
         "crashed with SIGSEGV",
     ),
@@ -276,7 +280,7 @@ def test_planted_fault(etdebug, name):
 
 
 def test_a_record_edited_after_lowering_has_no_origin(etdebug):
-    run = etdebug.run(**BAD_RECORDS["entry removed"][0]())
+    run = etdebug.run(**chain(backend=edited(lambda record: handles(record).pop(1))))
 
     assert origins(run) == {"unknown"}
     assert "origin: not known" in said(run, MISSING)
@@ -298,5 +302,5 @@ def test_allow_cannot_make_a_run_that_checked_nothing_green(etdebug, name):
 def test_one_numerical_error_is_reported_once_and_can_be_tolerated(etdebug):
     arguments = chain(passes=[passes.ChangesTheResult()])
 
-    assert len(errors(etdebug.run(**arguments))) == 1
-    assert errors(etdebug.run(**arguments, atol=1.0)) == []
+    assert len(errors(run := etdebug.run(**arguments))) == 1
+    assert errors(etdebug.run(run.program, atol=1.0)) == []

@@ -56,7 +56,6 @@ def backend_that(statement):
     """
 
 
-@pytest.mark.slow
 def test_a_failure_prints_the_source_and_how_to_run_it_alone(project):
     project.write("mine.py", backend_that("list(module.graph.nodes)[-2].meta['debug_handle'] = 999"))
 

@@ -1,15 +1,18 @@
 """Known defects are recognised by behaviour, so these tests change the Inspector's."""
 
+import functools
 import json
 
 import pytest
+import toy
+from executorch.backends.xnnpack.partition.xnnpack_partitioner import XnnpackPartitioner
 from executorch.devtools import Inspector
 from executorch.devtools.inspector._inspector import EventBlock
-from support.models import HEALTHY, Fn, case, ramp
-from support.pipelines import edited_toy
+from support.models import Fn, ramp
+from support.pipelines import emitted, shared, with_record
 from support.verdicts import errors, rules, said
 
-from pytest_etdebug import ETDebugError
+from pytest_etdebug import Backend, ETDebugError
 
 TEST = """
 def test_model(etdebug):
@@ -42,7 +45,7 @@ def damage_one_path(monkeypatch, path_type, field, value):
 
 
 def test_stock_executorch_passes_and_strict_fails(project):
-    project.write_test(TEST + TEST.replace("test_model", "test_again"))
+    project.write_test(TEST + "def test_again(etdebug):\n    etdebug.check(ready('exp'), snapshot=False)")
 
     default, strict = project.pytest(), project.pytest("--etdebug-strict")
 
@@ -71,7 +74,7 @@ def test_one_wrong_path_fails(etdebug, monkeypatch, mended, path_type, field, va
         mend_object_keys(monkeypatch)
     damage_one_path(monkeypatch, path_type, field, value)
 
-    assert rules(etdebug.run(**HEALTHY["forked"](), backend="xnnpack")) == {"parity", "resolution"}
+    assert rules(etdebug.run(shared("forked", XnnpackPartitioner))) == {"parity", "resolution"}
 
 
 def test_a_failure_shows_the_views_side_by_side(project, monkeypatch):
@@ -85,13 +88,22 @@ def test_a_failure_shows_the_views_side_by_side(project, monkeypatch):
     assert "Captured" not in result.text
 
 
-def long_chain(change, **options):
+@functools.cache
+def long_program():
     def forward(x):
         for _ in range(7):
             x = x.sin().exp()
         return x
 
-    return case(Fn(forward), ramp(3), backend=edited_toy(change, **options))
+    return emitted(Fn(forward), ramp(3), partitioner=toy.ToyPartitioner("int"))
+
+
+def long_chain(change):
+    def edit(record):
+        [entry] = record._delegate_map["forward"].values()
+        entry["delegate_map"] = change(dict(entry["delegate_map"]))
+
+    return {"model": with_record(long_program(), edit), "backend": Backend("toy", libraries=toy.backend().libraries)}
 
 
 @pytest.mark.needs_tracing
@@ -154,4 +166,4 @@ def test_a_renamed_private_field_gives_one_clear_message(etdebug, monkeypatch):
     monkeypatch.setattr(Inspector, "__init__", renamed)
 
     with pytest.raises(ETDebugError, match=r"has no Event\._instruction_id, which pytest-etdebug reads"):
-        etdebug.run(**HEALTHY["mlp"]())
+        etdebug.run(shared("mlp"))

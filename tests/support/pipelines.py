@@ -1,6 +1,8 @@
 """Backends for the tests: hand-made pipelines, and records that are edited after lowering."""
 
+import copy
 import dataclasses
+import functools
 from unittest import mock
 
 import torch
@@ -9,7 +11,9 @@ from executorch.backends.xnnpack.partition.xnnpack_partitioner import XnnpackPar
 from executorch.exir import to_edge_transform_and_lower
 
 from pytest_etdebug import Backend
+from pytest_etdebug._util.quiet import contained
 from pytest_etdebug.readers import dumps
+from support.models import HEALTHY, chain
 
 
 def edge_of(program, partitioner=None, **options):
@@ -65,6 +69,22 @@ def toy_mapping(change, ids="int", **options):
 def emitted(model, *inputs, partitioner=None, **options):
     """A program manager, which several tests can share."""
     return edge_of(torch.export.export(model.eval(), inputs, **options), partitioner).to_executorch()
+
+
+@functools.cache
+def shared(name, partitioner=None):
+    """A healthy model's program manager, made once for all tests."""
+    arguments = (HEALTHY | {"chain": chain})[name]()
+    with contained():
+        return emitted(arguments["model"], *arguments["inputs"], partitioner=partitioner and partitioner())
+
+
+def with_record(manager, edit):
+    """The same program, with a copy of its record that ``edit`` has changed."""
+    twin = copy.copy(manager)
+    twin._etrecord = copy.deepcopy(manager.get_etrecord())
+    edit(twin.get_etrecord())
+    return twin
 
 
 def rewritten_dump(source, target, edit):

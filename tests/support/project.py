@@ -2,7 +2,9 @@
 
 import functools
 import gc
+import importlib
 import os
+import pkgutil
 import re
 import runpy
 import subprocess
@@ -15,6 +17,7 @@ from pathlib import Path
 
 import pytest
 
+import pytest_etdebug
 from pytest_etdebug._util.quiet import contained
 from pytest_etdebug.commands import warm
 from support import shortcuts
@@ -187,6 +190,9 @@ def ready(ops):
 def warm_up():
     shortcuts.take()
     # Forks write no bytecode, so each would compile these again and rewrite their asserts.
-    from pytest_etdebug.session import closing, fixtures, item_checks, syrupy_bridge  # noqa: F401
-
+    with contained():
+        for module in pkgutil.walk_packages(pytest_etdebug.__path__, "pytest_etdebug."):
+            importlib.import_module(module.name)
+        for name in ("support.passes", "support.pipelines"):
+            importlib.import_module(name)
     warm.warm_up()

@@ -4,7 +4,14 @@ Tests that start a new process, and `make example`, run without this.
 """
 
 import functools
-import typing
+
+
+class _Callable:
+    def __getitem__(self, parameters):
+        return self
+
+    def __instancecheck__(self, value):
+        return callable(value)
 
 
 @functools.cache
@@ -16,5 +23,5 @@ def take():
     # It looks up every operator once for each of some 40 namespaces, in case one was registered since.
     # An operator that stands in a graph has been looked up already.
     torch._export.utils._materialize_cpp_cia_ops = functools.cache(torch._export.utils._materialize_cpp_cia_ops)
-    # An inner function's annotations are evaluated 50,000 times, and only typing's Callable remembers them.
-    torch._ops.Callable = typing.Callable
+    # An inner function's annotations are evaluated 50,000 times.
+    torch._ops.Callable = _Callable()
