@@ -85,6 +85,15 @@ def test_cases_are_ordinary_tests(cases):
     assert cases.pytest("--etdebug", "it.etdebug.yaml::later[portable]").outcomes == {"skipped": 1}
 
 
+def test_a_mended_xfail_is_named_and_the_run_stays_green(cases):
+    cases.write("bad.py", "def drop(module): pass")
+
+    result = cases.pytest("--etdebug", "-k", "broken")
+
+    assert (result.status, result.outcomes["xpassed"]) == (0, 1)
+    assert "mended: it.etdebug.yaml::broken[portable] passes now, so its xfail can go (drops handles)" in result.flat
+
+
 def test_only_tests_with_the_fixtures_carry_the_marker(cases):
     cases.write_test(TESTS + "def test_other(): pass")
 
@@ -155,6 +164,7 @@ def test_a_case_file_can_say_all_that_check_can(project):
           runner: None
           allow: value
           atol: 1e-4
+          max_error: 0.5
           snapshot: no
         cases: [{name: first}, {name: again}, {name: other, seed: 1}]
         """,
