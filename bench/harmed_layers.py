@@ -14,6 +14,7 @@ from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e, prepare_pt2e
 
 from pytest_etdebug import Backend, pipeline
 from pytest_etdebug.data.case import Case, Settings
+from pytest_etdebug.lowering.export import StageFailed
 from pytest_etdebug.policy.policy import Policy
 from pytest_etdebug.reports.run import Run
 from pytest_etdebug.sources.generated.models import made_from, source_of
@@ -30,10 +31,16 @@ def bad_observer(observed, layer):
     observer.min_val, observer.max_val = observer.min_val * 30, observer.max_val * 30
 
 
-def outlier_weight(model, layer):
-    """One weight sets the whole tensor's scale."""
-    weight = model.get_parameter(layer.args[1].target).data
-    weight.view(-1)[0] = 60 * weight.abs().max()
+def outlier_weight(layer):
+    """It sets the whole tensor's scale. Its input channel is dead, so the float model stays as it was.
+
+    On a live channel it would be most of the layer's output, beside which the other weights' rounding is small.
+    """
+    padding = (0, 0, 0, 0, 0, 1) if isinstance(layer, nn.Conv2d) else (0, 1)
+    weight = nn.functional.pad(layer.weight.data, padding)
+    weight.view(-1)[-1] = 60 * weight.abs().max()
+    layer.weight = nn.Parameter(weight)
+    layer.register_forward_pre_hook(lambda _, inputs: nn.functional.pad(inputs[0], padding))
 
 
 def models():
@@ -41,7 +48,11 @@ def models():
     for number in range(10**6):
         source = source_of(f"random-1-{number}")
         calls = sum(source.count(f"nn.{kind}(") for kind in ("Conv2d", "Linear"))
-        if calls >= 3 and not any(word in source for word in ("amax", ".max(", ".tanh())", "state")):
+        if (
+            calls >= 3
+            and calls > source.count("groups=")
+            and not any(word in source for word in ("amax", ".max(", ".tanh())", "state"))
+        ):
             yield f"random-1-{number}", source
 
 
@@ -50,14 +61,14 @@ def worst_is_the_harmed(name: str, source: str, harm_the_observer: bool) -> bool
     harmed = []
 
     def lower(model: nn.Module, inputs):
-        module = torch.export.export(model, inputs).module()
-        layers = [node for node in module.graph.nodes if node.target in WEIGHTED]
-        # Among a few weights an outlier is most of the signal, and harms nothing.
-        largest = max(layers, key=lambda node: module.get_parameter(node.args[1].target).numel())
-        layer = random.Random(name).choice(layers) if harm_the_observer else largest
-        harmed.append(layer.name)
+        layers = {path: one for path, one in model.named_modules() if type(one) in (nn.Conv2d, nn.Linear)}
+        path = random.Random(name).choice([path for path, one in layers.items() if getattr(one, "groups", 1) == 1])
         if not harm_the_observer:
-            outlier_weight(module, layer)
+            outlier_weight(layers[path])
+        module = torch.export.export(model, inputs).module()
+        weighted = (node for node in module.graph.nodes if node.target in WEIGHTED)
+        layer = next(node for node in weighted if node.args[1].target == f"{path}.weight")
+        harmed.append(layer.name)
         observed = prepare_pt2e(module, XNNPACKQuantizer().set_global(get_symmetric_quantization_config()))
         observed(*inputs)
         if harm_the_observer:
@@ -67,7 +78,11 @@ def worst_is_the_harmed(name: str, source: str, harm_the_observer: bool) -> bool
 
     with tempfile.TemporaryDirectory() as folder:
         case = Case(*made_from(source, name), backend=Backend("harmed", lower_module=lower))
-        run = Run(pipeline.check_case(case, Settings(), Policy(), Path(folder)))
+        try:
+            run = Run(pipeline.check_case(case, Settings(), Policy(), Path(folder)))
+        except StageFailed as error:
+            print(f"{name}: not counted: {str(error).splitlines()[0]}", flush=True)
+            return None
         layers = run.layers
     if run.errors:
         print(f"{name}: not counted: {run.errors[0].rule}: {run.errors[0].message[:150]!r}", flush=True)

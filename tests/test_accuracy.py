@@ -63,18 +63,26 @@ def test_the_distance(ours, due, expected):
     assert distance(torch.tensor(ours), torch.tensor(due)) == pytest.approx(expected)
 
 
-@pytest.mark.parametrize("partitioners", [[XnnpackPartitioner()], []], ids=["xnnpack", "portable"])
-def test_the_harmed_layer_of_a_scripts_own_quantization_added_most(etdebug, partitioners):
+def spoil_the_weight_before_it(observed):
+    observed.get_parameter("2.weight").data.mul_(0.6)
+
+
+@pytest.mark.parametrize(
+    ("partitioners", "harm", "harmed"),
+    [([XnnpackPartitioner()], widen_the_relus_range, "relu"), ([], spoil_the_weight_before_it, "conv2d_1")],
+    ids=["xnnpack", "portable"],
+)
+def test_the_harmed_layer_of_a_scripts_own_quantization_added_most(etdebug, partitioners, harm, harmed):
     import executorch.kernels.quantized  # noqa: F401
 
     with etdebug.audit() as runs:
-        model = quantized(cnn(), widen_the_relus_range)
+        model = quantized(cnn(), harm)
         emit(model, *partitioners)
 
     [run], float_output = runs, cnn()(X).detach()
     first, *_, last = measured = [layer for layer in run.layers if layer.error is not None]
     worst, *others = sorted(measured, key=lambda layer: -layer.added_error)
-    assert (errors(run), "relu" in worst.operators, first.module, last.module) == ([], True, "0", "4")
+    assert (errors(run), harmed in worst.operators, first.module, last.module) == ([], True, "0", "4")
     assert worst.added_error > 0.2 > 0.1 > max(layer.added_error for layer in others)
     assert last.error == pytest.approx(float((run.outputs[0] - float_output).norm() / float_output.norm()), rel=1e-3)
     assert {name for layer in run.layers for name in layer.operators} == {"conv2d", "conv2d_1", "relu", "conv2d_2"}

@@ -73,7 +73,7 @@ class FloatRun(Host):
         """``zeroed`` are the buffers that the runtime starts at zero."""
 
         def fresh(name: str, member: Any) -> Any:
-            if not isinstance(member, torch.Tensor) or isinstance(member, torch.nn.Parameter):
+            if not isinstance(member, torch.Tensor):
                 return member
             return torch.zeros_like(member) if name in zeroed else member.detach().clone()
 
