@@ -7,13 +7,13 @@ from pytest_etdebug.defects.base import Defect
 class SeveralInputs(Defect):
     id = "several-inputs"
     summary = "The Inspector raises on a dump that logs values for more than one input."
-    remedy = "Write one dump for each input, or leave out the debug buffer."
-    still_checked = "Handles, and the first input's values."
+    remedy = "Write one dump for each input, or log no tensors."
+    still_checked = "Handles, and one call's values."
 
     def predict(self, fact: object) -> str | None:
         if not isinstance(fact, InspectorRaised) or not isinstance(fact.error, AssertionError | RuntimeError):
             return None
-        return "" if fact.attempt.debug_buffer and fact.has_several_inputs() else None
+        return "" if fact.has_several_inputs() else None
 
     def work_around(self, attempt: Attempt) -> Attempt:
-        return replace(attempt, debug_buffer=None)
+        return replace(attempt, debug_buffer=None, with_one_calls_values=True)

@@ -14,7 +14,7 @@ from pytest_etdebug.data.case import Backend
 from pytest_etdebug.defects.attempts import Attempt, InspectorRaised, ResolvedNothing
 from pytest_etdebug.defects.registry import predicting
 from pytest_etdebug.inspection import questions
-from pytest_etdebug.readers import internals, records
+from pytest_etdebug.readers import dumps, internals, records
 from pytest_etdebug.readers.dumps import Dump
 
 
@@ -84,9 +84,12 @@ class Inspectors:
 
     def _construct(self, attempt: Attempt) -> Any:
         reference = self.method.record.reference
+        dump: dict[str, object] = {"etdump_path": str(self.dump.path)}
+        if attempt.with_one_calls_values:
+            dump = {"etdump_data": dumps.with_one_calls_values(self.dump.path)}
         with silenced():
             inspector = devtools.Inspector(
-                etdump_path=str(self.dump.path),
+                **dump,
                 etrecord=attempt.record,
                 debug_buffer_path=str(attempt.debug_buffer) if attempt.debug_buffer else None,
                 delegate_metadata_parser=self.backend.metadata_parser,
