@@ -14,7 +14,10 @@ from executorch.runtime import Runtime
 from support import passes
 from support.models import Chain, Fn, ramp
 from support.pipelines import edge_of, emitted, rewritten_dump
-from support.verdicts import errors, said
+from support.verdicts import errors, rules, said
+
+from pytest_etdebug import ETDebugError
+from pytest_etdebug.readers.screening import screen_dump, screen_record
 
 pytestmark = pytest.mark.needs_tracing
 X, OTHER = (ramp(2, 3),), (ramp(2, 3) + 1,)
@@ -23,7 +26,7 @@ FILES = ("record", "--etdump", "dump")
 WITH_VALUES = (*FILES, "--debug-buffer", "buffer")
 
 
-def execute(project, manager, calls, edit=lambda blocks: None):
+def execute(project, manager, calls, edit=None):
     def run():
         program = Runtime.get().load_program(manager.buffer, enable_etdump=True, debug_buffer_size=1 << 16)
         for method, inputs in calls:
@@ -33,7 +36,8 @@ def execute(project, manager, calls, edit=lambda blocks: None):
         return 0
 
     assert project.forked(run).status == 0
-    rewritten_dump(project.root / "dump", project.root / "dump", edit)
+    if edit:
+        rewritten_dump(project.root / "dump", project.root / "dump", edit)
 
 
 def saved(project, manager):
@@ -138,7 +142,7 @@ def test_a_pte_of_another_model(project, layers):
     ("edit", "options", "shown"),
     [
         (timed(2**32 - 1_000_000, 1_000_000), [], "2.000"),
-        (timed(0, 3000), ["--time-unit", "us"], "3.000"),
+        pytest.param(timed(0, 3000), ["--time-unit", "us"], "3.000", marks=pytest.mark.slow),
         (timed(10, 4331), ["--time-unit", "cycles"], "4321"),
     ],
     ids=["a wrapped timer", "microseconds", "cycles"],
@@ -175,3 +179,120 @@ def test_a_record_taken_after_partitioning(project, etdebug):
 
     assert len(run.errors) == 1
     assert "the record was taken after partitioning" in said(run, "dangling-handle")
+
+
+def load(etdebug, project, *names, **options):
+    return etdebug.load(*(project.root / name for name in names or ("record", "dump", "buffer")), **options)
+
+
+@pytest.fixture(scope="module")
+def lookup():
+    """Fails in its second instruction if an index is out of range."""
+    model = Fn(lambda self, x, index: self.pick(x.sin(), index).cos(), pick=Fn(lambda x, i: x.index_select(0, i)))
+    return emitted(model, *PICK, dynamic_shapes={"args": ({0: torch.export.Dim("rows", min=1, max=8)}, None)})
+
+
+def test_a_call_that_failed_names_its_operator(etdebug, project, lookup):
+    execute(project, saved(project, lookup), [("forward", BAD_PICK)])
+    place = r"failed in instruction 1, index_select \(\S+, module pick, \S+models.py:\d+\), on inputs of shape"
+
+    for run, rows in [
+        (load(etdebug, project), "5"),
+        (load(etdebug, project, "record", "dump", pte=project.root / "model.pte"), r"\?"),
+        (load(etdebug, project, "record", "dump", inputs=BAD_PICK), "5"),
+        (etdebug.run(lookup, BAD_PICK), "5"),
+    ]:
+        [error] = run.errors
+        assert (error.rule, error.instruction) == ("runtime", 1)
+        assert re.search(rf"the call {place} \[{rows}, 3\], \[2\]", error.message)
+    assert "stopped in instruction 1" in load(etdebug, project).unchecked["wrong-node"]
+
+
+def test_a_failed_call_of_another_program_is_still_another_programs(etdebug, project, lookup, layers):
+    execute(project, lookup, [("forward", BAD_PICK)])
+    saved(project, layers)
+
+    run = load(etdebug, project, "record", "dump")
+
+    assert (rules(run), "different programs" in said(run, "wrong-node")) == ({"wrong-node"}, True)
+
+
+def test_a_call_that_failed_in_its_last_instruction(etdebug, project):
+    manager = emitted(Fn(lambda x, index: x.index_select(0, index)), *PICK)
+    execute(project, saved(project, manager), [("forward", (PICK[0], BAD_PICK[1]))])
+
+    assert errors(load(etdebug, project)) == errors(load(etdebug, project, "record", "dump")) != []
+    assert rules(load(etdebug, project)) == {"runtime"}
+
+
+def test_calls_of_different_shapes_and_one_that_failed(etdebug, project, lookup):
+    calls = [(ramp(7, 3) + 1, PICK[1]), BAD_PICK, PICK]
+    execute(project, saved(project, lookup), [("forward", inputs) for inputs in calls])
+
+    run = load(etdebug, project, inputs=PICK)
+
+    assert (rules(run), run.coverage.values) == ({"runtime"}, 1)
+    assert "call 2 of 3 failed in instruction 1" in said(run, "runtime")
+    assert load(etdebug, project, allow="runtime").errors == []
+
+
+def test_show_tells_calls_apart_and_leaves_the_cold_one_out(etdebug, project):
+    def slow_start(blocks):
+        for block, ms in zip(blocks[1:], (900, 2, 3, 7), strict=True):
+            timed(0, ms * 10**6)([block])
+
+    manager = emitted(torch.nn.Tanh(), *X, dynamic_shapes=({0: torch.export.Dim("rows", min=1, max=8)},))
+    execute(project, saved(project, manager), [("forward", (ramp(rows, 3),)) for rows in (2, 2, 1, 5)], slow_start)
+
+    shown = project.etdebug("show", *WITH_VALUES).flat
+
+    assert "1 900.000 [2, 3] cold, left out 2 2.000 [2, 3] 3 3.000 [1, 3] 4 7.000 [5, 3]" in shown
+    assert "native_call_tanh.out 3.000" in shown and "differ in shape" in shown
+    assert "native_call_tanh.out 7.000" in project.etdebug("show", *FILES, "--call", "4").flat
+    assert "has 4 calls" in project.etdebug("show", *FILES, "--call", "5").flat
+    assert errors(load(etdebug, project)) == errors(load(etdebug, project, "record", "dump")) == []
+
+
+def only_outputs(blocks):
+    for block in blocks:
+        block.events = [e for e in block.events if e.profile_event or e.debug_event.debug_entry.output]
+
+
+def test_final_outputs_are_compared_where_only_they_were_logged(etdebug, project):
+    manager = emitted(Fn(lambda x, y: (x.sin().cos(), y, (y * 2).topk(2).values)), *X, *OTHER)
+    execute(project, saved(project, manager), [("forward", (*X, *OTHER))], only_outputs)
+
+    right, wrong = load(etdebug, project), load(etdebug, project, inputs=(X[0] / 2, *OTHER))
+
+    assert (errors(right), right.coverage.values) == ([], 0.5)
+    assert "only the final outputs were logged" in right.unchecked["value"]
+    [error] = wrong.errors
+    assert "the output that comes from cos" in error.message and "any operator before it" in error.message
+
+
+@pytest.mark.parametrize("exported_plain", [True, pytest.param(False, marks=pytest.mark.slow)])
+def test_an_input_in_another_layout_is_the_cause(etdebug, project, exported_plain):
+    image = ramp(1, 2, 3, 4)
+    exported, passed = [image, image.contiguous(memory_format=torch.channels_last)][:: 1 if exported_plain else -1]
+    manager = saved(project, emitted(Fn(lambda x, y: x.sin() * y.cos()), exported, exported + 1))
+    execute(project, manager, [("forward", (exported, passed + 1))])
+    runs = [etdebug.run(manager, (exported, passed + 1)), load(etdebug, project)]
+    rewritten_dump(project.root / "dump", project.root / "dump", only_outputs)
+
+    for run in (*runs, load(etdebug, project)):
+        [error] = run.errors
+        assert f"input 1 (args_1) was passed in {'channels-last' if exported_plain else 'contiguous'}" in error.message
+        assert "kernel" not in error.message
+
+
+def test_a_file_that_is_cut_off_at_any_length_is_called_that(project, layers):
+    execute(project, saved(project, layers), [("forward", X)])
+
+    for name, screen in (("record", screen_record), ("dump", screen_dump)):
+        whole, cut = (project.root / name).read_bytes(), project.root / "cut"
+        inner_ends = [found.start() + 22 for found in re.finditer(b"PK\x05\x06", whole)]
+        lengths = {*range(40), *range(0, len(whole), 997), *range(len(whole) - 40, len(whole)), *inner_ends}
+        for length in lengths - {len(whole)}:
+            cut.write_bytes(whole[:length])
+            with pytest.raises(ETDebugError, match="truncated"):
+                screen(cut)
