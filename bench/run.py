@@ -148,6 +148,14 @@ def resnet_memory():
         yield Row(work, ours.megabytes, by_hand.megabytes, "MB", 1.3)
 
 
+def inside():
+    command = [sys.executable, HERE / "inside_cost.py", *SMALL]
+    small, seconds, megabytes = json.loads(subprocess.run(command, capture_output=True, text=True, check=True).stdout)
+    yield Row("8 small XNNPACK cases, against the same without their inside", *small, "s", 1.1)
+    yield Row("the same for ResNet-18", *seconds, "s", 1.25)
+    yield Row("its peak memory", *megabytes, "MB", 1.25)
+
+
 def many_cases():
     costs = {}
     for count in (10, 100):
@@ -165,7 +173,7 @@ def many_cases():
     )
 
 
-ALL = (stages, small_cases, audit, failing_case, wrong_handles, suite, watch, unused, resnet_memory, many_cases)
+ALL = (stages, small_cases, audit, failing_case, wrong_handles, suite, watch, unused, resnet_memory, inside, many_cases)
 BENCHMARKS = {benchmark.__name__: benchmark for benchmark in ALL}
 
 

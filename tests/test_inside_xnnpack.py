@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import pytest
 import torch
+from executorch.backends.xnnpack._passes.fuse_activation_pass import FuseActivationPass
 from executorch.backends.xnnpack.partition.xnnpack_partitioner import XnnpackPartitioner
 from executorch.backends.xnnpack.serialization import xnnpack_graph_schema as xnn
 from support import heavy_layers, ready_runners, wrong_backends
@@ -182,6 +183,7 @@ def test_an_approximation_that_the_outputs_do_not_show_is_no_error(etdebug):
 
 
 @needs_tracing
+@pytest.mark.slow
 def test_quantized_values_with_a_dynamic_batch(etdebug):
     model, shapes = (
         nn.Sequential(nn.Linear(4, 8), nn.ReLU(), nn.Linear(8, 4)).eval(),
@@ -190,6 +192,23 @@ def test_quantized_values_with_a_dynamic_batch(etdebug):
     run = etdebug.run(model, (ramp(3, 4),), dynamic_shapes=shapes, backend="xnnpack-int8-static")
 
     assert (errors(run), run.coverage.inside, run.coverage.values) == ([], 1, 1)
+
+
+@needs_tracing
+def test_a_dynamic_scale_for_each_row_is_no_error(etdebug):
+    torch.manual_seed(0)
+    model, x = nn.Linear(32, 32), torch.randn(8, 32)
+    model.weight.data.mul_(20)[:, 0], x[0, 0] = 0, 300
+    run = etdebug.run(model, (x,), backend="xnnpack-int8-dynamic")
+
+    assert (errors(run), run.coverage.values) == ([], 1)
+
+
+def test_the_host_applies_an_activation_that_xnnpacks_pass_fused(etdebug):
+    model = nn.Sequential(nn.Conv2d(2, 2, 1), nn.ReLU())
+    run = etdebug.check_passes(model, (ramp(1, 2, 3, 3) - 0.5,), [FuseActivationPass])
+
+    assert run.coverage.values > 0
 
 
 @needs_tracing

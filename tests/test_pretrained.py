@@ -30,4 +30,5 @@ def test_language_model(etdebug, name, options, backend):
 
     assert errors(run) == []
     assert run.coverage.resolved == 1
-    assert run.coverage.values > 0.3
+    assert run.coverage.values > 0.63
+    assert backend == "portable" or run.coverage.inside > 0.9

@@ -34,6 +34,7 @@ class Tap:
     """A tensor that a copy of a delegate returns. Names are those of the program's graph."""
 
     kind: str
+    """Of the blob's node. Empty for the result of a cut."""
     argument: int
     """Its position among the arguments of the copy's call."""
     holder: str

@@ -74,13 +74,14 @@ class _TapReplay(NoisyHost):
         self._taps: dict[str, list[Tap]] = defaultdict(list)
         for tap in tensors:
             self._taps[tap.holder.rpartition("/")[2]].append(tap)
-        self._has_lost_track = False
+        self._has_lost_track, self._is_xnnpack = False, any(tap.kind for tap in tensors)
+        self._unquantized: dict[torch.fx.Node, torch.Tensor] = {}
         self.values: list[InnerValue] = []
         self.slight: set[Tap] = set()
         self.by_handle: dict[int, torch.Tensor] = {}
 
     def run_node(self, node: torch.fx.Node) -> Any:
-        value = self.compute(node)
+        value = self._as_xnnpack_quantizes(node, self.compute(node))
         self.track(node, value)
         for tap in self._taps.get(node.name, ()):
             due = value if isinstance(value, torch.Tensor) else value[0]
@@ -92,6 +93,18 @@ class _TapReplay(NoisyHost):
                 self.by_handle[handle] = _dequantized(seen, tap)
             value = self.adopt(node, value, [seen] if value is due else [seen, *value[1:]])
         return value
+
+    def _as_xnnpack_quantizes(self, node: torch.fx.Node, value: Any) -> Any:
+        """Asked for one dynamic scale, it takes one for each row or image. Beside an outlier that differs widely."""
+        name = family(node.target) if self._is_xnnpack and node.op == "call_function" else ""
+        if name == "quantize_per_tensor" and isinstance(node.args[1], torch.fx.Node):
+            self._unquantized[node] = self.env[node.args[0]]
+        if name != "dequantize_per_tensor" or (tensor := self._unquantized.get(node.args[0])) is None:
+            return value
+        dims = tuple(range(1, tensor.dim())) if any(family(u.target) == "convolution" for u in node.users) else -1
+        span = tensor.amax(dims, keepdim=True).clamp(min=0) - tensor.amin(dims, keepdim=True).clamp(max=0)
+        step = (span / 255).where(span > 0, 1)
+        return ((tensor / step).round() * step).to(value.dtype)
 
     def _judge(self, node: torch.fx.Node, tap: Tap, due: torch.Tensor) -> torch.Tensor | None:
         """Gives the tapped tensor in the form of the host's, if it can take that form."""
