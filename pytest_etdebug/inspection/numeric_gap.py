@@ -9,6 +9,9 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 import torch
+from executorch.devtools import ETRecord, Inspector
+from executorch.devtools.inspector import Event
+from torch.export import ExportedProgram
 
 from pytest_etdebug._util.errors import headline
 from pytest_etdebug._util.quiet import silenced
@@ -48,11 +51,11 @@ class NumericGap:
 
     method: Method
     call: MethodCall
-    programs: Mapping[str, Any]
+    programs: Mapping[str, ExportedProgram]
     inputs: Sequence[Any]
     _due: dict[str, _Due] = field(default_factory=dict)
 
-    def table(self, inspector: Any, record: Any, way_back: WayBack | None) -> GapTable | Missing:
+    def table(self, inspector: Inspector, record: ETRecord, way_back: WayBack | None) -> GapTable | Missing:
         """``record`` has one method."""
         # Left to itself the Inspector would raise again where the way back did, and we have reported that.
         attempt = Attempt("forward", record, records.edge_programs, against_edge=bool(way_back and way_back.error))
@@ -65,7 +68,7 @@ class NumericGap:
             return Missing(str(error), note=f"the numeric gap was not checked: {error}")
         return table
 
-    def _table(self, inspector: Any, attempt: Attempt, way_back: WayBack | None) -> GapTable:
+    def _table(self, inspector: Inspector, attempt: Attempt, way_back: WayBack | None) -> GapTable:
         graph = self.method.record.reference
         if graph == EDGE_GRAPH and way_back and way_back.found is not None and not attempt.against_edge:
             graph = EXPORTED_GRAPH
@@ -89,8 +92,10 @@ class NumericGap:
                 return replace(table, error=headline(cells))
             raised_on |= dict.fromkeys(predicted, type(cells))
 
-    def _calculate(self, inspector: Any, record: Any, reference_graph: str | None) -> list[dict[str, Any]] | Exception:
-        def isolated(program: Any) -> Any:
+    def _calculate(
+        self, inspector: Inspector, record: ETRecord, reference_graph: str | None
+    ) -> list[dict[str, Any]] | Exception:
+        def isolated(program: ExportedProgram) -> ExportedProgram:
             return program and internals.with_state(program, changeable_state(program))
 
         record = copy.copy(record)
@@ -201,10 +206,10 @@ def _about_same(ours: Sequence[Any], theirs: Sequence[Any]) -> bool:
     )
 
 
-def _without_events_of(inspector: Any, rows: Sequence[DueRow]) -> Any:
+def _without_events_of(inspector: Inspector, rows: Sequence[DueRow]) -> Inspector:
     handles = {handle for row in rows for handle in row.handles}
 
-    def is_kept(event: Any) -> bool:
+    def is_kept(event: Event) -> bool:
         own = event.debug_handles
         return handles.isdisjoint([own] if isinstance(own, int) else own or ())
 

@@ -2,9 +2,10 @@
 
 import contextlib
 from collections.abc import Iterator
-from typing import Any
 
 import torch
+from executorch.devtools import ETRecord
+from torch.export import ExportedProgram
 
 from pytest_etdebug._util.errors import ETDebugError, headline
 from pytest_etdebug._util.quiet import silenced
@@ -13,7 +14,7 @@ from pytest_etdebug.readers import internals
 from pytest_etdebug.readers.graphs import handle_of, lineage, operators_of
 
 
-def due_handles(record: Any, edge: Any) -> WayBack:
+def due_handles(record: ETRecord, edge: ExportedProgram) -> WayBack:
     """From the graphs' own provenance. The record's ``export_graph_id`` counts only if the graph was copied."""
     exported = record.exported_program
     handles: dict[tuple[str, int], int] = {}
@@ -23,7 +24,7 @@ def due_handles(record: Any, edge: Any) -> WayBack:
     known_ids = {graph_id for _, graph_id in handles}
     graph_id = id(exported.graph) if id(exported.graph) in known_ids else record.export_graph_id
 
-    def due(node: Any) -> int:
+    def due(node: torch.fx.Node) -> int:
         names = [(node.name, graph_id), *((source.name, source.graph_id) for source in lineage(node))]
         return next((handles[name] for name in names if name in handles), 0)
 
@@ -32,7 +33,7 @@ def due_handles(record: Any, edge: Any) -> WayBack:
     return WayBack(tuple(map(due, operators_of(exported))), None, untraced)
 
 
-def carried_back(record: Any, due: WayBack) -> WayBack:
+def carried_back(record: ETRecord, due: WayBack) -> WayBack:
     """``record`` has one method."""
     with handles_put_back(record.exported_program):
         try:
@@ -47,7 +48,7 @@ def carried_back(record: Any, due: WayBack) -> WayBack:
 
 
 @contextlib.contextmanager
-def handles_put_back(program: Any) -> Iterator[None]:
+def handles_put_back(program: ExportedProgram) -> Iterator[None]:
     """The Inspector writes into the program, which may be the user's. It gets copies of the nodes' meta."""
     own = {node: node.meta for node in (_nodes(program) if program else ())}
     for node, meta in own.items():
@@ -59,6 +60,6 @@ def handles_put_back(program: Any) -> Iterator[None]:
             node.meta = meta
 
 
-def _nodes(program: Any) -> list[Any]:
+def _nodes(program: ExportedProgram) -> list[torch.fx.Node]:
     modules = (module for module in program.graph_module.modules() if isinstance(module, torch.fx.GraphModule))
     return [node for module in modules for node in module.graph.nodes]

@@ -9,7 +9,11 @@ from typing import Any
 import torch
 from executorch.exir import memory
 from executorch.exir.lowered_backend_module import LoweredBackendModule
-from torch.export.graph_signature import InputKind
+from torch import fx
+from torch.export import ExportedProgram
+from torch.export.graph_signature import ExportGraphSignature, InputKind
+from torch.fx.node import Argument, Target
+from torch.fx.traceback import NodeSource
 from torch.utils import _pytree as pytree
 
 from pytest_etdebug.data.graph import NOT_A_HANDLE, Graph, Kind, Node
@@ -24,29 +28,29 @@ def as_handle(value: Any) -> int:
         return NOT_A_HANDLE
 
 
-def family(target: Any) -> str:
+def family(target: Target) -> str:
     if target is memory.view:
         return "view_copy"
     return family_of(schema_name(target) or _op_name(target))
 
 
-def submodule(node: Any) -> Any:
+def submodule(node: fx.Node) -> object:
     """What a ``get_attr`` node stands for."""
     return operator.attrgetter(node.target)(node.graph.owning_module)
 
 
-def bodies(node: Any) -> list[Any]:
+def bodies(node: fx.Node) -> list[fx.GraphModule]:
     found = (submodule(arg) for arg in node.all_input_nodes if arg.op == "get_attr")
-    return [module for module in found if isinstance(module, torch.fx.GraphModule)]
+    return [module for module in found if isinstance(module, fx.GraphModule)]
 
 
-def lowered_module(node: Any) -> Any | None:
+def lowered_module(node: fx.Node) -> LoweredBackendModule | None:
     first = node.args[0] if node.op == "call_function" and node.args else None
-    module = submodule(first) if isinstance(first, torch.fx.Node) and first.op == "get_attr" else None
+    module = submodule(first) if isinstance(first, fx.Node) and first.op == "get_attr" else None
     return module if isinstance(module, LoweredBackendModule) else None
 
 
-def node_name(node: Any) -> str:
+def node_name(node: fx.Node) -> str:
     """Copying a graph renames a placeholder called ``input`` to ``input_1``; this undoes it."""
     stem = node.name.removesuffix("_1")
     renamed = node.op == "placeholder" and (hasattr(builtins, stem) or keyword.iskeyword(stem))
@@ -59,17 +63,17 @@ def as_handles(entry: Any) -> tuple[int, ...]:
     return tuple(map(as_handle, entry if isinstance(entry, list | tuple | set | frozenset) else [entry]))
 
 
-def handle_of(node: Any) -> int | None:
+def handle_of(node: fx.Node) -> int | None:
     handle = node.meta.get("debug_handle") if node.op == "call_function" else None
     return None if handle is None else as_handle(handle)
 
 
-def operators_of(program: Any) -> list[Any]:
+def operators_of(program: ExportedProgram | fx.GraphModule) -> list[fx.Node]:
     """The top-level ones, in order."""
     return [node for node in program.graph.nodes if node.op == "call_function" and node.target is not operator.getitem]
 
 
-def lineage(node: Any) -> list[Any]:
+def lineage(node: fx.Node) -> list[NodeSource]:
     """The ancestors along which ExecuTorch traces a node back, youngest first."""
     found, sources = [], node.meta.get("from_node")
     while isinstance(sources, list | tuple) and sources and isinstance(sources[-1], torch.fx.traceback.NodeSource):
@@ -78,18 +82,18 @@ def lineage(node: Any) -> list[Any]:
     return found
 
 
-def describe(program: Any, *, open_delegates: bool = True) -> Graph:
+def describe(program: ExportedProgram | fx.GraphModule, *, open_delegates: bool = True) -> Graph:
     return Description(program, open_delegates=open_delegates).graph
 
 
 class Description:
     """Takes an ``ExportedProgram`` or a ``GraphModule``."""
 
-    def __init__(self, program: Any, *, open_delegates: bool = True) -> None:
+    def __init__(self, program: ExportedProgram | fx.GraphModule, *, open_delegates: bool = True) -> None:
         self._nodes: dict[str, Node] = {}
         self._open_delegates = open_delegates
         self._emitted = self._returns_number = self._has_tuple_argument = self._has_shape_nodes = False
-        self.calls: list[tuple[Any, tuple[str, ...], tuple[str, ...], bool]] = []
+        self.calls: list[tuple[fx.Node, tuple[str, ...], tuple[str, ...], bool]] = []
         """Each operator and delegate call in emission order: FX node, its nodes, its results, whether in a body."""
         signature = getattr(program, "graph_signature", None)
         self._add_graph(getattr(program, "graph_module", program), "", _constant_positions(signature), in_body=False)
@@ -101,8 +105,8 @@ class Description:
             self._has_shape_nodes,
         ).with_served_operators()
 
-    def _add_graph(self, module: Any, prefix: str, constants: dict[int, str], *, in_body: bool) -> None:
-        names: dict[Any, str] = {}
+    def _add_graph(self, module: fx.GraphModule, prefix: str, constants: dict[int, str], *, in_body: bool) -> None:
+        names: dict[fx.Node, str] = {}
         for position, node in enumerate(module.graph.find_nodes(op="placeholder")):
             kind: Kind = "constant" if position in constants else "input"
             names[node] = name = self._add(node, prefix + node_name(node), kind, names, in_body)
@@ -112,8 +116,10 @@ class Description:
         self._returns_number |= any(isinstance(value, int | float) for value in pytree.tree_leaves(output.args))
         self._add(output, f"{prefix}output", "output", names, in_body)
 
-    def _add_calls(self, module: Any, prefix: str, names: dict[Any, str], *, in_body: bool, delegated: bool) -> None:
-        results: dict[Any, tuple[str, ...]] = {}
+    def _add_calls(
+        self, module: fx.GraphModule, prefix: str, names: dict[fx.Node, str], *, in_body: bool, delegated: bool
+    ) -> None:
+        results: dict[fx.Node, tuple[str, ...]] = {}
         body_count = 0
         for node in module.graph.nodes:
             if node.op in ("placeholder", "output"):
@@ -138,15 +144,15 @@ class Description:
                     self.calls.append((node, (names[node],), (), in_body))
 
     def _add_partition(
-        self, call: Any, lowered: Any, prefix: str, outer: dict[Any, str], in_body: bool
+        self, call: fx.Node, lowered: LoweredBackendModule, prefix: str, outer: dict[fx.Node, str], in_body: bool
     ) -> tuple[str, ...]:
         program = lowered.original_module
         constants = _constant_positions(program.graph_signature)
         arguments = iter(call.args[1:])
-        names: dict[Any, str] = {}
+        names: dict[fx.Node, str] = {}
         for position, node in enumerate(program.graph.find_nodes(op="placeholder")):
             argument = None if position in constants else next(arguments, None)
-            if isinstance(argument, torch.fx.Node) and argument in outer:
+            if isinstance(argument, fx.Node) and argument in outer:
                 names[node] = outer[argument]
             else:
                 names[node] = self._add(node, node_name(node), "constant", names, in_body)
@@ -161,7 +167,7 @@ class Description:
         return results
 
     def _add(
-        self, node: Any, name: str, kind: Kind, names: dict[Any, str], in_body: bool, delegated: bool = False
+        self, node: fx.Node, name: str, kind: Kind, names: dict[fx.Node, str], in_body: bool, delegated: bool = False
     ) -> str:
         inputs = tuple(names[arg] for arg in _nodes_in((node.args, node.kwargs)) if arg in names)
         if kind not in ("operator", "item"):
@@ -204,28 +210,28 @@ def module_stack(stack: Any) -> tuple[tuple[str, str], ...]:
     )
 
 
-def _constant_positions(signature: Any) -> dict[int, str]:
+def _constant_positions(signature: ExportGraphSignature | None) -> dict[int, str]:
     specs = signature.input_specs if signature else ()
     return {at: spec.target or "" for at, spec in enumerate(specs) if spec.kind != InputKind.USER_INPUT}
 
 
-def _op_name(target: Any) -> str:
+def _op_name(target: Target) -> str:
     return str(getattr(target, "__name__", target))
 
 
-def _nodes_in(argument: Any) -> list[Any]:
-    found: list[Any] = []
+def _nodes_in(argument: Argument) -> list[fx.Node]:
+    found: list[fx.Node] = []
     torch.fx.node.map_arg(argument, found.append)
     return found
 
 
-def _render(argument: Any) -> str:
+def _render(argument: Argument) -> str:
     if isinstance(argument, list | tuple):
         return f"[{', '.join(map(_render, argument))}]"
     return "<tensor>" if isinstance(argument, torch.Tensor) else repr(argument)
 
 
-def _ancestry(from_node: Any) -> tuple[list[Any], int]:
+def _ancestry(from_node: list[NodeSource] | None) -> tuple[list[NodeSource], int]:
     """The oldest ancestors, and a digest of the whole chain."""
     oldest, chain = [], []
     pending = list(reversed(from_node)) if isinstance(from_node, list | tuple) else []

@@ -10,6 +10,7 @@ from typing import Any
 
 import torch
 from executorch.devtools import etrecord
+from torch.export import ExportedProgram
 from torch.utils import _pytree as pytree
 
 from pytest_etdebug._util.errors import ETDebugError, causes, root_cause, unknown
@@ -24,7 +25,7 @@ class RoundTripFailure(Exception):
     pass
 
 
-def save(record: Any, path: Path) -> None:
+def save(record: etrecord.ETRecord, path: Path) -> None:
     try:
         with silenced():
             copy.copy(record).save(str(path))  # saving leaves an attribute on the record
@@ -35,7 +36,7 @@ def save(record: Any, path: Path) -> None:
         raise RoundTripFailure(f"the record can't be saved: {root_cause(error)}{_place(error)}") from error
 
 
-def parse(path: Path) -> Any:
+def parse(path: Path) -> etrecord.ETRecord:
     try:
         with silenced():
             return etrecord.parse_etrecord(str(path))
@@ -52,7 +53,7 @@ def _place(error: Exception) -> str:
     return f" (in {frames[-1].name})" if frames else ""
 
 
-def edge_programs(record: Any) -> dict[str, Any]:
+def edge_programs(record: etrecord.ETRecord) -> dict[str, ExportedProgram]:
     programs = record.edge_dialect_program
     if programs is None:
         raise ETDebugError("the ETRecord has no edge program; lower with generate_etrecord=True")
@@ -63,7 +64,7 @@ def edge_programs(record: Any) -> dict[str, Any]:
     return {names[0] if len(names) == 1 else "forward": programs}
 
 
-def programs_of(record: Any, method: str) -> dict[str, Any]:
+def programs_of(record: etrecord.ETRecord, method: str) -> dict[str, ExportedProgram]:
     """A method's programs, by the names of their graphs."""
     programs = {EDGE_GRAPH: edge_programs(record)[method]}
     if method == "forward" and record.exported_program is not None:
@@ -75,7 +76,7 @@ def programs_of(record: Any, method: str) -> dict[str, Any]:
     return programs
 
 
-def read(record: Any, reference_graph: str | None = None) -> dict[str, Record]:
+def read(record: etrecord.ETRecord, reference_graph: str | None = None) -> dict[str, Record]:
     maps = internals.raw_maps(record)
     reference = (reference_graph or EDGE_GRAPH).removesuffix("/forward")
     digests: dict[int, str] = {}
@@ -98,8 +99,8 @@ def read(record: Any, reference_graph: str | None = None) -> dict[str, Record]:
     return found
 
 
-def _extras(record: Any) -> dict[str, str]:
-    def digest(tree: Any) -> str:
+def _extras(record: etrecord.ETRecord) -> dict[str, str]:
+    def digest(tree: object) -> str:
         return repr([_digest(leaf) if isinstance(leaf, torch.Tensor) else leaf for leaf in pytree.tree_leaves(tree)])
 
     outputs = internals.reference_outputs(record) or {}
@@ -131,7 +132,7 @@ def _read_maps(method: str, raw: Mapping[str, Any]) -> Maps:
         raise ETDebugError(f"the record's maps for {method} are malformed: {error}") from error
 
 
-def weights(program: Any, digests: dict[int, str]) -> dict[str, str]:
+def weights(program: ExportedProgram, digests: dict[int, str]) -> dict[str, str]:
     tensors = {name: t for name, t in (program.state_dict | program.constants).items() if isinstance(t, torch.Tensor)}
     for tensor in tensors.values():
         if id(tensor) not in digests:
@@ -139,7 +140,7 @@ def weights(program: Any, digests: dict[int, str]) -> dict[str, str]:
     return {name: digests[id(tensor)] for name, tensor in tensors.items()}
 
 
-def _digest(tensor: Any) -> str:
+def _digest(tensor: torch.Tensor) -> str:
     if tensor.is_meta or type(tensor) not in (torch.Tensor, torch.nn.Parameter):
         return f"{tensor.dtype} {list(tensor.shape)}"  # no storage of its own to read
     dense = tensor.detach().cpu()
@@ -148,7 +149,7 @@ def _digest(tensor: Any) -> str:
     return f"{tensor.dtype} {list(tensor.shape)} {zlib.crc32(content)}"
 
 
-def add_inputs(record: Any, inputs: Mapping[str, list[Any]]) -> None:
+def add_inputs(record: etrecord.ETRecord, inputs: Mapping[str, list[Any]]) -> None:
     """Without them, ``calculate_numeric_gap`` can't be called on the record."""
     own = inputs.get("forward", next(iter(inputs.values())) if len(inputs) == 1 else None)
     plain = (torch.Tensor, bool, int, float, str, type(None))  # all that the parser will load
