@@ -9,7 +9,10 @@ from playwright.sync_api import expect, sync_playwright
 from support.project import Project
 from support.records import healthy_method
 
+from pytest_etdebug import Backend, Coverage
 from pytest_etdebug.data.capture import Capture
+from pytest_etdebug.data.checked import Artifacts, Checked
+from pytest_etdebug.data.lowered import Lowered
 from pytest_etdebug.reports import html
 from pytest_etdebug.reports.data import unchecked_case
 
@@ -102,7 +105,8 @@ def show(page, folder, cases, place=""):
 
 
 def made_case(groups):
-    page = html.page_data(Capture((healthy_method(groups),)))
+    checked = Checked(Lowered(Backend("B")), Capture((healthy_method(groups),)), Artifacts(), (), Coverage())
+    page = html.page_data(checked)
     return unchecked_case() | {"test": "made", "outcome": "passed", "page": page}
 
 
@@ -116,6 +120,21 @@ def test_a_click_in_one_pane_highlights_the_others(page):
         expect(page.locator("#graph .linked")).to_have_count(1)
         expect(page.locator("#graph .linked")).to_contain_text(["aten_cos_default ="])
         expect(page.locator("#instructions .linked.heading")).to_contain_text(["aten::cos.out"])
+
+
+@pytest.mark.needs_tracing
+def test_an_event_inside_xnnpack_names_its_layer_and_marks_its_node(page):
+    page.get_by_text("test_delegated").click()
+    event = page.locator("#instructions .row", has_text="Fully Connected").last
+    event.click()
+
+    expect(event.locator(".label")).to_have_text("second")
+    expect(event.locator(".label")).to_be_in_viewport(ratio=1)
+    expect(event.locator(".time")).to_be_in_viewport(ratio=0.9)
+    expect(page.locator("#graph .linked")).to_have_count(1)
+    expect(page.locator("#graph .linked")).to_contain_text("aten_linear_default_1 =")
+    expect(page.locator("#status")).to_contain_text("by the delegate's blob it is linear_1 in second")
+    expect(page.locator("#figures")).to_contain_text("4 events, 3 led to an operator only by a delegate's blob")
 
 
 def test_events_without_an_operator_are_counted_and_mark_their_delegate(page, tmp_path):
@@ -215,6 +234,14 @@ def test_a_long_list_of_operators_opens(page):
     expect(page.locator(".finding pre").first).to_contain_text("relu_4")
 
 
+def test_a_skipped_case_gives_its_reason(page):
+    expect(page.locator("#cases .skipped")).to_have_text("skipped: not today")
+    page.get_by_text("test_skipped").click()
+
+    expect(page.locator("#title")).to_have_text("test_it.py::test_skipped: skipped: not today")
+    expect(page.locator("#panes")).to_be_hidden()
+
+
 def test_a_model_that_cannot_be_exported_is_a_cause_and_its_error_is_whole(page, tmp_path):
     cases = cases_of(page)
     cases[-1]["error"] += "\nand more" * 20
@@ -264,6 +291,16 @@ def test_the_overview_filters_by_cause_and_the_url_keeps_the_place(page):
     expect(page.locator("#no-case")).to_be_visible()
 
 
+def test_causes_without_an_origin_each_lead_to_their_own_cases(page, tmp_path):
+    broken = cases_of(page)[1]
+    broken["causes"][0] |= {"origin": None, "name": "missing-handle"}
+    show(page, tmp_path, [broken | {"test": backend, "backend": backend} for backend in ("one", "other")])
+
+    expect(page.locator("#causes a")).to_have_text(["missing-handle on one: relu", "missing-handle on other: relu"])
+    page.locator("#causes a").last.click()
+    expect(page.locator("#cases a")).to_have_text(["other"])
+
+
 def test_a_link_to_a_case_that_is_gone_says_so(page, report):
     page.goto(f"{report.as_uri()}#case=test_gone")
 
@@ -285,7 +322,7 @@ def test_keyboard_and_filter(page):
     expect(page.locator("#cases a")).to_have_count(1)
     page.locator("#cases a").press("Enter")
     expect(page.locator("#title")).to_be_focused()
-    for key in ("Tab", "Enter", "Tab", "End", "ArrowUp"):
+    for key in ("Tab", "Enter", *["Tab"] * (1 + page.locator("#layers").is_visible()), "End", "ArrowUp"):
         page.keyboard.press(key)
     expect(page.locator("#source .linked")).to_contain_text("c.exp()")
 
@@ -335,9 +372,58 @@ def test_light_and_dark(page):
     assert background() == light
 
 
-def test_only_the_visible_rows_of_5000_nodes_are_drawn(page, tmp_path):
-    show(page, tmp_path, [made_case([["sin"]] * 5000)])
-    page.locator("#instructions").press("End")
+@pytest.mark.needs_tracing
+def test_a_layer_marks_its_line_its_node_and_its_event(page):
+    page.get_by_text("test_delegated").click()
+    page.locator("#layers .row", has_text="squash").click()
 
-    expect(page.locator("#graph .linked")).to_contain_text("sin_4999")
+    expect(page.locator("#source .linked")).to_contain_text("sigmoid")
+    expect(page.locator("#graph .linked")).to_contain_text(["aten_sigmoid_default ="])
+    expect(page.locator("#instructions .linked.cursor")).to_contain_text("Sigmoid")
+    page.locator("#layers .row", has_text="overhead").click()
+    expect(page.locator("#instructions .linked")).to_contain_text(["XnnpackBackend", "DELEGATE_CALL"])
+    page.locator("#graph .row", has_text="aten_linear_default_1 =").click()
+    expect(page.locator("#layers .linked .of-module")).to_have_text(["second"])
+
+
+def timed_case(**columns):
+    case = made_case([["sin"]] * len(columns["time"]))
+    table = case["page"][0]["layers"]
+    table["total"] = sum(columns["time"])
+    for position, row in enumerate(table["rows"]):
+        row |= {key: values[position] for key, values in columns.items()}
+        row["share"] = row["time"] / table["total"]
+    return case
+
+
+def test_layers_have_bars_sort_and_add_up_by_module(page, tmp_path):
+    errors = [0.02, None, float("inf"), 0.5]
+    show(page, tmp_path, [timed_case(time=[1, 4, 2, 3], module=["a.10", "b", "a.9", None], added_error=errors)])
+    names = page.locator("#layers .of-name")
+
+    expect(names).to_have_text(["sin_1", "sin_3", "sin_2", "sin_0"])
+    widths = "cells => cells.map(cell => parseFloat(getComputedStyle(cell, '::after').width))"
+    bars = page.locator("#layers .of-time").evaluate_all(widths)
+    assert [width / bars[0] for width in bars] == pytest.approx([1, 0.75, 0.5, 0.25], abs=0.01)
+    page.get_by_role("button", name="added error").click()
+    expect(page.locator("#layers .of-added_error")).to_have_text(["∞", "50.0%", "2.0%", ""])
+    page.get_by_role("button", name="module", exact=True).click()
+    page.reload()
+    expect(names).to_have_text(["sin_2", "sin_0", "sin_1", "sin_3"])
+
+    page.get_by_role("button", name="by module").click()
+    expect(names).to_have_text(["b", "a", "(top level)", "a.9", "a.10"])
+    expect(page.locator("#layers .of-share")).to_have_text(["40%", "30%", "30%", "20%", "10%"])
+    names.nth(1).click()
+    expect(page.locator("#graph .linked .label")).to_have_text(["sin_0", "sin_2"])
+
+
+def test_only_the_visible_rows_of_2000_layers_are_drawn(page, tmp_path):
+    show(page, tmp_path, [timed_case(time=range(1, 2001))])
+    expect(page.locator("#layers .of-name").first).to_have_text("sin_1999")
+    page.locator("#layers-head .of-time").click()
+    expect(page.locator("#layers .of-name").first).to_have_text("sin_0")
+    page.locator("#layers").press("End")
+
+    expect(page.locator("#graph .linked")).to_contain_text("sin_1999")
     assert page.locator(".row").count() < 200

@@ -14,18 +14,23 @@ from pytest_etdebug._util.versions import versions
 from pytest_etdebug.data.capture import Capture, Method
 from pytest_etdebug.data.checked import Checked
 from pytest_etdebug.data.graph import SourceLine
+from pytest_etdebug.data.layers import layers_of
 from pytest_etdebug.reports import listing
-from pytest_etdebug.reports.data import CaseData, known_defects, run_causes, verdict
+from pytest_etdebug.reports.data import CaseData, CauseData, known_defects, run_causes, symptom, verdict
+from pytest_etdebug.reports.layers import table_of
 from pytest_etdebug.reports.names import with_plain_names
 
 _CONTEXT_LINES = 12
-_SCRIPTS = ("common", "panes", "rows", "case", "overview", "main")
+_FINITE = {"Infinity": 1e308, "-Infinity": -1e308}  # a browser's JSON has neither these nor NaN
+_SCRIPTS = ("common", "panes", "rows", "layers", "case", "overview", "main")
 Data = dict[str, Any]
 
 
 def page_data(checked: Checked | Capture) -> list[Data]:
     capture = checked.capture if isinstance(checked, Checked) else checked
-    data = [_method_data(method, capture.time_unit) for method in capture.methods]
+    findings = checked.findings if isinstance(checked, Checked) else ()
+    tables = [table_of(method, layers_of(method), findings) for method in capture.methods]
+    data = [_method_data(m, capture.time_unit) | {"layers": t} for m, t in zip(capture.methods, tables, strict=True)]
     return with_plain_names(data, checked) if isinstance(checked, Checked) else data
 
 
@@ -102,12 +107,29 @@ def _source_rows(handles: dict[SourceLine, list[int]]) -> list[Data]:
     return rows
 
 
+def _group_of(case: CaseData, cause: CauseData) -> str:
+    backend, operator = symptom(case, cause)
+    return cause["name"] if cause["origin"] else f"{cause['name']} on {backend}: {operator}"
+
+
+def _causes(cases: Sequence[CaseData]) -> list[Data]:
+    """The run's causes, each with the name that leads to its cases."""
+    groups: dict[str, list[CaseData]] = defaultdict(list)
+    for case in cases:
+        for cause in case["causes"]:
+            groups[_group_of(case, cause)].append(case | {"causes": [cause]})
+    return [{**cause, "name": name} for name, own in sorted(groups.items()) for cause in run_causes(own)]
+
+
 def render(cases: Sequence[CaseData]) -> str:
     data = {
         "versions": versions(),
         "defects": known_defects(cases),
-        "causes": run_causes(cases),
-        "cases": [{**case} | {"verdict": verdict(case)} for case in cases],
+        "causes": _causes(cases),
+        "cases": [
+            {**case, "verdict": verdict(case), "groups": [_group_of(case, cause) for cause in case["causes"]]}
+            for case in cases
+        ],
     }
     assets = files(__package__) / "page"
     script = "\n".join((assets / f"{name}.js").read_text(encoding="utf-8") for name in _SCRIPTS)
@@ -115,7 +137,9 @@ def render(cases: Sequence[CaseData]) -> str:
         "/*STYLE*/": (assets / "page.css").read_text(encoding="utf-8"),
         "/*SCRIPT*/": script,
         "SCRIPT_HASH": base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
-        "/*DATA*/": json.dumps(data, separators=(",", ":")).replace("<", "\\u003c"),
+        "/*DATA*/": json.dumps(json.loads(json.dumps(data), parse_constant=_FINITE.get), separators=(",", ":")).replace(
+            "<", "\\u003c"
+        ),
     }
     page = (assets / "page.html").read_text(encoding="utf-8")
     for marker, content in parts.items():

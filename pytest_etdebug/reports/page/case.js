@@ -1,15 +1,23 @@
 const KEYS = "Arrows move, Tab changes pane, / filters, Esc goes back.";
 const OPERATORS_SHOWN = 4;
-const panes = ["source", "graph", "instructions"].map((id) => new Pane(id, (row) => {
-  place.set({ row, show: null });
-  markRows();
-}));
+const layerPane = new LayerPane("layers", chooseRow, (changes) => {
+  place.set(changes);
+  layerPane.showTable(methodShown().layers);
+  filterRows([layerPane]);
+});
+const rowPanes = ["source", "graph", "instructions"].map((id) => new Pane(id, chooseRow));
+const panes = [layerPane, ...rowPanes];
 let current = null;
 
 const methodShown = () => current.page.find((method) => method.name === place.get("method")) || current.page[0];
 const findingsOf = (cause) => cause.findings.map((position) => current.findings[position]);
 const sharesHandle = (row, handles) => row.handles.some((handle) => handles.has(handle));
 const causeId = (cause) => cause.name + (cause.accepted ? " (accepted)" : "");
+
+function chooseRow(row) {
+  place.set({ row, show: null });
+  markRows();
+}
 
 function showCase() {
   const where = joined([current.backend && ` on ${current.backend}`, current.emitted_at && `, emitted at ${current.emitted_at}`], "");
@@ -25,7 +33,7 @@ function showCase() {
     rest.length && folded(`Known defects and notes (${rest.length})`, ...rest.map(noteBlock)),
   ].filter(Boolean));
   const isEmpty = !current.page.length;
-  byId("panes").hidden = byId("foot").hidden = byId("skip").hidden = byId("figures").hidden = isEmpty;
+  byId("panes").hidden = byId("foot").hidden = byId("skip").hidden = byId("figures").hidden = byId("layers-part").hidden = isEmpty;
   byId("methods").hidden = current.page.length < 2;
   byId("no-panes").hidden = !isEmpty || Boolean(failure);
   byId("no-panes").textContent = current.outcome === "skipped"
@@ -60,16 +68,19 @@ function showMethod() {
   const method = methodShown();
   showMethods();
   const rows = rowsOf(method, current.causes.flatMap(findingsOf).filter((finding) => finding.method === method.name));
-  for (const pane of panes) pane.show(rows[pane.id]);
+  for (const pane of rowPanes) pane.show(rows[pane.id]);
+  layerPane.showTable(method.layers);
+  // Without a time or an error, it would only repeat the graph.
+  byId("layers-part").hidden = !layerPane.columns.some((column) => column.hasBar);
   filterRows();
 }
 
 // A row stays if it matches, or shares a handle with one that does, so that the panes remain linked.
-function filterRows() {
+function filterRows(changed = panes) {
   const text = (place.get("find") || "").trim().toLowerCase();
   const matches = (row) => `${row.gutter} ${row.label} ${row.text} ${row.remark}`.toLowerCase().includes(text);
   const handles = new Set(panes.flatMap((pane) => pane.all.filter(matches).flatMap((row) => row.handles)));
-  for (const pane of panes) pane.keep((row) => matches(row) || sharesHandle(row, handles));
+  for (const pane of changed) pane.keep((row) => matches(row) || sharesHandle(row, handles));
   markRows();
 }
 
@@ -79,8 +90,8 @@ function markRows() {
   const chosen = panes.flatMap((pane) => pane.all).find((row) => row.id === wanted);
   const findings = cause ? findingsOf(cause).filter((finding) => finding.method === methodShown().name) : [];
   const handles = new Set(chosen ? chosen.marks || chosen.handles : operatorsOf(findings));
-  const spots = new Set(findings.map((finding) => spotOf(finding.instruction, finding.delegate_id)));
-  const isMarked = (row) => row === chosen || (cause && row.spot ? spots.has(row.spot) : sharesHandle(row, handles));
+  const spots = new Set(chosen?.spots || findings.map((finding) => spotOf(finding.instruction, finding.delegate_id)));
+  const isMarked = (row) => row === chosen || spots.has(row.spot) || (!(cause && row.spot) && sharesHandle(row, handles));
   const said = chosen ? joined([chosen.text.trim(), chosen.remark, chosen.about], "  ·  ") : wanted && `This report has no row ${wanted}.`;
   byId("status").textContent = said || (cause ? cause.summary : KEYS);
   for (const pane of panes) pane.mark(isMarked, chosen);

@@ -33,7 +33,7 @@ byId("filter").addEventListener("input", (event) => {
   if (!current) showOverview();
   else if (current.page.length) filterRows();
 });
-byId("skip").addEventListener("click", () => panes[0].view.focus());
+byId("skip").addEventListener("click", () => panes.find((pane) => pane.view.checkVisibility()).view.focus());
 byId("theme").addEventListener("click", () => {
   const style = document.documentElement.style;
   const dark = style.colorScheme ? style.colorScheme === "dark" : matchMedia("(prefers-color-scheme: dark)").matches;

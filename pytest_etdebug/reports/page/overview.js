@@ -12,7 +12,7 @@ function troubleOf(entry) {
   return BAD_SNAPSHOTS.includes(entry.snapshot) ? `snapshot ${entry.snapshot}` : null;
 }
 
-const causeNames = (entry) => [...entry.causes.map(({ name }) => name), troubleOf(entry)].filter(Boolean);
+const causeNames = (entry) => [...entry.groups, troubleOf(entry)].filter(Boolean);
 
 function defectLink(rule) {
   return link(place.outside({ defect: rule, cause: null, filter: null }), `Met by ${counted(report.defects[rule].tests, "test")}`);

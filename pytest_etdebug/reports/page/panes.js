@@ -40,7 +40,9 @@ class Pane {
 
   mark(test, chosen) {
     this.isMarked = test;
-    this.cursor = this.rows.includes(chosen) ? this.rows.indexOf(chosen) : this.rows.findIndex(test);
+    // Of a delegate and the event inside it, the event says more.
+    const narrowest = this.rows.filter(test).reduce((best, row) => (!best || row.handles.length < best.handles.length ? row : best), null);
+    this.cursor = this.rows.indexOf(this.rows.includes(chosen) ? chosen : narrowest);
     const top = this.cursor * ROW_HEIGHT;
     const { scrollTop, clientHeight } = this.view;
     if (this.cursor >= 0 && (top < scrollTop || top + ROW_HEIGHT > scrollTop + clientHeight)) {
