@@ -39,7 +39,7 @@ def _errors(
         return Missing(method.values.skipped or lowered.inputs_missing_because)
     program, inputs = records.programs_of(lowered.record, name)[EDGE_GRAPH], lowered.inputs[name]
     initialized = programs.initialized_buffers(lowered.manager, name) if lowered.manager else set()
-    actual = {**tapped, **_logged_results(method, call)} if method.record.reference == EDGE_GRAPH else {}
+    actual = _results(method, call, tapped) if method.record.reference == EDGE_GRAPH else {}
     if not any(has(node.family, Trait.QUANTIZES | Trait.DEQUANTIZES) for node in graph.operators):
         run = partial(FloatRun.of_record, program, inputs, initialized, actual)
     elif model := lowered.trace.float_models.get(name):
@@ -70,9 +70,9 @@ def _of_outputs(returned: Sequence[Any], run: FloatRun) -> tuple[float, ...] | M
     return tuple(map(distance, tensors, run.outputs))
 
 
-def _logged_results(method: Method, call: MethodCall) -> dict[int, torch.Tensor]:
-    """For each handle, the last tensor that is its operator's result, or stands in the place of that."""
-    graph, results = method.record.graph, {}
+def _results(method: Method, call: MethodCall, tapped: Mapping[int, torch.Tensor]) -> dict[int, torch.Tensor]:
+    """For each handle, the last tensor that is its operator's result, or stands in its place. Never a quantized one."""
+    graph, results = method.record.graph, dict(tapped)
     outcomes = {(value.instruction, value.delegate_id, value.position): value for value in method.values.logged}
     for claim in claims_in(method, call):
         if (value := outcomes.get((claim.instruction, claim.delegate_id, claim.position))) is None or value.rearranged:

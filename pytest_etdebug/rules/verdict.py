@@ -78,10 +78,6 @@ def _of_method(found: Finding, method: Method) -> Finding:
     return prefixed(replace(found, method=method.name), "" if method.name == "forward" else f"{method.name}: ")
 
 
-def unapplied_rules(capture: Capture) -> dict[str, str]:
-    return verdict_on(capture).unchecked
-
-
 def _of_the_whole(capture: Capture) -> Iterator[Finding]:
     methods = capture.methods
     if capture.refusal:
