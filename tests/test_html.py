@@ -3,6 +3,7 @@
 import json
 import os
 import shutil
+from dataclasses import replace
 
 import pytest
 from playwright.sync_api import expect, sync_playwright
@@ -12,6 +13,7 @@ from support.records import healthy_method
 from pytest_etdebug import Backend, Coverage
 from pytest_etdebug.data.capture import Capture
 from pytest_etdebug.data.checked import Artifacts, Checked
+from pytest_etdebug.data.graph import Graph
 from pytest_etdebug.data.lowered import Lowered
 from pytest_etdebug.reports import html
 from pytest_etdebug.reports.data import unchecked_case
@@ -105,7 +107,11 @@ def show(page, folder, cases, place=""):
 
 
 def made_case(groups):
-    checked = Checked(Lowered(Backend("B")), Capture((healthy_method(groups),)), Artifacts(), (), Coverage())
+    return case_of(healthy_method(groups))
+
+
+def case_of(method):
+    checked = Checked(Lowered(Backend("B")), Capture((method,)), Artifacts(), (), Coverage())
     page = html.page_data(checked)
     return unchecked_case() | {"test": "made", "outcome": "passed", "page": page}
 
@@ -384,6 +390,15 @@ def test_a_layer_marks_its_line_its_node_and_its_event(page):
     expect(page.locator("#instructions .linked")).to_contain_text(["XnnpackBackend", "DELEGATE_CALL"])
     page.locator("#graph .row", has_text="aten_linear_default_1 =").click()
     expect(page.locator("#layers .linked .of-module")).to_have_text(["second"])
+
+
+def test_a_quantizers_step_goes_by_the_operator_that_it_serves(page, tmp_path):
+    method = healthy_method([["dequantize_per_tensor"], ["sin"]])
+    x, step, *rest = method.record.graph.nodes
+    graph = Graph((x, replace(step, source="activation_post_process_0"), *rest)).with_served_operators()
+    show(page, tmp_path, [case_of(replace(method, record=replace(method.record, graphs={"edge": graph})))])
+
+    expect(page.locator("#instructions .heading .label")).to_have_text(["sin_1", "sin_1"])
 
 
 def timed_case(**columns):

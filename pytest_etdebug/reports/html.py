@@ -35,7 +35,7 @@ def page_data(checked: Checked | Capture) -> list[Data]:
 
 
 def _method_data(method: Method, time_unit: str) -> Data:
-    nodes = [(node, node.source_line) for node in method.record.graph.nodes]
+    nodes = [(node, node.principal.source_line) for node in method.record.graph.nodes]
     handles: dict[SourceLine, list[int]] = defaultdict(list)
     for node, line in nodes:
         if line and node.handle is not None and node.handle not in handles[line]:
@@ -54,8 +54,9 @@ def _method_data(method: Method, time_unit: str) -> Data:
             {
                 "code": node.code,
                 "handle": node.handle,
-                "source": node.source,
-                "module": node.module,
+                "source": node.principal.source,
+                "module": node.principal.module,
+                "serves": node.serves is not None,
                 "body": node.in_body,
             }
             for node, _ in nodes

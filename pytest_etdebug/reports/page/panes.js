@@ -40,8 +40,9 @@ class Pane {
 
   mark(test, chosen) {
     this.isMarked = test;
-    // Of a delegate and the event inside it, the event says more.
-    const narrowest = this.rows.filter(test).reduce((best, row) => (!best || row.handles.length < best.handles.length ? row : best), null);
+    // An event says more than the delegate around it, and an operator more than the step that dequantizes its weight.
+    const breadth = (row) => row.handles.length + (row.isMinor ? 0.5 : 0);
+    const narrowest = this.rows.filter(test).reduce((best, row) => (!best || breadth(row) < breadth(best) ? row : best), null);
     this.cursor = this.rows.indexOf(this.rows.includes(chosen) ? chosen : narrowest);
     const top = this.cursor * ROW_HEIGHT;
     const { scrollTop, clientHeight } = this.view;

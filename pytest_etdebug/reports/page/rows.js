@@ -18,7 +18,7 @@ function rowsOf(method, findings) {
   const at = groupedBy(findings, (finding) => spotOf(finding.instruction, finding.delegate_id));
   const of = groupedBy(findings, (finding) => finding.operator_handle);
   const nodesWith = groupedBy(method.nodes, (node) => node.handle);
-  const operators = (handles) => handles.flatMap((handle) => nodesWith(handle).slice(0, 1));
+  const operators = (handles) => [...new Map(handles.flatMap((handle) => nodesWith(handle).slice(0, 1)).map((node) => [node.source, node])).values()];
   const look = (handles) => lookOf(handles.flatMap(of), handles.length ? "" : "idle");
   const rules = (own) => [...new Set(own.map((finding) => finding.rule))].join(", ");
   const isWrong = findings.some((finding) => ["parity", "resolution"].includes(finding.rule));
@@ -96,6 +96,7 @@ function rowsOf(method, findings) {
       label: handles.length ? layerName(node) : "",
       text: (node.body ? "    " : "") + node.code,
       about: about(handles, [], handles),
+      isMinor: node.serves,
       handles,
       look: look(handles),
     });
