@@ -6,43 +6,58 @@ import random
 import numpy
 import pytest
 import torch
+from executorch.backends.xnnpack.partition.xnnpack_partitioner import XnnpackPartitioner
 from executorch.exir import ExecutorchBackendConfig
 from executorch.exir.passes.init_mutable_pass import InitializedMutableBufferPass
 from support import passes
 from support.correct_passes import CORRECT_PASSES, SwapTheLastTwo
 from support.models import HEALTHY, Fn, chain, conv_norm_relu, ramp
-from support.pipelines import edge_of, edited, lowering
+from support.pipelines import edge_of, edited, lowering, shared
 from support.verdicts import errors, rules, said
 
-SLOW = {"transformer_layer", "lstm", "multi_head_attention", "large_activations"}
-QUICK_ON_XNNPACK = {"cnn", "two_methods", "branches", "dynamic_batch", "half"}
-DEFECTS = {
-    "two_methods": {"forward-only"},
-    "forward_and_another": {"forward-only"},
-    "lone_method": {"forward-only"},
-    "branches": {"control-flow-unmapped"},
-    "nested_branches": {"control-flow-unmapped"},
-    "mapped": {"control-flow-unmapped", "repeated-events"},
-    "scanned": {"control-flow-unmapped", "object-tuple-argument", "repeated-events"},
-    "half": {"unloggable-dtype"},
-    "bfloat16": {"unloggable-dtype"},
-    "number_output": {"constant-output"},
-    "none_output": {"unloggable-output"},
-    "channels_last": {"strides-ignored"},
-    "channels_last_convolution": {"strides-ignored"},
+# The others try the same code on other operators.
+QUICK = {
+    "portable": {
+        *("cnn", "forward_and_another", "lone_method", "branches", "mapped", "scanned", "dynamic_batch", "keywords"),
+        *("nested_inputs", "scalar_inputs", "ties", "cache", "cache_from_trainable_weights", "mutated_input", "views"),
+        *("identity", "tied_weights", "booleans", "empty_tensor", "channels_last", "number_output", "transposed_input"),
+        *("data_dependent_shape", "random_numbers", "training_mode"),
+    },
+    "xnnpack": {"cnn", "two_methods", "dynamic_batch", "half"},
 }
-NEED_A_RUN = {"unloggable-dtype", "unloggable-output", "strides-ignored", "repeated-events"}
+MET_ON_ANY_BACKEND = {
+    "forward-only": {"two_methods", "forward_and_another", "lone_method"},
+    "control-flow-unmapped": (CONTROL_FLOW := {"branches", "nested_branches", "mapped", "scanned"}),
+    "way-back-cut": {*CONTROL_FLOW, "dynamic_batch", "mutated_input", "data_dependent_shape"},
+    "repeated-events": {"mapped", "scanned"},
+    "object-tuple-argument": {"scanned"},
+    "unloggable-dtype": {"half", "bfloat16"},
+    "constant-output": {"number_output"},
+    "unloggable-output": {"none_output"},
+    "strides-ignored": {"channels_last", "channels_last_convolution"},
+    "gap-multi-output": {"multi_output_operators", "ties", "lstm"},
+    "gap-not-a-number": {"empty_tensor", "infinities"},
+}
+MET = {
+    "portable": MET_ON_ANY_BACKEND | {"gap-split-operator": {"multi_head_attention", "einsum"}},
+    "xnnpack": MET_ON_ANY_BACKEND
+    | {
+        "gap-output-order": {"transformer_layer"},
+        "gap-split-operator": {
+            *("dynamic_batch", "scalar_inputs", "ties", "in_place", "mutated_input", "weight_norm"),
+            *("normalisations", "factories", "lstm"),
+        },
+    },
+}
 NO_VALUES = {"half", "bfloat16", "none_output", "identity", "only_a_view", "nested_branches", "scanned"}
 
 
 def healthy_cases():
-    for name in HEALTHY:
-        yield pytest.param(name, "portable", marks=[pytest.mark.slow] * (name in SLOW))
-        yield pytest.param(name, "xnnpack", marks=[pytest.mark.slow] * (name not in QUICK_ON_XNNPACK))
+    for backend, quick in QUICK.items():
+        yield from (pytest.param(name, backend, marks=[pytest.mark.slow] * (name not in quick)) for name in HEALTHY)
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("name", HEALTHY)
+@pytest.mark.parametrize("name", [pytest.param(n, marks=[pytest.mark.slow] * (n != "cache")) for n in HEALTHY])
 def test_healthy_model_without_a_runtime(etdebug, name):
     assert errors(etdebug.run(**HEALTHY[name](), runner="none")) == []
 
@@ -53,9 +68,13 @@ def test_healthy_model(etdebug, can_trace, name, backend):
     run = etdebug.run(**HEALTHY[name](), backend=backend)
 
     assert errors(run) == []
-    met = {defect for defect in rules(run, "known") - {"object-keys", "way-back-cut"} if not defect.startswith("gap-")}
-    assert met == DEFECTS.get(name, set()) - (set() if can_trace else NEED_A_RUN)
     assert run.from_file == run.expected
+    assert bool(run.expected) == (name != "identity")
+    assert (run.coverage.resolved == 1) == (name not in {*CONTROL_FLOW, "identity"})
+    if can_trace:
+        # A known defect excuses findings, so one that is met where it is not due could hide any fault.
+        due = {defect for defect, models in MET[backend].items() if name in models}
+        assert rules(run, "known") - {"object-keys"} == due
     if can_trace and name not in NO_VALUES:
         assert run.coverage.values > 0
         assert name == "random_numbers" or "not checked" not in said(run, "value")
@@ -97,6 +116,7 @@ def test_initialized_buffer_keeps_its_value(etdebug):
 def test_values_that_cannot_be_logged_are_named(etdebug, name):
     run = etdebug.run(**HEALTHY[name]())
 
+    assert errors(run) == []
     assert "values were not checked: ExecuTorch can't log" in said(run, "value")
     assert (run.coverage.resolved, run.coverage.values) == (1, 0)
 
@@ -110,13 +130,12 @@ def test_each_method_resolves_against_its_own_graph(etdebug):
 
 
 def test_two_output_delegate(etdebug):
-    run = etdebug.run(**HEALTHY["forked"](), backend="xnnpack")
+    run = etdebug.run(shared("forked", XnnpackPartitioner))
 
     assert [(e.backend, e.num_outs) for e in run.from_file if e.name == "DELEGATE_CALL"] == [("XnnpackBackend", 2)]
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("backend", ["portable", "xnnpack-int8-static"])
+@pytest.mark.parametrize("backend", ["portable", pytest.param("xnnpack-int8-static", marks=pytest.mark.slow)])
 def test_nothing_of_the_users_changes(etdebug, backend):
     def forward(self, x):
         self.total.add_(x.mul_(2))
