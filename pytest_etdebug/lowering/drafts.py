@@ -8,7 +8,6 @@ import sys
 import weakref
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
 
 import torch
 from executorch import exir
@@ -17,7 +16,7 @@ from torch.export import ExportedProgram
 from pytest_etdebug.data.graph import Graph
 from pytest_etdebug.data.trace import Call, Step
 from pytest_etdebug.lowering.histories import Histories, Lowering
-from pytest_etdebug.lowering.steps import between, module_of, programs_in, users_line
+from pytest_etdebug.lowering.steps import Program, between, module_of, programs_in, users_line
 
 _KEPT = 16
 
@@ -27,8 +26,8 @@ class Applied:
     """A stage, a pass or a pass manager that the user's code called."""
 
     name: str
-    given: Any
-    result: Any
+    given: object
+    result: object
     before: Mapping[str, Graph]
     after: Mapping[str, Graph]
     steps: Sequence[Step]
@@ -58,7 +57,7 @@ class Draft:
     def is_changed(self) -> bool:
         return self.graph.outline != self.reference.outline
 
-    def is_of(self, program: Any) -> bool:
+    def is_of(self, program: Program) -> bool:
         """A new program has a new module around the same graph."""
         return self.module is not None and self.module.graph is module_of(program).graph
 
@@ -95,12 +94,12 @@ class Drafts:
             )
             self._left.append(draft)
 
-    def emitted(self, given: Any, before: Mapping[str, Graph]) -> None:
+    def emitted(self, given: object, before: Mapping[str, Graph]) -> None:
         for method, program in programs_in(given).items():
             if taken := self._take(program, before[method]):
                 self._succeeded = [draft for draft in self._succeeded if draft.reference is not taken.reference]
 
-    def abandoned(self, given: Any, name: str) -> None:
+    def abandoned(self, given: object, name: str) -> None:
         """A pass or a stage raised, and may have left its work half done."""
         self._on_passed_over("could not be checked", f"{name} raised an exception")
         for draft in [*self._left, *self._succeeded]:
@@ -119,7 +118,7 @@ class Drafts:
         self._left = [draft for draft in self._left if draft not in drafts]
         return drafts
 
-    def _take(self, program: Any, graph: Graph) -> Draft | None:
+    def _take(self, program: Program, graph: Graph) -> Draft | None:
         """The draft that this is, or else one that it is a copy of."""
         known = [*reversed(self._left), *reversed(self._succeeded)]
         found = [d for d in known if d.is_of(program)] or [d for d in known if _alike(graph, d.graph) and d.is_changed]
@@ -130,7 +129,7 @@ class Drafts:
             self._succeeded = [*self._succeeded[-_KEPT:], found[0]]
         return found[0]
 
-    def _first(self, program: Any, graph: Graph, histories: Histories) -> Draft | None:
+    def _first(self, program: Program, graph: Graph, histories: Histories) -> Draft | None:
         """What was done to a graph before its first pass is the test's own setting up."""
         if graph.emitted or not graph.operators or not all(node.handle and node.origins for node in graph.operators):
             why = "was built, edited by hand or emitted" if graph.by_handle else "had no handles"

@@ -29,7 +29,7 @@ class StageFailed(ETDebugError):
 
 @dataclass(frozen=True)
 class Exported:
-    program: Any
+    program: ExportedProgram
     args: tuple[Any, ...]
     kwargs: dict[str, Any]
 
@@ -90,7 +90,7 @@ def deep_copy(owner: Any, members: Iterable[Any]) -> Any:
     return copy.deepcopy(owner, {id(tensor): tensor.detach().clone() for tensor in computed})
 
 
-def inference_copy(model: Any) -> Any:
+def inference_copy(model: torch.nn.Module) -> torch.nn.Module:
     with stage("copying the model"):
         duplicate = deep_copy(model, (value for module in model.modules() for value in vars(module).values()))
     # A module that came out of torch.export has its mode built in, and says so by raising.
@@ -123,7 +123,7 @@ def arguments_of(case: Case, method: str) -> tuple[Any, ...]:
     return arguments(case.inputs.get(method) if _has_inputs_by_method(case) else case.inputs)
 
 
-def example_inputs(program: Any) -> list[Any] | None:
+def example_inputs(program: ExportedProgram) -> list[Any] | None:
     """Copies, flattened as the runtime takes them."""
     if not program.example_inputs:
         return None
@@ -158,7 +158,7 @@ def _export(model: Any, args: tuple[Any, ...], case: Case) -> Exported:
     return Exported(program, *cloned((args, kwargs)))
 
 
-def _in_runtime_layout(tensor: Any) -> Any:
+def _in_runtime_layout(tensor: torch.Tensor) -> torch.Tensor:
     """The runtime takes only contiguous and channels-last inputs."""
     return tensor if tensor.is_contiguous(memory_format=torch.channels_last) else tensor.contiguous()
 

@@ -3,11 +3,13 @@
 import itertools
 import weakref
 from collections import deque
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 import torch
+from executorch.exir import EdgeProgramManager
+from torch.export import ExportedProgram
 
 from pytest_etdebug.data.graph import Graph
 from pytest_etdebug.data.trace import Call, Preprocess, Step
@@ -21,7 +23,7 @@ _numbers = itertools.count()
 class Lowering:
     """All that stems from one ``to_edge`` call. A pipeline may branch, so this is more than one manager's past."""
 
-    exported: Mapping[str, Any]
+    exported: Mapping[str, ExportedProgram]
     edge_graphs: Mapping[str, Graph]
     graph_ids: frozenset[int]
     record_was_asked_for: bool
@@ -33,19 +35,19 @@ class Lowering:
     number: int = field(default_factory=lambda: next(_numbers))
     loose_calls: list[tuple[int, Call]] = field(default_factory=list)
     """The passes that were called outside any stage, each with the number of steps that it had afterwards."""
-    programs: Mapping[str, Callable[[], Any]] = field(default_factory=dict)
+    programs: Mapping[str, weakref.ref[ExportedProgram]] = field(default_factory=dict)
     """Weak references to the user's own edge programs."""
-    versions: list[tuple[Callable[[], Any], int]] = field(default_factory=list)
+    versions: list[tuple[weakref.ref[torch.Tensor], int]] = field(default_factory=list)
     """The same to their tensors, each with its count of writes as the last pass left it."""
 
-    def live(self, method: str) -> Any:
+    def live(self, method: str) -> ExportedProgram | None:
         return self.programs[method]() if method in self.programs else None
 
-    def watch(self, programs: Mapping[str, Any]) -> None:
+    def watch(self, programs: Mapping[str, ExportedProgram]) -> None:
         self.programs = {method: weakref.ref(program) for method, program in programs.items()}
         self.count_writes(t for p in programs.values() for t in (*p.state_dict.values(), *p.constants.values()))
 
-    def count_writes(self, tensors: Iterable[Any] | None = None) -> None:
+    def count_writes(self, tensors: Iterable[object] | None = None) -> None:
         tensors = (tensor() for tensor, _ in self.versions) if tensors is None else tensors
         counted = (tensor for tensor in tensors if isinstance(tensor, torch.Tensor) and not tensor.is_inference())
         self.versions = [(weakref.ref(tensor), tensor._version) for tensor in counted]
@@ -75,7 +77,7 @@ class History:
     record_lost_in: str | None = None
 
 
-def graph_ids(modules: Mapping[str, Any]) -> frozenset[int]:
+def graph_ids(modules: Mapping[str, torch.fx.GraphModule]) -> frozenset[int]:
     nodes = (node for module in modules.values() for node in module.graph.nodes)
     return frozenset(source.graph_id for node in nodes for source in lineage(node))
 
@@ -84,11 +86,13 @@ class Histories:
     """Nothing is stored on the user's objects, and a lowering is forgotten soon after its last manager."""
 
     def __init__(self) -> None:
-        self._by_manager: weakref.WeakKeyDictionary[Any, tuple[Lowering, History]] = weakref.WeakKeyDictionary()
+        self._by_manager: weakref.WeakKeyDictionary[EdgeProgramManager, tuple[Lowering, History]] = (
+            weakref.WeakKeyDictionary()
+        )
         self._alive: weakref.WeakSet[Lowering] = weakref.WeakSet()
         self.recent: deque[Lowering] = deque(maxlen=_KEPT_WITHOUT_A_MANAGER)
 
-    def remember(self, manager: Any, lowering: Lowering, history: History) -> None:
+    def remember(self, manager: EdgeProgramManager, lowering: Lowering, history: History) -> None:
         self._by_manager[manager] = lowering, history
         lowering.histories.append(history)
         if lowering not in self._alive:
@@ -96,7 +100,7 @@ class Histories:
             self.recent.append(lowering)
 
     def of_manager(
-        self, manager: Any, modules: Mapping[str, Any], graphs: Mapping[str, Graph]
+        self, manager: EdgeProgramManager, modules: Mapping[str, torch.fx.GraphModule], graphs: Mapping[str, Graph]
     ) -> tuple[Lowering, History] | None:
         """A copy of a manager, or one made by hand from its programs, is recognised by its nodes' provenance."""
         if manager in self._by_manager:
@@ -108,7 +112,7 @@ class Histories:
         same = [history for history in past if [graph.outline for graph in history.graphs.values()] == outlines]
         return lowering, (same or past)[-1]
 
-    def of_graphs(self, modules: Mapping[str, Any], graphs: Mapping[str, Graph]) -> Lowering | None:
+    def of_graphs(self, modules: Mapping[str, torch.fx.GraphModule], graphs: Mapping[str, Graph]) -> Lowering | None:
         origins = frozenset().union(*(graph.origins for graph in graphs.values()))
         related = [known for known in self._alive if any(origins & g.origins for g in known.edge_graphs.values())]
         # One exported program may be lowered several times, each time through graphs of its own.

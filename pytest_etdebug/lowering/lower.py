@@ -26,7 +26,7 @@ class Lowerer:
     backend: Backend
     on_stage: Callable[[str], None] = lambda stage: None
 
-    def program(self) -> tuple[Any, Inputs]:
+    def program(self) -> tuple[exir.ExecutorchProgramManager, Inputs]:
         """The ``ExecutorchProgramManager``, and each method's flattened inputs."""
         if self.case.passes and is_whole_pipeline(self.backend):
             raise ETDebugError(f"passes= has no place in the pipeline of {self.backend.name!r}; apply them inside it")
@@ -49,7 +49,7 @@ class Lowerer:
             )
         return manager, inputs_by_method(manager, inputs)
 
-    def transformed(self) -> tuple[Any, Inputs]:
+    def transformed(self) -> tuple[exir.EdgeProgramManager, Inputs]:
         """The ``EdgeProgramManager`` after the case's passes, which are free to leave core ATen."""
         programs, inputs = self._exported()
         edge = self._to_edge(programs, exir.EdgeCompileConfig(_check_ir_validity=False), InferMissingValues())
@@ -58,7 +58,7 @@ class Lowerer:
     def _has_buffers(self) -> bool:
         return any(next(iter(model.buffers()), None) is not None for model in export.methods_of(self.case).values())
 
-    def _lower(self) -> tuple[Any, Inputs]:
+    def _lower(self) -> tuple[exir.ExecutorchProgramManager, Inputs]:
         backend = self.backend
         self.on_stage("exporting")
         if isinstance(backend, FlowBackend):
@@ -86,7 +86,9 @@ class Lowerer:
         inputs = {name: method.flat_inputs for name, method in exported.items()}
         return programs if isinstance(self.case.model, Mapping) else programs["forward"], inputs
 
-    def _to_edge(self, programs: Any, config: Any, *last_passes: Any) -> Any:
+    def _to_edge(
+        self, programs: Any, config: exir.EdgeCompileConfig | None, *last_passes: object
+    ) -> exir.EdgeProgramManager:
         passes = [fitted(given) for given in (*self.backend.passes, *self.case.passes, *last_passes)]
         with stage("lowering (to_edge_transform_and_lower)"):
             return exir.to_edge_transform_and_lower(
@@ -105,7 +107,7 @@ class Lowerer:
             raise ETDebugError(f"{taker} exports the model itself, so dynamic_shapes= would be ignored")
         return inference_copy(case.model), export.arguments(case.inputs)
 
-    def _with_flow(self, flow: Any) -> tuple[Any, Inputs]:
+    def _with_flow(self, flow: Any) -> tuple[exir.ExecutorchProgramManager, Inputs]:
         model, args = self._module_and_arguments(f"the TestFlow {flow.name!r}", dynamic=True)
         reasons = getattr(flow, "param_skip_reasons", {}).get("use_dynamic_shapes", {})
         if reason := reasons.get(self.case.dynamic_shapes is not None):
@@ -127,7 +129,7 @@ class Lowerer:
             tester.to_executorch()
         return tester.get_artifact(), inputs
 
-    def _with_recipe(self, recipe: Any) -> tuple[Any, Inputs]:
+    def _with_recipe(self, recipe: Any) -> tuple[exir.ExecutorchProgramManager, Inputs]:
         with importing():
             from executorch import export as recipes
 
@@ -153,7 +155,7 @@ class Lowerer:
             return session.get_executorch_program_manager(), inputs
 
 
-def inputs_by_method(manager: Any, inputs: Inputs) -> Inputs:
+def inputs_by_method(manager: exir.ExecutorchProgramManager, inputs: Inputs) -> Inputs:
     if len(inputs) == 1:  # the pipeline may have renamed the method, or made several of it
         return dict.fromkeys(manager.methods, next(iter(inputs.values())))
     if strangers := sorted(manager.methods - inputs.keys()):

@@ -17,6 +17,7 @@ from executorch import exir
 from torch.export import ExportedProgram
 
 from pytest_etdebug._util.quiet import OWN_FOLDER, fewer_collections, importing
+from pytest_etdebug.data.graph import Graph
 from pytest_etdebug.data.trace import Call, Trace
 from pytest_etdebug.lowering.drafts import Applied, Drafts
 from pytest_etdebug.lowering.export import deep_copy
@@ -43,9 +44,9 @@ _STAGES = ("transform", "to_backend", "to_executorch")
 class Emission:
     """A program that ``to_executorch`` returned, and how it came about."""
 
-    manager: Any
+    manager: exir.ExecutorchProgramManager
     trace: Trace
-    exported: Mapping[str, Any] = field(default_factory=dict)
+    exported: Mapping[str, ExportedProgram] = field(default_factory=dict)
     record: Any = None
     """The manager's own if it has one, and otherwise made on the side. ``None`` if its ``to_edge`` was not seen."""
     emitted_at: str = ""
@@ -88,7 +89,7 @@ class _Observer:
         self.passes.install()
         self._float_models.watch(self.patches)
 
-    def _enter_constructor(self, manager: Any, /, *args: Any, **kwargs: Any) -> Leave | None:
+    def _enter_constructor(self, manager: exir.EdgeProgramManager, /, *args: Any, **kwargs: Any) -> Leave | None:
         if self.passes.in_preprocess:
             return None
         caller = _outside_this_package()
@@ -98,7 +99,7 @@ class _Observer:
         self.passes.find_backends()
         return lambda result: None if result is RAISED else self._note_new_manager(manager, given)
 
-    def _note_new_manager(self, manager: Any, given: dict[str, Any] | None) -> None:
+    def _note_new_manager(self, manager: exir.EdgeProgramManager, given: dict[str, Any] | None) -> None:
         modules, graphs = modules_in(manager), self.passes.graphs_of(manager)
         known = self.histories.of_manager(manager, modules, graphs) if given is None else None
         made_at = caller_of(sys._getframe())
@@ -168,7 +169,7 @@ class _Observer:
         if self.passes.open_steps:
             self.passes.open_steps[-1].before_emission = self.passes.graphs_of(programs)
 
-    def _enter_stage(self, name: str, manager: Any, /, *args: Any, **kwargs: Any) -> Leave | None:
+    def _enter_stage(self, name: str, manager: exir.EdgeProgramManager, /, *args: Any, **kwargs: Any) -> Leave | None:
         if self.passes.in_preprocess:
             return None  # a program that a backend makes there is its blob, and no record knows of it
         self.passes.find_backends()
@@ -214,7 +215,13 @@ class _Observer:
         return leave
 
     def _caught_up(
-        self, lowering: Lowering, history: History, manager: Any, graphs: Any, stage: str, called_from: str
+        self,
+        lowering: Lowering,
+        history: History,
+        manager: exir.EdgeProgramManager,
+        graphs: Mapping[str, Graph],
+        stage: str,
+        called_from: str,
     ) -> History:
         """With what happened to the manager since its last stage."""
         place = between(history.stage, stage, called_from or "the pipeline")
@@ -233,7 +240,7 @@ class _Observer:
         loose = [call for at, call in lowering.loose_calls if inner and at > history.steps_seen]
         return replace(history, steps=(*history.steps, *steps), calls=(*history.calls, *dropped, *loose))
 
-    def _emission(self, manager: Any, lowering: Lowering, history: History) -> Emission:
+    def _emission(self, manager: exir.ExecutorchProgramManager, lowering: Lowering, history: History) -> Emission:
         trace = Trace(
             history.steps,
             lowering.edge_graphs,
@@ -324,7 +331,7 @@ def forget_finished_lowerings() -> None:
         observer.histories.recent.clear()
 
 
-def trace_of(edge: Any) -> tuple[Trace, Mapping[str, Any]]:
+def trace_of(edge: exir.EdgeProgramManager) -> tuple[Trace, Mapping[str, ExportedProgram]]:
     """For an edge manager that was made within ``observing``: its past, and the programs that it was made of."""
     if (known := _running[0].histories.of_manager(edge, {}, {})) is None:
         raise internals.Incompatible("to_edge that can be observed")

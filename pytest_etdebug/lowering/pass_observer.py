@@ -51,7 +51,7 @@ class OpenStep:
     functions: PlainFunctions | None = None
     children: list[Step] = field(default_factory=list)
     preprocesses: list[Preprocess] = field(default_factory=list)
-    mapped_nodes: dict[DelegateId, list[tuple[Any, int | None]]] | None = None
+    mapped_nodes: dict[DelegateId, list[tuple[torch.fx.Node, int | None]]] | None = None
     before_emission: Mapping[str, Graph] | None = None
 
 
@@ -125,10 +125,10 @@ class PassObserver:
             if "preprocess" in vars(backend):
                 self._patches.wrap(backend, "preprocess", partial(self._enter_preprocess, backend))
 
-    def graphs_of(self, value: Any) -> dict[str, Graph]:
+    def graphs_of(self, value: object) -> dict[str, Graph]:
         return {method: self._describe(module) for method, module in modules_in(value).items()}
 
-    def _describe(self, module: Any) -> Graph:
+    def _describe(self, module: torch.fx.GraphModule) -> Graph:
         """Most passes change nothing, and telling so is much cheaper than describing."""
         if not is_whole(module):
             return Graph()
@@ -197,7 +197,7 @@ class PassObserver:
         if passes is not RAISED:
             passes[:] = map(self._noticed, passes)
 
-    def _enter_pass_manager(self, manager: Any, /, *args: Any, **kwargs: Any) -> Leave | None:
+    def _enter_pass_manager(self, manager: pass_manager.PassManager, /, *args: Any, **kwargs: Any) -> Leave | None:
         leave_step = None if self.open_steps else self._enter_pass(manager, *args, **kwargs)
         own = manager.passes
         if not manager.constraints:  # they would be solved on our stand-ins
@@ -215,7 +215,7 @@ class PassObserver:
         program = next((given for given in (*args, *kwargs.values()) if modules_in(given)), None)
         if program is None:
             return None
-        [before], mapped = self.graphs_of(program).values(), dict[DelegateId, list[tuple[Any, int | None]]]()
+        [before], mapped = self.graphs_of(program).values(), dict[DelegateId, list[tuple[torch.fx.Node, int | None]]]()
         self.open(opened := OpenStep(mapped_nodes=mapped))
         report = self._reporter(inside=self.open_steps[:-1])
 
@@ -240,7 +240,9 @@ class PassObserver:
 
         return leave
 
-    def _enter_map_entry(self, builder: Any, /, nodes: Any = None, *args: Any, **kwargs: Any) -> Leave | None:
+    def _enter_map_entry(
+        self, builder: DelegateMappingBuilder, /, nodes: Any = None, *args: Any, **kwargs: Any
+    ) -> Leave | None:
         mapped = next((step.mapped_nodes for step in reversed(self.open_steps) if step.mapped_nodes is not None), None)
         if mapped is None or nodes is None:
             return None

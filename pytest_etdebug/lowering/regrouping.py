@@ -2,9 +2,9 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
 
 from executorch.devtools import ETRecord
+from torch.fx import GraphModule
 
 from pytest_etdebug.data.graph import Graph
 from pytest_etdebug.data.trace import Step
@@ -23,7 +23,7 @@ class _Source:
 
 
 def regrouped(
-    histories: Histories, modules: Mapping[str, Any], graphs: Mapping[str, Graph], made_at: str
+    histories: Histories, modules: Mapping[str, GraphModule], graphs: Mapping[str, Graph], made_at: str
 ) -> tuple[Lowering, History] | None:
     """``None`` if some method has no known past. It names no calls, since no script could repeat them."""
     found = {name: _source_of(histories, modules[name], graph) for name, graph in graphs.items()}
@@ -43,7 +43,7 @@ def regrouped(
     return lowering, History(_STAGE, graphs, (), tuple(steps))
 
 
-def _source_of(histories: Histories, module: Any, graph: Graph) -> _Source | None:
+def _source_of(histories: Histories, module: GraphModule, graph: Graph) -> _Source | None:
     if (lowering := histories.of_graphs({"": module}, {"": graph})) is None:
         return None
     method = max(lowering.edge_graphs, key=lambda name: len(lowering.edge_graphs[name].origins & graph.origins))
@@ -61,7 +61,7 @@ def _steps_of(source: _Source, now: Graph, made_at: str) -> list[Step]:
     return earlier + steps_of(between(history.stage, _STAGE, made_at), "stage", {"": then}, {"": now}, since)
 
 
-def _record_of(sources: Mapping[str, _Source]) -> Any:
+def _record_of(sources: Mapping[str, _Source]) -> ETRecord:
     """As ExecuTorch would make it: a lone program stands without its name, and only forward has an exported one."""
     edges = {}
     for name, source in sources.items():

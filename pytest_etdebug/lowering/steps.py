@@ -7,7 +7,7 @@ import os
 import traceback
 from collections.abc import Mapping
 from types import CodeType, FrameType
-from typing import Any
+from typing import Any, TypeAlias
 
 import torch
 from executorch import exir
@@ -18,6 +18,7 @@ from pytest_etdebug._util.quiet import OWN_FOLDER, is_installed_file, is_library
 from pytest_etdebug.data.graph import Graph
 from pytest_etdebug.data.trace import EARLIER_EMISSION, Place, Step
 
+Program: TypeAlias = ExportedProgram | torch.fx.GraphModule
 EXECUTORCH_FOLDER = os.path.dirname(os.path.dirname(exir.__file__)) + os.sep
 TORCH_FOLDER = os.path.dirname(torch.__file__) + os.sep
 _MACHINERY = (OWN_FOLDER, TORCH_FOLDER, EXECUTORCH_FOLDER + "exir" + os.sep)
@@ -25,21 +26,21 @@ _TO_EDGE = ("to_edge", "_to_edge", "_gen_edge_manager_for_partitioners", "captur
 _EXPORTING = (TORCH_FOLDER + "export" + os.sep, TORCH_FOLDER + "_dynamo" + os.sep, TORCH_FOLDER[:-1] + "ao" + os.sep)
 
 
-def modules_in(value: Any) -> dict[str, torch.fx.GraphModule]:
+def modules_in(value: object) -> dict[str, torch.fx.GraphModule]:
     return {method: module_of(program) for method, program in programs_in(value).items()}
 
 
-def module_of(program: ExportedProgram | torch.fx.GraphModule) -> torch.fx.GraphModule:
+def module_of(program: Program) -> torch.fx.GraphModule:
     return program.graph_module if isinstance(program, ExportedProgram) else program
 
 
-def all_modules(value: Any) -> list[torch.fx.GraphModule]:
+def all_modules(value: object) -> list[torch.fx.GraphModule]:
     """With the bodies of control flow."""
     inner = (module for outer in modules_in(value).values() for module in outer.modules())
     return [module for module in inner if isinstance(module, torch.fx.GraphModule)]
 
 
-def is_whole(value: Any) -> bool:
+def is_whole(value: object) -> bool:
     """A graph that is being built or edited may lack its output, or an attribute that it reads."""
     return all(
         graph.find_nodes(op="output")
@@ -53,11 +54,11 @@ def differ(before: Mapping[str, Graph], after: Mapping[str, Graph]) -> bool:
     return [*map(id, before.values())] != [*map(id, after.values())]
 
 
-def has_handles(value: Any) -> bool:
+def has_handles(value: object) -> bool:
     return any("debug_handle" in node.meta for module in modules_in(value).values() for node in module.graph.nodes)
 
 
-def programs_in(value: Any) -> dict[str, ExportedProgram | torch.fx.GraphModule]:
+def programs_in(value: Any) -> dict[str, Program]:
     """By method, for a graph module, a program, a manager, a dict of programs or a pass's result."""
     if isinstance(value, tuple) and value:  # a PassResult
         value = value[0]

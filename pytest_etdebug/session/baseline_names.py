@@ -32,7 +32,7 @@ def of_test(item: pytest.Item, *, audited: bool = False) -> Account:
     return Account(name, None if former == name or (baseline.parent / former.partition("::")[0]).is_file() else former)
 
 
-def of_fixture(definition: Any, request: Any) -> tuple[Path, str]:
+def of_fixture(definition: pytest.FixtureDef[object], request: Any) -> tuple[Path, str]:
     """Its file, and its name there. Those that pytest makes of ``setUpClass`` and the like go by their tests' file."""
     code = getattr(inspect.unwrap(definition.func), "__code__", None)
     is_own = code and not definition.func.__module__.startswith("_pytest")

@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
 import torch
+from torch.export import ExportedProgram
 from torch.export.graph_signature import InputKind
 
 from pytest_etdebug.explain.reduction.spelling import Imports
@@ -18,19 +19,19 @@ _LONGEST_LITERAL = 12
 
 
 class _Recording(Host):
-    def run_node(self, node: Any) -> Any:
+    def run_node(self, node: torch.fx.Node) -> Any:
         return self.compute(node)
 
 
 class Cuts:
-    def __init__(self, program: Any, inputs: Sequence[Any]) -> None:
+    def __init__(self, program: ExportedProgram, inputs: Sequence[Any]) -> None:
         recording = _Recording(program, keep=True)
         recording.interpret(inputs)
         self._values = recording.env
         self._kinds = dict(
             zip(program.graph.find_nodes(op="placeholder"), program.graph_signature.input_specs, strict=True)
         )
-        self._constant: set[Any] = set()
+        self._constant: set[torch.fx.Node] = set()
         for node in program.graph.nodes:
             is_weight = node in self._kinds and self._kinds[node].kind != InputKind.USER_INPUT
             if is_weight or (node.all_input_nodes and self._constant.issuperset(node.all_input_nodes)):
@@ -40,10 +41,10 @@ class Cuts:
         self.is_strict = any("source_fn_stack" in node.meta for node in self.operators)
         """Passes that look for ``nn.Linear`` find it only after a strict export."""
 
-    def named(self, names: Collection[str]) -> list[Any]:
+    def named(self, names: Collection[str]) -> list[torch.fx.Node]:
         return [n for n in self.operators if n.name in names or any(source.name in names for source in lineage(n)[-1:])]
 
-    def neighbours(self, node: Any) -> Iterator[Any]:
+    def neighbours(self, node: torch.fx.Node) -> Iterator[torch.fx.Node]:
         for other in (*node.all_input_nodes, *node.users):
             if other.target is operator.getitem:
                 yield from self._is_operator.intersection((*other.all_input_nodes, *other.users))
@@ -97,14 +98,14 @@ class Cuts:
             ]
         )
 
-    def _gives_tensors(self, node: Any) -> bool:
+    def _gives_tensors(self, node: torch.fx.Node) -> bool:
         return isinstance(self._values[node], torch.Tensor | list | tuple) and bool(tensors_of(self._values[node]))
 
-    def _users(self, node: Any) -> Iterator[Any]:
+    def _users(self, node: torch.fx.Node) -> Iterator[torch.fx.Node]:
         for user in node.users:
             yield from user.users if user.target is operator.getitem else [user]
 
-    def _callee(self, node: Any, imports: Imports) -> str:
+    def _callee(self, node: torch.fx.Node, imports: Imports) -> str:
         """As people write it, where that is the same operator: passes recognise ``F.linear`` by its name."""
         namespace, _, name = str(schema_name(node.target)).partition("::")
         imports.modules.update(LIBRARIES.get(namespace, ()))
@@ -116,7 +117,7 @@ class Cuts:
                 return f"{prefix}.{name}"
         return f"torch.ops.{node.target}"
 
-    def _accepts(self, function: Any, node: Any) -> bool:
+    def _accepts(self, function: Any, node: torch.fx.Node) -> bool:
         args, kwargs = torch.fx.node.map_arg((node.args, node.kwargs), self._values.get)
         try:
             results = tensors_of(function(*args, **kwargs))

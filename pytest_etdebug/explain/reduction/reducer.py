@@ -3,7 +3,8 @@
 import time
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
-from typing import Any
+
+from torch.fx import Node
 
 from pytest_etdebug._util.errors import ETDebugError
 from pytest_etdebug._util.own_source import executed
@@ -35,7 +36,7 @@ class Reduced:
 
 @dataclass(frozen=True)
 class _Found:
-    operators: frozenset[Any]
+    operators: frozenset[Node]
     parts: frozenset[Part] | None
     """``None`` if it takes the user's pipeline as it is."""
     method: Method
@@ -87,15 +88,15 @@ class _Reducer:
             Shrinker[Part](lambda parts: self._holds(operators, parts), start + seconds).shrink(self._text.parts)
         parts = self._best.parts
         in_order = [node for node in self._cuts.operators if node in operators]
-        Shrinker[Any](lambda chosen: self._holds(chosen, parts), start + seconds).shrink(in_order, at_least=1)
+        Shrinker[Node](lambda chosen: self._holds(chosen, parts), start + seconds).shrink(in_order, at_least=1)
         size, late = plural(len(self._best.operators), "operator"), time.monotonic() > start + seconds
         return self._written(self._best, f"{size}, when the time was up" if late else size)
 
     def _grow(self, parts: frozenset[Part] | None, deadline: float) -> None:
-        shrinker = Shrinker[Any](lambda chosen: self._holds(chosen, parts), deadline)
+        shrinker = Shrinker[Node](lambda chosen: self._holds(chosen, parts), deadline)
         shrinker.grow(self._seeds, self._cuts.neighbours, self._cuts.operators)
 
-    def _holds(self, operators: frozenset[Any], parts: frozenset[Part] | None) -> bool:
+    def _holds(self, operators: frozenset[Node], parts: frozenset[Part] | None) -> bool:
         self._tries += 1
         self._say(f"reducing {self._cause.name}: try {self._tries}, with {plural(len(operators), 'operator')}")
         try:
@@ -113,7 +114,7 @@ class _Reducer:
                 return True
         return False
 
-    def _case(self, operators: Collection[Any], parts: Collection[Part] | None) -> Case:
+    def _case(self, operators: Collection[Node], parts: Collection[Part] | None) -> Case:
         imports = Imports()
         blocks = [self._cuts.source(operators, imports), self._relowering.source(parts or (), imports)]
         source = "\n\n\n".join([replace(imports, folders=set()).text(), *blocks])
@@ -158,7 +159,7 @@ class _Reducer:
         return script_checks.check_text(found.method, lead, imports)
 
 
-def _seeds(cause: Cause, method: Method, cuts: Cuts) -> list[Any]:
+def _seeds(cause: Cause, method: Method, cuts: Cuts) -> list[Node]:
     """The damaged operator or, for a node that a pass added, one next to it."""
     graph = emitted_graph(method)
     for finding in cause.findings:
