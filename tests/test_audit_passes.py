@@ -45,6 +45,9 @@ def test_tester(): Tester(Model("sin relu"), X).export().to_edge().run_passes(Ru
 def test_on_a_module(): KeepsOnlyVal()(Retrace().call(module()).graph_module)
 def test_function(): drop(edge().exported_program(), passes.aten.relu.default)
 def test_value(): Wrong()(module())
+def test_one_method():
+    programs = {name: torch.export.export(Model("relu " + name), X) for name in ("sin", "exp")}
+    to_edge(programs).transform({"exp": [KeepsOnlyVal()]})
 def test_one_branch():
     base = edge().transform([Retrace()])
     base.transform([Retrace(), KeepsOnlyVal()])
@@ -101,6 +104,7 @@ def cases_of(report, test):
         ("on_a_module", "missing-handle", "KeepsOnlyVal"),
         ("function", "missing-handle", "drop"),
         ("value", "value", "Wrong"),
+        ("one_method", "missing-handle", "KeepsOnlyVal"),
         ("one_branch", "missing-handle", "KeepsOnlyVal"),
     ],
 )
@@ -133,11 +137,12 @@ def test_every_test_is_accounted_for(audited):
         "raises": ("could not be checked", "transform raised an exception"),
         "nothing": ("lowered nothing", None),
     }
-    assert result.outcomes.items() >= {"failed": 7, "passed": 11}.items()
-    assert "audit of 17 tests: 12 checked, 1 could not be checked, 3 not applicable, 1 lowered nothing" in result.text
+    assert result.outcomes.items() >= {"failed": 8, "passed": 11}.items()
+    assert "audit of 18 tests: 13 checked, 1 could not be checked, 3 not applicable, 1 lowered nothing" in result.text
 
 
 SHARED = """
+import unittest
 from helpers import *
 edge().transform([KeepsOnlyVal()]).to_executorch()
 
@@ -150,6 +155,11 @@ def half_done(): return edge().transform([DeletesHandle()])
 def test_skipped(): pass
 def test_one(broken): pass
 def test_two(broken, half_done): half_done.transform([mend])
+
+class TestCase(unittest.TestCase):
+    @classmethod
+    def setUpClass(cls): KeepsOnlyVal()(module())
+    def test_three(self): pass
 """
 
 
@@ -158,7 +168,8 @@ def test_what_is_lowered_for_several_tests_has_its_own_owner(project):
     project.write("conftest.py", "from helpers import *\nKeepsOnlyVal()(module())")
     project.write_test(SHARED)
     options = ("--etdebug-audit", "--etdebug-runner=none")
-    owners = ["conftest.py (import)", "test_it.py (import)", "test_it.py::broken (fixture)"]
+    owners = ["conftest.py (import)", "test_it.py (import)"]
+    owners += ["test_it.py::TestCase::setUpClass (fixture)", "test_it.py::broken (fixture)"]
 
     red = project.pytest(*options)
     updated = project.pytest(*options, "--etdebug-baseline=known.yaml", "--etdebug-baseline-update")

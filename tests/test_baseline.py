@@ -47,13 +47,23 @@ def finding(rule="missing-handle", name="relu", module="", **evidence):
     [
         ([finding(module="layers.0.act")], 0),
         ([finding(name="relu_4", module="layers.3.act")], 0),
+        ([finding(name="sin", former_sources=(finding(module="layers.0.act").evidence.source,))], 0),
         ([finding("wrong-node", module="layers.0.act")], 1),
         ([finding(name="sin", module="layers.0.act")], 1),
         ([finding(module="head.act")], 1),
         ([finding(module="layers.0.act")] * 2, 1),
         ([finding(module="layers.0.act", nothing_checked=True)], 1),
     ],
-    ids=["the same", "renumbered", "another rule", "another operator", "another module", "more", "nothing checked"],
+    ids=[
+        "the same",
+        "renumbered",
+        "renamed",
+        "another rule",
+        "another operator",
+        "another module",
+        "more",
+        "nothing checked",
+    ],
 )
 def test_only_what_is_not_in_it_fails(found, failing):
     policy = Policy(baseline=Allowance(Counter([entry_of(finding(module="layers.0.act"))]), updating=False))

@@ -62,7 +62,7 @@ def _line(finding: Finding) -> str:
         )
         return f"{method}{name}: {now}"
     change = f"{source.label}: {source.handle}" + ("" if now == source.handle or now is None else f" → {now}")
-    line = source.source_line
+    line, module = source.principal.source_line, source.principal.module
     if line is None or line.is_torchs:
-        return f"{method}module {source.module}, {change}" if source.module else method + change
-    return f"{method}{change} ({f'module {source.module}, ' if source.module else ''}{line})"
+        return f"{method}module {module}, {change}" if module else method + change
+    return f"{method}{change} ({f'module {module}, ' if module else ''}{line})"

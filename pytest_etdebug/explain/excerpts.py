@@ -32,9 +32,7 @@ def _look(node: Node) -> object:
 
 
 def _row(node: Node, mark: str) -> list[str]:
-    line = node.source_line
-    place = (
-        f"{Path(line.file).name}:{line.line}" if line and not line.is_torchs else node.module and f"in {node.module}"
-    )
+    line, module = node.principal.source_line, node.principal.module
+    place = f"{Path(line.file).name}:{line.line}" if line and not line.is_torchs else module and f"in {module}"
     code = node.code if len(node.code) <= _LONGEST_CODE else f"{node.code[: _LONGEST_CODE - 3]}..."
     return [f"{mark} handle={node.handle}", f"from_node={node.source or None}", place, code]

@@ -30,6 +30,9 @@ class Policy:
             return finding
         if finding.rule in self.allow and not evidence.nothing_checked:
             return replace(finding, severity="note")
-        if self.fails(finding) and self.baseline and self.baseline.accepts(finding):
-            return replace(finding, severity="note", accepted=True, message=ACCEPTED + finding.message)
+        if self.fails(finding) and self.baseline:
+            former = () if self.baseline.updating else evidence.former_sources  # as an earlier release named it
+            for named in (finding, *(replace(finding, evidence=replace(evidence, source=node)) for node in former)):
+                if self.baseline.accepts(named):
+                    return replace(named, severity="note", accepted=True, message=ACCEPTED + finding.message)
         return finding
