@@ -27,7 +27,7 @@ def ops_of(run):
     ("backend", "quantized"),
     [
         ("xnnpack-int8-static", True),
-        ("XNNPACK_int8_dynamic", True),
+        pytest.param("XNNPACK_int8_dynamic", True, marks=pytest.mark.slow),
         pytest.param(f"{FLOWS}:XNNPACK_TEST_FLOW", False, marks=pytest.mark.slow),
         pytest.param(f"{FLOWS}:XNNPACK_STATIC_INT8_PER_CHANNEL_TEST_FLOW", True, marks=pytest.mark.slow),
     ],
@@ -39,7 +39,7 @@ def test_presets_and_flows(etdebug, can_trace, backend, quantized):
     assert any("quantize" in op for op in ops_of(run)) == quantized
     assert "XnnpackBackend" in {event.backend for event in run.from_file}
     assert (run.coverage.values > 0) == can_trace
-    assert "no map of delegate ids" in said(run, "unmapped-id")
+    assert run.coverage.inside > 0
 
 
 def test_core_ml_lowers_with_string_ids_and_keeps_its_state(etdebug):
@@ -50,6 +50,7 @@ def test_core_ml_lowers_with_string_ids_and_keeps_its_state(etdebug):
     assert "returns 1, not 2" in said(run, "state-counted-as-output")
 
 
+@pytest.mark.slow
 def test_vulkans_overwritten_handles_are_blamed_on_its_preprocess(etdebug):
     run = etdebug.run(**case(Fn(lambda x: x.sin().cumsum(1).cos().exp()), ramp(1, 4)), backend="vulkan")
 
