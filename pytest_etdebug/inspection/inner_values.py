@@ -19,8 +19,7 @@ from pytest_etdebug.readers import internals
 from pytest_etdebug.readers.dumps import MethodCall
 from pytest_etdebug.replay import closeness
 from pytest_etdebug.replay.host import HostFailure, Impure, NoHostKernel
-from pytest_etdebug.replay.node_values import NodeValues
-from pytest_etdebug.replay.taps import judged
+from pytest_etdebug.replay.taps import judged, outputs_on_the_host
 from pytest_etdebug.runners.chosen import ChosenRunner
 from pytest_etdebug.runners.jobs import Job
 
@@ -80,7 +79,7 @@ class InnerValues:
             is_right = inner.values and not any(value.unchecked for value in inner.values)
             if inner.wrong or (is_right and self._tolerance == Tolerance()):
                 call = self._call(self._instructions[index])
-                outputs = NodeValues(call.lowered.original_module, {}).interpret(call.inputs)
+                outputs = outputs_on_the_host(call.lowered.original_module, call.inputs, call.outputs)
                 found.update({(index, position): tensor for position, tensor in enumerate(outputs)})
         return found
 

@@ -45,7 +45,7 @@ def with_values(
     if suspects or lowered.runner == "local" or settings.repeat:
         inner.tap()
     inner.bisect(suspects)
-    if suspects and (stand_ins := inner.stand_ins()):
+    if (suspects or any(one.wrong for one in inner.found.values())) and (stand_ins := inner.stand_ins()):
         values = compare_dump(method, lowered, ran.dump, replace(reference, stand_ins=stand_ins), again)
     return replace(method, values=values, inner_values=inner.found), inner.tensors
 

@@ -16,6 +16,7 @@ from pytest_etdebug.data.inside import InnerValue, Tap
 from pytest_etdebug.readers.graphs import family, handle_of
 from pytest_etdebug.replay import closeness
 from pytest_etdebug.replay.closeness import Noise
+from pytest_etdebug.replay.host import Host
 from pytest_etdebug.replay.noisy_host import NoisyHost
 
 if TYPE_CHECKING:
@@ -57,6 +58,24 @@ def judged(
             excuse = "the backend approximates them, which does not show in its outputs"
             values = [InnerValue(v.tap, unchecked=excuse) if v.tap in replay.slight else v for v in values]
     return Tapped(tuple(values), replay.by_handle)
+
+
+def outputs_on_the_host(
+    partition: "ExportedProgram", inputs: Sequence[Any], logged: Sequence[torch.Tensor]
+) -> list[torch.Tensor]:
+    """Where one output feeds another, the host goes on from the logged one, as it does in the record's graph."""
+    real, found = dict(zip(partition.graph.output_node().args[0], logged, strict=True)), {}
+
+    class Following(Host):
+        def run_node(self, node: torch.fx.Node) -> Any:
+            value = self.compute(node)
+            if node not in real:
+                return value
+            found[node] = value
+            return real[node] if real[node].shape == value.shape else value
+
+    Following(partition).interpret(inputs)
+    return [found[node] for node in partition.graph.output_node().args[0]]
 
 
 class _TapReplay(NoisyHost):
