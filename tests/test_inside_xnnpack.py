@@ -122,7 +122,13 @@ def test_the_first_wrong_operator_of_each_branch_is_named(etdebug):
         run = etdebug.run(Branches().eval(), (torch.linspace(-2, 2, 12).view(3, 4),), backend="xnnpack")
 
     messages = {error.evidence.source.module: error.message for error in run.errors}
-    assert sorted(error.evidence.source.module for error in run.errors) == ["hidden.0", "nan.0", "operator.1", "parameter.1", "weight.0"]
+    assert sorted(error.evidence.source.module for error in run.errors) == [
+        "hidden.0",
+        "nan.0",
+        "operator.1",
+        "parameter.1",
+        "weight.0",
+    ]
     assert "(XnnpackBackend), which runs it as Abs" in messages["operator.1"]
     assert "test_inside_xnnpack.py" in messages["operator.1"]
     assert "runs as one with relu" in messages["weight.0"]

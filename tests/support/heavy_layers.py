@@ -4,7 +4,6 @@ import random
 
 import torch
 from torch import nn
-from torch.nn import functional as F
 
 from pytest_etdebug.data.layers import layers_of
 from support.wrong_backends import Apply
@@ -29,7 +28,7 @@ AFTER = [
     lambda x: x,
     torch.relu,
     lambda x: x.clamp(-1, 1),
-    lambda x: F.pad(x, (1, 1)).tanh(),
+    lambda x: x.tanh().abs(),
     lambda x: x.relu().relu() * 0.5,
 ]
 
@@ -59,5 +58,6 @@ def generated(seed):
 def slowest_modules(checked):
     """Those of the layer that took longest."""
     [method] = checked.capture.methods
+    assert method.runtime_error is None, method.runtime_error
     slowest = max(layers_of(method), key=lambda layer: layer.ms or 0)
     return [method.record.graph.named(handle).module for handle in slowest.handles]
