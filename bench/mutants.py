@@ -5,6 +5,7 @@ import random
 import sys
 import tempfile
 from collections import namedtuple
+from concurrent.futures import ProcessPoolExecutor
 from dataclasses import replace
 from pathlib import Path
 from unittest import mock
@@ -230,7 +231,7 @@ def main(words):
     torch.set_num_threads(1)
     toy.backend()
     chosen = [n for n, mutant in enumerate(MUTANTS) if all(word in f"{mutant.group} {mutant.name}" for word in words)]
-    with multiprocessing.get_context("fork").Pool(2) as pool:
+    with ProcessPoolExecutor(2, multiprocessing.get_context("fork")) as pool:
         results = list(zip((MUTANTS[n] for n in chosen), pool.map(verdicts, chosen, chunksize=4), strict=True))
     for mutant, why in (result for result in results if isinstance(result[1], str)):
         print(f"not counted: {mutant.group}: {mutant.name}: {why}")
