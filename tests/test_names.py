@@ -27,6 +27,10 @@ def test_lossy(etdebug):
     name, program = next(iter(METHODS.items()))
     etdebug.check({name: program}, passes=[Lossy()], backend=Backend("backend\nSTART\x1b[2J[red]"))
 
+def test_kept(etdebug):
+    # ExecuTorch can't parse a record in which a module's name has a newline.
+    etdebug.check({"method\nSTART\x1b[2J": Model("sin relu")}, X, passes=[Lossy()])
+
 def test_crashing(etdebug):
     crashing = type("Crash\nSTART", (Lossy,), {"edit": None})
     etdebug.check_passes(Model(), X, [crashing()])
@@ -37,7 +41,7 @@ def assert_plain(result, *names):
     lines = result.text.splitlines()
     assert [line for line in lines if line.removeprefix("E ").lstrip().startswith("START")] == []
     assert "\x1b" not in result.text
-    assert [name for name in names if rf"{name}\nSTART" not in result.text] == []
+    assert [name for name in names if rf"{name}\nSTART" not in result.text] == [], result
 
 
 @pytest.fixture
@@ -52,15 +56,17 @@ def test_under_pytest_and_from_the_kept_files(odd):
 
     result = odd.pytest("--etdebug", "-v", "--etdebug-artifacts=kept", "--tb=short")
 
-    assert result.outcomes == {"failed": 2}
+    assert result.outcomes == {"failed": 3}
     assert_plain(result, "module", "Pass", "backend")
     assert r"\x1b[2J[red]" in result.text
-    [record], [dump], [pte] = (list(odd.root.glob(f"kept/*/*.{kind}")) for kind in ("etrecord", "etdump", "pte"))
+    [record], [dump], [pte] = (
+        list(odd.root.glob(f"kept/*test_kept*/*.{kind}")) for kind in ("etrecord", "etdump", "pte")
+    )
     for command in (["show", "-v"], ["show", "--handle=1"], ["show", "--graph=edge"], ["check"]):
-        assert_plain(odd.etdebug(*command, record, "--etdump", dump, "--pte", pte), "module")
+        assert_plain(odd.etdebug(*command, record, "--etdump", dump, "--pte", pte), "method")
 
 
-@pytest.mark.parametrize("command", [["audit", "--verbose"]], ids=lambda command: command[0])
+@pytest.mark.parametrize("command", [["audit", "--verbose"], ["profile", "--repeat=2"]], ids=lambda command: command[0])
 def test_for_a_script(odd, command):
     assert_plain(odd.etdebug(*command, "lowering.py"), "module", "method")
 
