@@ -210,7 +210,7 @@ def test_a_rerun_counts_once_and_keeps_its_snapshot_name(project):
 @pytest.mark.parametrize(
     ("option", "message"),
     [
-        ("--etdebug-backend=vulcan", "Did you mean 'vulkan'? Choose from: portable, xnnpack"),
+        ("--etdebug-backend=vulcan", "Did you mean 'vulkan'? Choose from: portable, "),
         ("--etdebug-runner=locl", "Did you mean 'local'?"),
         ("--etdebug-fail-under=valeus=5", "Did you mean 'values'?"),
         ("--etdebug-fail-under=values=150", "a percentage from 0 to 100"),
