@@ -69,7 +69,10 @@ def spoil_the_weight_before_it(observed):
 
 @pytest.mark.parametrize(
     ("partitioners", "harm", "harmed"),
-    [([XnnpackPartitioner(per_op_mode=True)], widen_the_relus_range, "relu"), ([], spoil_the_weight_before_it, "conv2d_1")],
+    [
+        ([XnnpackPartitioner(per_op_mode=True)], widen_the_relus_range, "relu"),
+        ([], spoil_the_weight_before_it, "conv2d_1"),
+    ],
     ids=["xnnpack", "portable"],
 )
 def test_the_harmed_layer_of_a_scripts_own_quantization_added_most(etdebug, partitioners, harm, harmed):

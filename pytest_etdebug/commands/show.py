@@ -102,9 +102,7 @@ def show(
     if html is not None:
         name = shown(os.fspath(record)) if isinstance(record, str | os.PathLike) else "record"
         case = case_data(checked)
-        case.update(
-            {"test": name, "outcome": "failed" if errors else "passed", "page": page.page_data(checked.capture)}
-        )
+        case.update({"test": name, "outcome": "failed" if errors else "passed", "page": page.page_data(checked)})
         write_atomically(Path(html), page.render([case]))
         printer.line(f"wrote {html}")
     if csv is not None:

@@ -11,13 +11,12 @@ from typing import Any
 
 from pytest_etdebug._util.files import shown
 from pytest_etdebug._util.versions import versions
-from pytest_etdebug.data.capture import Capture, Method
+from pytest_etdebug.data.capture import Method
 from pytest_etdebug.data.checked import Checked
 from pytest_etdebug.data.graph import SourceLine
-from pytest_etdebug.data.layers import layers_of
 from pytest_etdebug.reports import listing
 from pytest_etdebug.reports.data import CaseData, CauseData, known_defects, run_causes, symptom, verdict
-from pytest_etdebug.reports.layers import table_of
+from pytest_etdebug.reports.layers import layer_tables
 from pytest_etdebug.reports.names import with_plain_names
 
 _CONTEXT_LINES = 12
@@ -26,12 +25,10 @@ _SCRIPTS = ("common", "panes", "rows", "layers", "case", "overview", "main")
 Data = dict[str, Any]
 
 
-def page_data(checked: Checked | Capture) -> list[Data]:
-    capture = checked.capture if isinstance(checked, Checked) else checked
-    findings = checked.findings if isinstance(checked, Checked) else ()
-    tables = [table_of(method, layers_of(method), findings) for method in capture.methods]
+def page_data(checked: Checked) -> list[Data]:
+    capture, tables = checked.capture, layer_tables(checked)
     data = [_method_data(m, capture.time_unit) | {"layers": t} for m, t in zip(capture.methods, tables, strict=True)]
-    return with_plain_names(data, checked) if isinstance(checked, Checked) else data
+    return with_plain_names(data, checked)
 
 
 def _method_data(method: Method, time_unit: str) -> Data:
@@ -82,7 +79,7 @@ def _method_data(method: Method, time_unit: str) -> Data:
                     for event in instruction.events
                 ],
             }
-            for instruction in listing.instructions(method, time_unit)
+            for instruction in listing.instructions(method)
         ],
     }
 

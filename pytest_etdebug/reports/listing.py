@@ -32,7 +32,7 @@ class ListedInstruction:
     events: tuple[ListedEvent, ...]
 
 
-def instructions(method: Method, time_unit: str = "ns") -> list[ListedInstruction]:
+def instructions(method: Method) -> list[ListedInstruction]:
     maps = method.record.maps
     events = _events(method)
     names = {i.index: i.backend or i.op for i in (method.program.instructions if method.program else method.plan or ())}
