@@ -1,5 +1,6 @@
 """``make inside``: proves what we say of a delegate's inside against things that are known by other means."""
 
+import itertools
 import random
 import sys
 import tempfile
@@ -44,11 +45,19 @@ def kernel_faults():
 
 
 def heavy():
-    for seed in range(100):
-        preset = random.Random(seed).choice(PRESETS)
-        model, inputs, kind, module = heavy_layers.generated(seed)
-        found = heavy_layers.slowest_modules(checked(model, inputs, preset, repeat=5))
-        yield f"{seed}: {kind} on {preset}", module, module if module in found else " and ".join(found)
+    """The first 100 models that XNNPACK can run."""
+    yield from itertools.islice(filter(None, map(heavy_case, itertools.count())), 100)
+
+
+def heavy_case(seed):
+    preset = random.Random(seed).choice(PRESETS)
+    model, inputs, kind, module = heavy_layers.generated(seed)
+    result, case = checked(model, inputs, preset, repeat=5), f"{seed}: {kind} on {preset}"
+    if error := result.capture.methods[0].runtime_error:
+        print(f"  {case}: left out, since it does not run: {error.splitlines()[-1]}", flush=True)
+        return None
+    found = heavy_layers.slowest_modules(result)
+    return case, module, module if module in found else " and ".join(found)
 
 
 PROOFS = {proof.__name__: proof for proof in (xnnpack_faults, kernel_faults, heavy)}

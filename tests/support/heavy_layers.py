@@ -60,4 +60,4 @@ def slowest_modules(checked):
     [method] = checked.capture.methods
     assert method.runtime_error is None, method.runtime_error
     slowest = max(layers_of(method), key=lambda layer: layer.ms or 0)
-    return [method.record.graph.named(handle).module for handle in slowest.handles]
+    return [method.record.graph.named(handle).principal.module for handle in slowest.handles]
