@@ -1,13 +1,13 @@
 """Prints, as JSON, the warm time of a failing Vulkan case and of its bare lowering."""
 
 import json
-import statistics
 import sys
 import tempfile
 import time
 from pathlib import Path
 
 import torch
+import tuning  # noqa: F401
 import workloads
 from executorch.backends.vulkan.partitioner.vulkan_partitioner import VulkanPartitioner
 from executorch.exir import to_edge_transform_and_lower
@@ -34,5 +34,5 @@ def seconds(work):
 
 
 if __name__ == "__main__":
-    _warming_up, *rounds = [(seconds(ours), seconds(bare)) for _ in range(4)]
-    json.dump([statistics.median(times) for times in zip(*rounds, strict=True)], sys.stdout)
+    _warming_up, warm = [(seconds(ours), seconds(bare)) for _ in range(2)]
+    json.dump(warm, sys.stdout)

@@ -1,9 +1,8 @@
 """ExecuTorch's own tests of passes, with and without the audit. Prints JSON; arguments go to pytest.
 
-This file is also the plugin of both runs. It sets the garbage collector alike, and notes each test's outcome.
+This file is also a plugin of both runs, which notes each test's outcome.
 """
 
-import gc
 import json
 import os
 import subprocess
@@ -18,10 +17,6 @@ WITHOUT_HANDLES_OR_PASSES = ("its graph had no handles before the pass", "no pas
 _outcomes = {}
 
 
-def pytest_configure():
-    gc.set_threshold(50_000)  # the audit's own, which it then leaves alone
-
-
 def pytest_runtest_logreport(report):
     if _outcomes.get(report.nodeid, "passed") == "passed":
         is_ours = report.failed and report.longreprtext.startswith("the audit of")
@@ -34,7 +29,7 @@ def pytest_unconfigure():
 
 def start(folder, *arguments):
     [package] = find_spec("executorch").submodule_search_locations
-    options = ["-p", "pass_tests", "-p", "no:cacheprovider", "--import-mode=importlib", "--tb=short"]
+    options = ["-p", "tuning", "-p", "pass_tests", "-p", "no:cacheprovider", "--import-mode=importlib", "--tb=short"]
     command = [sys.executable, "-m", "pytest", *options, *arguments, *(Path(package, name) for name in TESTS)]
     path = os.pathsep.join([str(Path(__file__).parent.resolve()), *sys.path])
     environment = os.environ | {"PYTHONPATH": path, "OMP_NUM_THREADS": "1", "QNN_SDK_ROOT": ""}
@@ -50,7 +45,7 @@ def cpu_seconds(process):
     return usage.ru_utime + usage.ru_stime
 
 
-def measure(folder, arguments):
+def measure(folder, *arguments):
     sides = {"audited": ["--etdebug-audit", "--etdebug-json=report.json"], "plain": ["-p", "no:etdebug"]}
     seconds = list(map(cpu_seconds, [start(folder / name, *own, *arguments) for name, own in sides.items()]))
     audited, plain = (json.loads((folder / name / "outcomes.json").read_text()) for name in sides)
@@ -70,4 +65,4 @@ def measure(folder, arguments):
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
-        json.dump(measure(Path(scratch), sys.argv[1:]), sys.stdout, indent=2)
+        json.dump(measure(Path(scratch), *sys.argv[1:]), sys.stdout, indent=2)

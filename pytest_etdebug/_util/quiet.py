@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 OWN_FOLDER = str(Path(__file__).parents[1]) + os.sep
-_YOUNG_OBJECTS = 50_000
+YOUNG_OBJECTS = 50_000
 _INSTALL_FOLDERS = tuple(sysconfig.get_path(name) + os.sep for name in ("stdlib", "purelib", "platlib"))
 
 
@@ -65,10 +65,10 @@ def contained() -> Iterator[None]:
 def fewer_collections() -> Iterator[None]:
     """Lowering makes millions of short-lived objects, which the default threshold has walked again and again."""
     thresholds = gc.get_threshold()
-    if not 0 < thresholds[0] < _YOUNG_OBJECTS:  # it is off, or an outer block or another thread has raised it
+    if not 0 < thresholds[0] < YOUNG_OBJECTS:  # it is off, or an outer block or another thread has raised it
         yield
         return
-    gc.set_threshold(_YOUNG_OBJECTS, *thresholds[1:])
+    gc.set_threshold(YOUNG_OBJECTS, *thresholds[1:])
     try:
         yield
     finally:
