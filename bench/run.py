@@ -199,7 +199,9 @@ def summary(rows):
     """The run with the median ratio, and the range of all."""
     ratios = sorted((row.ours / row.baseline, row) for row in rows)
     ratio, row = ratios[len(ratios) // 2]
-    figures = f"{row.ours:.4g} / {row.baseline:.4g} {row.unit} = {ratio:.3f} ({ratios[0][0]:.3f} to {ratios[-1][0]:.3f})"
+    figures = (
+        f"{row.ours:.4g} / {row.baseline:.4g} {row.unit} = {ratio:.3f} ({ratios[0][0]:.3f} to {ratios[-1][0]:.3f})"
+    )
     return f"{row.work}: {figures}; target {row.target}: {'met' if ratio <= row.target else 'MISSED'}"
 
 

@@ -14,7 +14,7 @@ from torch import nn
 
 from pytest_etdebug.data.case import Tolerance
 from pytest_etdebug.replay import closeness, host
-from pytest_etdebug.replay.host import Impure
+from pytest_etdebug.replay.host import NotForTheHost
 from pytest_etdebug.replay.node_values import NodeValues
 
 needs_tracing = pytest.mark.needs_tracing
@@ -139,7 +139,7 @@ def test_an_operator_that_reads_planned_memory_stops_the_host_replay():
     last = program.graph.output_node().args[0][0]
     last.update_arg(0, last.kwargs["out"])
 
-    with pytest.raises(Impure, match="only the memory plan"):
+    with pytest.raises(NotForTheHost, match="only the memory plan"):
         NodeValues(program, {}).interpret([ramp(3)])
 
 

@@ -20,7 +20,7 @@ from pytest_etdebug.readers import programs, records
 from pytest_etdebug.readers.dumps import MethodCall
 from pytest_etdebug.replay.compare import claims_in
 from pytest_etdebug.replay.float_run import FloatRun, distance
-from pytest_etdebug.replay.host import HostFailure, Impure, NoHostKernel, tensors_of
+from pytest_etdebug.replay.host import HostError, tensors_of
 from pytest_etdebug.runners.jobs import RunnerOutput
 
 
@@ -50,7 +50,7 @@ def _errors(
     try:
         with contained(), own_random_state():
             alone, following = run(follow=False), run(follow=True)
-    except (HostFailure, NoHostKernel, Impure) as error:
+    except HostError as error:
         return Missing(f"the float model does not run on the host: {error}")
     return Errors(_of_outputs(ran.outputs or call.outputs, alone), alone.distances, following.distances)
 

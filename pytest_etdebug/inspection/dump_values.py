@@ -13,7 +13,7 @@ from pytest_etdebug.readers import programs
 from pytest_etdebug.readers.dumps import Dump, MethodCall, flat
 from pytest_etdebug.replay import final_outputs, layouts
 from pytest_etdebug.replay.compare import Reference
-from pytest_etdebug.replay.host import HostFailure, Impure, NoHostKernel, tensors_of
+from pytest_etdebug.replay.host import HostError, tensors_of
 from pytest_etdebug.replay.node_values import NodeValues
 from pytest_etdebug.replay.other_inputs import seems_of_other_inputs
 
@@ -53,7 +53,7 @@ def _nearest_call(dump: Dump, reference: Reference) -> MethodCall:
         return dump.replayable_call
     try:
         results = NodeValues(reference.program, {}).interpret(reference.inputs)
-    except (HostFailure, NoHostKernel, Impure):  # the comparison has reported that
+    except HostError:  # the comparison has reported that
         return dump.replayable_call
     due = [tensor for result in results for tensor in tensors_of(result)][-1]
 

@@ -14,7 +14,7 @@ from pytest_etdebug.data.timeline import FailedCall
 from pytest_etdebug.readers import records
 from pytest_etdebug.readers.dumps import Dump, MethodCall, flat
 from pytest_etdebug.readers.graphs import handle_of, node_name
-from pytest_etdebug.replay.host import HostFailure, Impure, NoHostKernel
+from pytest_etdebug.replay.host import HostError
 from pytest_etdebug.replay.node_values import NodeValues
 
 
@@ -66,7 +66,7 @@ def _input_shapes(
     if dynamic := [operand for operand, shape in shapes.items() if not all(isinstance(n, int) for n in shape)]:
         host = NodeValues(program, {})
         if call is None or (lowered.files and method.name in lowered.files.stated_inputs):
-            with contextlib.suppress(HostFailure, NoHostKernel, Impure):  # it is likely to stop at the same operator
+            with contextlib.suppress(HostError):  # it is likely to stop at the same operator
                 host.interpret(lowered.inputs[method.name])
         for operand in dynamic:
             value = _logged_value(method, call, operand) if call else None

@@ -18,12 +18,12 @@ from pytest_etdebug.inspection.inside import pairing_of
 from pytest_etdebug.readers import internals
 from pytest_etdebug.readers.dumps import MethodCall
 from pytest_etdebug.replay import closeness
-from pytest_etdebug.replay.host import HostFailure, Impure, NoHostKernel
+from pytest_etdebug.replay.host import HostError
 from pytest_etdebug.replay.taps import judged, outputs_on_the_host
 from pytest_etdebug.runners.chosen import ChosenRunner
 from pytest_etdebug.runners.jobs import Job
 
-_NO_ANSWER = (NoValues, NoHostKernel, Impure, HostFailure)
+_NO_ANSWER = (NoValues, HostError)
 
 
 class InnerValues:

@@ -28,7 +28,7 @@ from pytest_etdebug.lowering.export import cloned
 from pytest_etdebug.readers import internals, records
 from pytest_etdebug.readers.dumps import MethodCall, flat
 from pytest_etdebug.readers.graphs import handle_of, operators_of
-from pytest_etdebug.replay.host import HostFailure, Impure, NoHostKernel, changeable_state, tensors_of
+from pytest_etdebug.replay.host import HostFailure, NotForTheHost, changeable_state, tensors_of
 from pytest_etdebug.replay.node_values import NodeValues
 
 
@@ -64,7 +64,7 @@ class NumericGap:
             while table.error and (predicted := predicting(NoGap(attempt), besides=table.workarounds)):
                 attempt, workarounds = predicted[0].work_around(attempt), table.workarounds | {predicted[0].id}
                 table = replace(self._table(inspector, attempt, way_back), workarounds=workarounds)
-        except (NoHostKernel, Impure) as error:
+        except NotForTheHost as error:
             return Missing(str(error), note=f"the numeric gap was not checked: {error}")
         return table
 

@@ -11,7 +11,7 @@ from pytest_etdebug.data.operators import Trait, has
 from pytest_etdebug.data.resolver import resolve_handles
 from pytest_etdebug.readers.dumps import MethodCall, flat
 from pytest_etdebug.readers.programs import misfit_of_inputs
-from pytest_etdebug.replay.host import HostFailure, Impure, NoHostKernel, results_of
+from pytest_etdebug.replay.host import HostError, HostFailure, NotForTheHost, results_of
 from pytest_etdebug.replay.matching import Claim, Replay
 from pytest_etdebug.replay.node_values import NodeValues
 
@@ -40,7 +40,7 @@ class Reference:
         again = Replay(parsed, claims, self.tolerance, keep=False, careful=careful)
         try:
             again.interpret(self.inputs, initialized)
-        except (HostFailure, NoHostKernel, Impure) as error:
+        except HostError as error:
             return replace(values, parsed_difference=f"the graph no longer runs: {error}")
         for claim, value in zip(claims, values.logged, strict=True):
             if bool(value.match) != (claim in again.matches) and not value.unchecked:
@@ -61,7 +61,7 @@ class Reference:
         stopped, outputs = ValueComparison(), None
         try:
             outputs = results_of(transformed, NodeValues(transformed, computed).interpret(self.inputs))
-        except (NoHostKernel, Impure) as error:
+        except NotForTheHost as error:
             stopped = ValueComparison(skipped=str(error))
         except HostFailure as error:
             stopped = ValueComparison(failure=f"the transformed graph does not run: {error}", failed_node=error.node)
@@ -83,7 +83,7 @@ class Reference:
             if careful := replay.has_mismatch and self.tolerance == Tolerance():
                 replay = Replay(self.program, claims, self.tolerance, keep=True, careful=True)
                 replay.interpret(self.inputs, initialized)
-        except (NoHostKernel, Impure) as error:
+        except NotForTheHost as error:
             return ValueComparison(skipped=str(error)), careful
         except HostFailure as error:
             return ValueComparison(failure=f"the record's graph does not run on the host: {error}"), careful

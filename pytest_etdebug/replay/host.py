@@ -18,16 +18,15 @@ _CONTROL_FLOW = (
 )  # fmt: skip
 
 
-class NoHostKernel(Exception):
-    def __init__(self, node: Any) -> None:
-        super().__init__(f"{getattr(node.target, '__name__', node.target)} has no kernel on the host")
+class HostError(Exception):
+    """The host gives no value."""
 
 
-class Impure(Exception):
-    pass
+class NotForTheHost(HostError):
+    """It has no kernel for a node, or must not call it. That says nothing against the graph."""
 
 
-class HostFailure(Exception):
+class HostFailure(HostError):
     def __init__(self, node: str, error: Exception) -> None:
         super().__init__(f"{node.rpartition('/')[2]} raised {headline(error)}")
         self.node = node
@@ -64,10 +63,10 @@ class Host(torch.fx.Interpreter):
     def compute(self, node: Any) -> Any:
         try:
             return super().run_node(node)
-        except (NoHostKernel, HostFailure):
+        except HostError:
             raise
         except NotImplementedError as error:
-            raise NoHostKernel(node) from error
+            raise NotForTheHost(f"{getattr(node.target, '__name__', node.target)} has no kernel on the host") from error
         except Exception as error:
             raise HostFailure(self._prefix + node.name, error) from error
 
@@ -124,7 +123,7 @@ def require_pure(root: Any) -> None:
             called = [node.target] if node.op.startswith("call_") else []
             for target in (*called, *filter(callable, (*node.args, *node.kwargs.values()))):
                 if not _is_pure(target):
-                    raise Impure(f"the graph calls {target}, which may have effects outside the model")
+                    raise NotForTheHost(f"the graph calls {target}, which may have effects outside the model")
         for child in module.children():
             if hasattr(child, "original_module"):
                 require_pure(child.original_module.graph_module)

@@ -22,7 +22,7 @@ from pytest_etdebug.readers.graphs import bodies, family, handle_of, node_name
 from pytest_etdebug.readers.internals import is_random
 from pytest_etdebug.replay import closeness
 from pytest_etdebug.replay.closeness import Noise
-from pytest_etdebug.replay.host import HostFailure, NoHostKernel, results_of, tensors_of
+from pytest_etdebug.replay.host import HostError, HostFailure, results_of, tensors_of
 from pytest_etdebug.replay.lookup import ValueIndex
 from pytest_etdebug.replay.noisy_host import NoisyHost
 
@@ -123,7 +123,7 @@ class Replay(NoisyHost):
         reason = next((self._unknown[operand] for operand in node.all_input_nodes if operand in self._unknown), None)
         try:
             value = self.compute(node)
-        except (NoHostKernel, HostFailure) as error:
+        except HostError as error:
             # The nodes after it can still be checked, from the value that the runtime logged.
             if (isinstance(error, HostFailure) and reason is None) or (value := _stand_in(node)) is None:
                 raise

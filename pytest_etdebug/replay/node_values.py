@@ -9,7 +9,7 @@ from executorch.exir.delegate import executorch_call_delegate
 from torch.utils import _pytree as pytree
 
 from pytest_etdebug.readers.internals import schema_of
-from pytest_etdebug.replay.host import Host, Impure, tensors_of, writes_in_place
+from pytest_etdebug.replay.host import Host, NotForTheHost, tensors_of, writes_in_place
 
 
 class NodeValues(Host):
@@ -23,7 +23,7 @@ class NodeValues(Host):
         self._node = node
         operands = pytree.tree_leaves(list(node.args)) if schema_of(node.target) else []
         if any(getattr(one, "target", None) is memory.alloc and self.env[one] is None for one in operands):
-            raise Impure(f"{node.name} reads an allocation that only the memory plan fills")
+            raise NotForTheHost(f"{node.name} reads an allocation that only the memory plan fills")
         value = self.compute(node)
         if bounds := node.meta.get("XNN_FUSED_ACTIVATION"):  # where that backend's pass keeps what it took out
             value = value.clamp(float(bounds.output_min), float(bounds.output_max))

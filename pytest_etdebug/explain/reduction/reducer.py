@@ -21,7 +21,7 @@ from pytest_etdebug.explain.reduction.relowering import PassesAlone, WholeLoweri
 from pytest_etdebug.explain.reduction.shrinker import Shrinker
 from pytest_etdebug.explain.reduction.spelling import Imports, Unspellable
 from pytest_etdebug.lowering.export import stage
-from pytest_etdebug.replay.host import HostFailure, Impure, NoHostKernel
+from pytest_etdebug.replay.host import HostError
 from pytest_etdebug.rules.registry import RULES
 
 Attempt = Callable[[Case], Checked]
@@ -53,7 +53,7 @@ def reduced(checked: Checked, cause: Cause, attempt: Attempt, seconds: float, sa
         raise ETDebugError(f"that needs the model's inputs and weights, and {lowered.inputs_missing_because}")
     try:
         cuts = Cuts(lowered.exported[method.name], lowered.inputs[method.name])
-    except (HostFailure, NoHostKernel, Impure) as error:
+    except HostError as error:
         raise ETDebugError(f"the exported model does not run on the host: {error}") from error
     return _Reducer(checked, cause, method, cuts, attempt, say).reduced(seconds)
 
