@@ -213,6 +213,10 @@ class Method:
     inner_values: Mapping[int, InnerComparison] = field(default_factory=dict)
 
     @property
+    def instructions(self) -> tuple[Instruction, ...]:
+        return self.program.instructions if self.program else self.plan or ()
+
+    @property
     def paths(self) -> dict[str, Inspection]:
         both = {"object": self.from_object, "file": self.from_file}
         return {name: inspection for name, inspection in both.items() if inspection}

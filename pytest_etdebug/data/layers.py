@@ -68,7 +68,7 @@ def _work_of(method: Method) -> Iterator[_Work]:
     """One for each kernel, and for each node or id in a delegate."""
     graph, maps = method.record.graph, method.record.maps
     order = {node.handle: position for position, node in enumerate(graph.operators)}
-    kernels = {one.index: one.family for one in (method.program.instructions if method.program else method.plan or ())}
+    kernels = {one.index: one.family for one in method.instructions}
     logged, begun = defaultdict(list), set[int]()
     for event in method.logged or ():
         logged[event.instruction].append(event)

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import torch
 from executorch.exir.backend.backend_api import to_backend
-from torch.export.graph_signature import InputKind, OutputKind, OutputSpec, TensorArgument
+from torch.export.graph_signature import OutputKind, OutputSpec, TensorArgument
 
 from pytest_etdebug._util.errors import headline
 from pytest_etdebug._util.quiet import silenced
@@ -17,6 +17,7 @@ from pytest_etdebug.data.case import Tolerance
 from pytest_etdebug.data.inside import InnerValue, Tap
 from pytest_etdebug.inspection.delegate_calls import DelegateCall
 from pytest_etdebug.inspection.delegate_copies import DelegateCopy, NoValues, Slot, run_copies
+from pytest_etdebug.readers.graphs import user_inputs
 from pytest_etdebug.replay.node_values import NodeValues
 from pytest_etdebug.replay.taps import judged
 from pytest_etdebug.runners.chosen import ChosenRunner
@@ -68,7 +69,7 @@ class Bisection:
 
     def _suspects(self, wrong: torch.fx.Node, cleared: set[torch.fx.Node]) -> list[torch.fx.Node]:
         """The earlier operators that give one tensor, from the delegate's inputs."""
-        earlier, varying = _with_ancestors(wrong) - cleared - {wrong}, set(_user_inputs(self._program))
+        earlier, varying = _with_ancestors(wrong) - cleared - {wrong}, set(user_inputs(self._program))
         for node in self._program.graph.nodes:
             if not varying.isdisjoint(node.all_input_nodes):
                 varying.add(node)
@@ -78,8 +79,8 @@ class Bisection:
     def _is_wrong(self, node: torch.fx.Node) -> bool:
         self._cuts += 1
         cut, due = _cut(self._program, node), self._due[node.name][0]
-        slots = dict(zip((one.name for one in _user_inputs(self._program)), self._call.slots, strict=False))
-        arguments = [slots[one.name] for one in _user_inputs(cut)]
+        slots = dict(zip((one.name for one in user_inputs(self._program)), self._call.slots, strict=False))
+        arguments = [slots[one.name] for one in user_inputs(cut)]
         try:
             with silenced():
                 lowered = to_backend(self._call.lowered.backend_id, cut, self._call.lowered.compile_specs)
@@ -106,11 +107,6 @@ def _with_ancestors(node: torch.fx.Node) -> set[torch.fx.Node]:
         pending += (fresh := set(pending.pop().all_input_nodes) - found)
         found |= fresh
     return found
-
-
-def _user_inputs(program: "ExportedProgram") -> list[torch.fx.Node]:
-    specs = zip(program.graph.find_nodes(op="placeholder"), program.graph_signature.input_specs, strict=True)
-    return [node for node, spec in specs if spec.kind == InputKind.USER_INPUT]
 
 
 def _cut(program: "ExportedProgram", last: torch.fx.Node) -> "ExportedProgram":

@@ -32,8 +32,7 @@ def failed_calls(method: Method, lowered: Lowered, dump: Dump) -> Iterator[Faile
 def place(method: Method, lowered: Lowered, index: int, call: MethodCall | None = None) -> str:
     """``call`` is from a device's dump. Without it, we ran the method on ``lowered.inputs``."""
     graph, maps = method.record.graph, method.record.maps
-    plan = method.program.instructions if method.program else method.plan or ()
-    instruction = plan[index] if index < len(plan) else None
+    instruction = method.instructions[index] if index < len(method.instructions) else None
     logged = [event.kernel for event in method.logged or () if event.instruction == index and event.kernel]
     kernel = instruction.family if instruction else next(iter(logged), None)
     nodes = [node for handle in dict.fromkeys(maps.handles.get(index, ())) for node in graph.by_handle.get(handle, ())]

@@ -29,12 +29,8 @@ def with_inside(method: Method) -> Method:
 
 def _readable_calls(method: Method) -> list[Instruction]:
     """A delegate that was lowered before the record was taken has handles of another graph."""
-    instructions, hidden = (
-        method.program.instructions if method.program else method.plan or (),
-        hidden_instructions(method),
-    )
-    mapped = method.record.maps.handles.keys() - hidden
-    return [call for call in instructions if call.backend == BACKEND_ID and call.index in mapped]
+    mapped = method.record.maps.handles.keys() - hidden_instructions(method)
+    return [call for call in method.instructions if call.backend == BACKEND_ID and call.index in mapped]
 
 
 def pairing_of(method: Method, call: Instruction) -> Pairing:

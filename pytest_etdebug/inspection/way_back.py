@@ -11,14 +11,14 @@ from pytest_etdebug._util.errors import ETDebugError, headline
 from pytest_etdebug._util.quiet import silenced
 from pytest_etdebug.data.answers import WayBack
 from pytest_etdebug.readers import internals
-from pytest_etdebug.readers.graphs import handle_of, lineage, operators_of
+from pytest_etdebug.readers.graphs import all_nodes, handle_of, lineage, operators_of
 
 
 def due_handles(record: ETRecord, edge: ExportedProgram) -> WayBack:
     """From the graphs' own provenance. The record's ``export_graph_id`` counts only if the graph was copied."""
     exported = record.exported_program
     handles: dict[tuple[str, int], int] = {}
-    for node in _nodes(edge):
+    for node in all_nodes(edge):
         for source in lineage(node) if (handle := handle_of(node)) else ():
             handles.setdefault((source.name, source.graph_id), handle or 0)
     known_ids = {graph_id for _, graph_id in handles}
@@ -28,8 +28,8 @@ def due_handles(record: ETRecord, edge: ExportedProgram) -> WayBack:
         names = [(node.name, graph_id), *((source.name, source.graph_id) for source in lineage(node))]
         return next((handles[name] for name in names if name in handles), 0)
 
-    traced = {due(node) for node in _nodes(exported) if node.op == "call_function"}
-    untraced = frozenset(handle for node in _nodes(edge) if (handle := handle_of(node)) and handle not in traced)
+    traced = {due(node) for node in all_nodes(exported) if node.op == "call_function"}
+    untraced = frozenset(handle for node in all_nodes(edge) if (handle := handle_of(node)) and handle not in traced)
     return WayBack(tuple(map(due, operators_of(exported))), None, untraced)
 
 
@@ -50,7 +50,7 @@ def carried_back(record: ETRecord, due: WayBack) -> WayBack:
 @contextlib.contextmanager
 def handles_put_back(program: ExportedProgram) -> Iterator[None]:
     """The Inspector writes into the program, which may be the user's. It gets copies of the nodes' meta."""
-    own = {node: node.meta for node in (_nodes(program) if program else ())}
+    own = {node: node.meta for node in (all_nodes(program) if program else ())}
     for node, meta in own.items():
         node.meta = {key: value for key, value in meta.items() if key != "debug_handle"}
     try:
@@ -58,8 +58,3 @@ def handles_put_back(program: ExportedProgram) -> Iterator[None]:
     finally:
         for node, meta in own.items():
             node.meta = meta
-
-
-def _nodes(program: ExportedProgram) -> list[torch.fx.Node]:
-    modules = (module for module in program.graph_module.modules() if isinstance(module, torch.fx.GraphModule))
-    return [node for module in modules for node in module.graph.nodes]

@@ -73,6 +73,17 @@ def operators_of(program: ExportedProgram | fx.GraphModule) -> list[fx.Node]:
     return [node for node in program.graph.nodes if node.op == "call_function" and node.target is not operator.getitem]
 
 
+def user_inputs(program: ExportedProgram) -> list[fx.Node]:
+    specs = zip(program.graph.find_nodes(op="placeholder"), program.graph_signature.input_specs, strict=False)
+    return [node for node, spec in specs if spec.kind == InputKind.USER_INPUT]
+
+
+def all_nodes(program: ExportedProgram | fx.GraphModule) -> list[fx.Node]:
+    """With those of control-flow bodies."""
+    modules = getattr(program, "graph_module", program).modules()
+    return [node for module in modules if isinstance(module, fx.GraphModule) for node in module.graph.nodes]
+
+
 def lineage(node: fx.Node) -> list[NodeSource]:
     """The ancestors along which ExecuTorch traces a node back, youngest first."""
     found, sources = [], node.meta.get("from_node")

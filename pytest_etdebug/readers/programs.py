@@ -8,7 +8,6 @@ from typing import Any
 
 import torch
 from executorch.exir import memory, schema
-from torch.export.graph_signature import InputKind
 
 from pytest_etdebug._util.errors import ETDebugError
 from pytest_etdebug._util.files import shown
@@ -19,7 +18,7 @@ from pytest_etdebug.data.graph import Graph, Node
 from pytest_etdebug.data.operators import family_of
 from pytest_etdebug.data.trace import Trace
 from pytest_etdebug.readers import internals
-from pytest_etdebug.readers.graphs import Description, as_handles, bodies, family, lowered_module
+from pytest_etdebug.readers.graphs import Description, as_handles, bodies, family, lowered_module, user_inputs
 
 _ALIGNMENT = 64
 _WIDE_TYPES = ("LONG", "DOUBLE", "COMPLEX64", "COMPLEX128")
@@ -156,8 +155,7 @@ def debug_buffer_size(manager: Any, method: str, *, delegates_log: bool) -> int:
 
 def misfit_of_inputs(program: Any, inputs: Sequence[Any]) -> str | None:
     """Why a program can't take these inputs, as after a pass that quantizes them."""
-    specs = zip(program.graph_signature.input_specs, program.graph.find_nodes(op="placeholder"), strict=False)
-    taken = [node.meta.get("val") for spec, node in specs if spec.kind == InputKind.USER_INPUT]
+    taken = [node.meta.get("val") for node in user_inputs(program)]
     if len(taken) != len(inputs):
         return f"the method takes {plural(len(taken), 'input')}, and there are {len(inputs)}"
     for due, given in zip(taken, inputs, strict=True):

@@ -8,7 +8,7 @@ from executorch.exir import memory
 from torch.export.graph_signature import InputKind
 
 from pytest_etdebug._util.errors import headline
-from pytest_etdebug.readers.graphs import family
+from pytest_etdebug.readers.graphs import all_nodes, family
 from pytest_etdebug.readers.internals import schema_name, schema_of
 
 _WITH_EFFECTS = ("from_file", "save", "_print", "print")
@@ -81,9 +81,7 @@ def results_of(program: Any, outputs: Sequence[Any]) -> list[Any]:
 
 def writes_in_place(program: Any) -> bool:
     """Apart from the write-back that emission adds at the end."""
-    modules = (module for module in program.graph_module.modules() if isinstance(module, torch.fx.GraphModule))
-    nodes = (node for module in modules for node in module.graph.nodes)
-    return any(_written(node) and not (family(node.target) == "copy" and "spec" in node.meta) for node in nodes)
+    return any(_written(n) and not (family(n.target) == "copy" and "spec" in n.meta) for n in all_nodes(program))
 
 
 def _written(node: Any) -> list[Any]:

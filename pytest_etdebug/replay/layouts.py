@@ -5,7 +5,8 @@ from dataclasses import dataclass
 
 import torch
 from torch.export import ExportedProgram
-from torch.export.graph_signature import InputKind
+
+from pytest_etdebug.readers.graphs import user_inputs
 
 _CHANNELS_LAST = {4: torch.channels_last, 5: torch.channels_last_3d}
 _NAMES = {True: "contiguous", False: "channels-last"}
@@ -21,10 +22,8 @@ class Mixup:
 
 def mixups(program: ExportedProgram, inputs: Sequence[object], *, layouts_are_known: bool) -> Iterator[Mixup]:
     """Those worth a try. Where we don't know how the inputs were passed, any image may have had the other layout."""
-    specs = zip(program.graph.find_nodes(op="placeholder"), program.graph_signature.input_specs, strict=False)
-    nodes = [node for node, spec in specs if spec.kind == InputKind.USER_INPUT]
     scrambled, problems = {}, {}
-    for position, (node, given) in enumerate(zip(nodes, inputs, strict=False)):
+    for position, (node, given) in enumerate(zip(user_inputs(program), inputs, strict=False)):
         if not isinstance(given, torch.Tensor) or given.dim() not in _CHANNELS_LAST:
             continue
         is_plain = bool(node.meta["val"].is_contiguous())

@@ -100,9 +100,9 @@ def unchecked_case(backend: str = "", error: str | None = None) -> CaseData:
 
 def case_data(checked: Checked) -> CaseData:
     capture = checked.capture
-    instructions = [i for method in capture.methods if method.program for i in method.program.instructions]
-    delegates = sum(i.kind == "delegate" for i in instructions) or sum(
-        len(method.record.maps.delegates) for method in capture.methods
+    delegates = sum(
+        sum(i.kind == "delegate" for i in method.instructions) or len(method.record.maps.delegates)
+        for method in capture.methods
     )
     positions = {id(finding): position for position, finding in enumerate(checked.findings)}
     case = unchecked_case(capture.backend)

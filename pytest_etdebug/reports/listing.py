@@ -35,7 +35,7 @@ class ListedInstruction:
 def instructions(method: Method) -> list[ListedInstruction]:
     maps = method.record.maps
     events = _events(method)
-    names = {i.index: i.backend or i.op for i in (method.program.instructions if method.program else method.plan or ())}
+    names = {i.index: i.backend or i.op for i in method.instructions}
     listed = []
     for index in sorted(names.keys() | maps.handles.keys() | events.keys()):
         delegate = maps.delegates.get(index)

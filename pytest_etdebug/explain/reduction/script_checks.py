@@ -61,8 +61,7 @@ def is_wrong_result(finding: Finding) -> bool:
 
 def check_of_outputs(method: Method, imports: Imports) -> str | None:
     """Python that exits with 1 while the wheel's runtime gives another result than the model."""
-    instructions = method.program.instructions if method.program else ()
-    if any(i.kept_results or i.op.startswith("aten::copy_") for i in instructions):
+    if any(i.kept_results or i.op.startswith("aten::copy_") for i in method.instructions):
         return None  # the runtime starts its state at zero, so the two would differ even when it is mended
     imports.lines |= {"from executorch.runtime import Runtime", "from torch.utils._pytree import tree_leaves"}
     return _OF_OUTPUTS.format(verdict=VERDICT)
