@@ -2,10 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 from pytest_etdebug._util.wording import plural
-from pytest_etdebug.commands.show import given_files, load
+from pytest_etdebug.commands.show import load
+from pytest_etdebug.data.case import GivenFiles
 from pytest_etdebug.policy.policy import Policy
 from pytest_etdebug.reports.data import case_data
 from pytest_etdebug.reports.names import one_line, with_plain_names
@@ -14,9 +16,9 @@ from pytest_etdebug.reports.text import causes_text, notes_text, percent
 from pytest_etdebug.rules.registry import rule_ids
 
 
-def check(*, allow: Sequence[str], strict: bool, verbose: bool, **options: Any) -> int:
+def check(record: Path, *, allow: Sequence[str], strict: bool, verbose: bool, **options: Any) -> int:
     policy = Policy(rule_ids(allow), strict)
-    checked = load(given_files(**options), policy)
+    checked = load(GivenFiles.of(record, **options), policy)
     console = make_console()
     printer, errors = Printer(console), list(filter(policy.fails, checked.findings))
     others = [replace(f, message=with_plain_names(f.message, checked)) for f in checked.findings if not policy.fails(f)]

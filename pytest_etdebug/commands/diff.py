@@ -6,7 +6,8 @@ from pathlib import Path
 
 from pytest_etdebug._util.errors import ETDebugError
 from pytest_etdebug._util.files import shown
-from pytest_etdebug.commands.show import given_files, load
+from pytest_etdebug.commands.show import load
+from pytest_etdebug.data.case import GivenFiles
 from pytest_etdebug.readers.screening import is_record, screen_record
 from pytest_etdebug.reports import kept_profiles, layer_diff
 from pytest_etdebug.reports.names import one_line, printable
@@ -23,7 +24,7 @@ def diff(old: Path, new: Path, imports: Sequence[str], verbose: bool) -> int:
     for path in records:
         screen_record(path)
     snapshots = {path: store.read(path) for path in (old, new) if path not in records}
-    snapshots |= {path: snapshot_of(load(given_files(path, imports=imports)).capture.methods) for path in records}
+    snapshots |= {path: snapshot_of(load(GivenFiles.of(path, imports=imports)).capture.methods) for path in records}
     before, after = snapshots[old], snapshots[new]
     if len(records) == 1:
         before, after = _without_program(before), _without_program(after)

@@ -13,7 +13,7 @@ from pytest_etdebug._util.errors import ETDebugError
 from pytest_etdebug._util.files import shown, write_atomically
 from pytest_etdebug._util.wording import plural
 from pytest_etdebug.data.capture import EDGE_GRAPH, Method
-from pytest_etdebug.data.case import GivenFiles, Settings, Tolerance, as_tuple, check_time_unit
+from pytest_etdebug.data.case import GivenFiles, Settings, check_time_unit
 from pytest_etdebug.data.checked import Checked
 from pytest_etdebug.data.layers import layers_of
 from pytest_etdebug.data.timeline import Timeline
@@ -27,23 +27,6 @@ from pytest_etdebug.reports.run import Run, checked_of
 from pytest_etdebug.reports.terminal import Printer, make_console
 
 PathLike = str | os.PathLike[str]
-
-
-def given_files(
-    record: Any,
-    etdump: PathLike | None = None,
-    debug_buffer: PathLike | None = None,
-    *,
-    pte: PathLike | None = None,
-    imports: Sequence[str] = (),
-    rtol: float | None = None,
-    atol: float | None = None,
-    **options: Any,
-) -> GivenFiles:
-    dump, buffer, program = (None if path is None else Path(path) for path in (etdump, debug_buffer, pte))
-    return GivenFiles(
-        record, dump, buffer, program, imports=as_tuple(imports), tolerance=Tolerance(rtol, atol), **options
-    )
 
 
 def load(given: GivenFiles, policy: Policy | None = None) -> Checked:
@@ -80,7 +63,7 @@ def show(
     **options: Any,
 ) -> None:
     """Print what a Run, an ETRecord or the path of one says. The options are those of ``etdebug show``."""
-    given = given_files(record, etdump, debug_buffer, method=method, **options)
+    given = GivenFiles.of(record, etdump=etdump, debug_buffer=debug_buffer, method=method, **options)
     asks_for_more = graph or any(option is not None for option in (handle, node, html, csv, trace))
     if isinstance(record, str | os.PathLike) and etdump is None and is_dump(Path(record)):
         if asks_for_more:

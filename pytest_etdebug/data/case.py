@@ -166,7 +166,6 @@ class Case:
     passes: tuple[Any, ...] = ()
     runner: Runner | None = None
     tolerance: Tolerance = Tolerance()
-    max_error: float | None = None
 
 
 @dataclass(frozen=True)
@@ -180,9 +179,15 @@ class GivenFiles:
     method: str | None = None
     inputs: Any = None
     backend: Any = None
-    imports: tuple[str, ...] = ()
-    tolerance: Tolerance = Tolerance()
+    imports: Sequence[str] = ()
+    rtol: float | None = None
+    atol: float | None = None
     time_unit: str = "ns"
+
+    @classmethod
+    def of(cls, etrecord: Any, **given: Any) -> "GivenFiles":
+        paths = {name: Path(given[name]) for name in ("etdump", "debug_buffer", "pte") if given.get(name) is not None}
+        return cls(etrecord, **given | paths | {"imports": tuple(map(str, as_tuple(given.get("imports"))))})
 
 
 @dataclass(frozen=True)
@@ -194,7 +199,6 @@ class Settings:
     timeout: float = 300.0
     start_method: str = "auto"
     list_passes: bool = False
-    max_error: float | None = None
     repeat: int = 0
     """How many calls to time, in a run of their own."""
     on_stage: Callable[[str], None] = field(default=lambda stage: None, compare=False)

@@ -4,7 +4,6 @@ import contextlib
 import os
 from collections.abc import Iterable, Iterator, Mapping
 from functools import partial
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from pytest_etdebug import pipeline
@@ -114,9 +113,8 @@ class ETDebug:
     ) -> Run:
         """A Run from an ETRecord, or the path of one, and a dump that were made elsewhere. Asserts nothing."""
         __tracebackhide__ = True
-        dump, buffer, program = (None if path is None else Path(path) for path in (etdump, debug_buffer, pte))
-        modules, tolerance = tuple(map(str, as_tuple(imports))), Tolerance(rtol, atol)
-        given = GivenFiles(etrecord, dump, buffer, program, method, inputs, backend, modules, tolerance, time_unit)
+        files = {"etdump": etdump, "debug_buffer": debug_buffer, "pte": pte, "imports": imports, "time_unit": time_unit}
+        given = GivenFiles.of(etrecord, method=method, inputs=inputs, backend=backend, rtol=rtol, atol=atol, **files)
         return self._checks.perform("loaded", partial(pipeline.check_files, given), as_tuple(allow))
 
     @contextlib.contextmanager

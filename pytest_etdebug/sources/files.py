@@ -13,7 +13,7 @@ from executorch.devtools.etdump.schema_flatcc import RunData
 from pytest_etdebug._util.errors import ETDebugError, root_cause, unknown
 from pytest_etdebug._util.files import shown
 from pytest_etdebug.data.capture import Record
-from pytest_etdebug.data.case import Backend, GivenFiles
+from pytest_etdebug.data.case import Backend, GivenFiles, Tolerance
 from pytest_etdebug.data.lowered import DeviceFiles, Lowered
 from pytest_etdebug.lowering import export
 from pytest_etdebug.lowering.backends import as_backend
@@ -43,7 +43,9 @@ def from_files(given: GivenFiles, folder: Path) -> Lowered:
     inputs, guessed = _inputs(given, record, list(by_method))
     stated = frozenset(inputs.keys() - guessed if given.inputs is not None else ())
     files = DeviceFiles(path, by_method, given.debug_buffer, plans, guessed, stated, given.time_unit)
-    return Lowered(backend, record, inputs=inputs, tolerance=given.tolerance.or_that_of(backend), files=files)
+    return Lowered(
+        backend, record, inputs=inputs, tolerance=Tolerance(given.rtol, given.atol).or_that_of(backend), files=files
+    )
 
 
 def _parse(path: Path) -> ETRecord:

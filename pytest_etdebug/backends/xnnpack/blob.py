@@ -11,7 +11,6 @@ class Value:
     dims: tuple[int, ...] = ()
     datatype: str = "fp32"
     """As the schema names it: ``qint8`` is quantized with a fixed scale, and ``qdint8`` dynamically."""
-    constant: bool = False
     argument: int | None = None
     """Its position among the delegate call's arguments, which are its inputs and then its outputs."""
     scale: float | None = None

@@ -27,7 +27,6 @@ def _value(entry: Any) -> Value:
     return Value(
         _numbers(tensor.dims),
         schema.names_in("XNNDatatype").get(tensor.datatype, "unknown").removeprefix("xnn_datatype_"),
-        constant=tensor.constantBufferIdx != 0,
         argument=tensor.externalId if tensor.flags else None,
         scale=getattr(quantization, "scale") if per_tensor else None,  # noqa: B009
         zero_point=getattr(quantization, "zeroPoint", 0),
