@@ -20,8 +20,7 @@ from pytest_etdebug.policy import accounts, baseline_file
 from pytest_etdebug.policy.baseline import Outcome
 from pytest_etdebug.reports import artifacts
 from pytest_etdebug.reports.closing import FinalSummary
-from pytest_etdebug.reports.data import is_failing
-from pytest_etdebug.reports.names import printable
+from pytest_etdebug.reports.data import with_outcomes
 from pytest_etdebug.rules.registry import rule_ids
 
 
@@ -32,14 +31,14 @@ def audit(arguments: Mapping[str, Any]) -> int:
 
 def audit_script(
     arguments: Mapping[str, Any],
-    finish: Callable[[Options, Ledger, int], int],
+    finish: Callable[[FinalSummary, Options, Ledger, int], None],
     on_program: Callable[[Checked], None] | None = None,
     **settings: Any,
 ) -> int:
     """Runs the script that the command line names, and gives the exit status.
 
-    ``finish`` is called once, with the script's status, and returns ours. ``on_program`` gets each emitted program
-    while its files exist; with it, nothing but those is checked. ``settings`` replace fields of ``Settings``.
+    ``finish`` gets the script's status, and fills the summary. ``on_program`` gets each emitted program while its
+    files exist; with it, nothing but those is checked. ``settings`` replace fields of ``Settings``.
     """
     options = Options.parse(arguments, verbose=arguments["verbose"], allow=rule_ids(arguments["allow"]))
     is_module = arguments["module"] is not None
@@ -63,18 +62,20 @@ def audit_script(
         def end(status: int) -> int:
             os.chdir(start)
             session.settle(owner)
-            status = finish(options, ledger, status)
+            closing = FinalSummary(with_outcomes(ledger.cases, name), options.verbose)
+            finish(closing, options, ledger, status)
+            closing.add([f"the script itself failed, with status {status}"] if status else [])
+            closing.write_reports(options.html, options.json, status)
+            sys.stderr.flush()
+            print("", f" etdebug{' profile' * bool(on_program)} ".center(80, "="), *closing.lines(), sep="\n")
             shutil.rmtree(folder, ignore_errors=True)  # after os._exit, nothing else would
-            return status
+            return status or int(closing.has_failed)
 
         with session.listening():
             return run_as_python_would(words, end, is_module=is_module)
 
 
-def _summarize(options: Options, ledger: Ledger, scripts_status: int) -> int:
-    for case in ledger.cases:
-        case.update({"test": ledger.name, "outcome": "failed" if is_failing(case) else "passed"})
-    closing = FinalSummary(ledger.cases, options.verbose)
+def _summarize(closing: FinalSummary, options: Options, ledger: Ledger, scripts_status: int) -> None:
     closing.add([f"note: {warning}"] if (warning := untested_pair()) else [])
     for failure in dict.fromkeys(ledger.failures):
         closing.add([failure], fails=True)
@@ -83,14 +84,8 @@ def _summarize(options: Options, ledger: Ledger, scripts_status: int) -> int:
     closing.add_defects_and_notes(strict=options.strict)
     closing.add_audit()
     closing.add([": ".join(ledger.passed_over)] if ledger.passed_over and not ledger.cases else [])
-    if scripts_status:
-        closing.add([f"the script itself failed, with status {scripts_status}"])
     closing.add_floors(options.fail_under)
     if options.baseline:
         met, is_finished = ledger.met(), ledger.cases and not scripts_status and not ledger.failures
         outcome = Outcome([met], [met.account.name] if is_finished else [])
         closing.add_baseline(options.baseline, outcome, updating=options.baseline_update)
-    closing.write_reports(options.html, options.json, scripts_status)
-    sys.stderr.flush()
-    print(printable("\n".join(["", " etdebug ".center(80, "="), *closing.lines()])))
-    return scripts_status or int(closing.has_failed)

@@ -1,6 +1,5 @@
 """``etdebug profile``: runs an export script, and gives the time and error of each program that it emits, by layer."""
 
-import sys
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -18,7 +17,7 @@ from pytest_etdebug.reports.closing import FinalSummary
 from pytest_etdebug.reports.kept_profiles import Profiled
 from pytest_etdebug.reports.layer_text import table_lines
 from pytest_etdebug.reports.layers import layer_tables
-from pytest_etdebug.reports.names import one_line, printable
+from pytest_etdebug.reports.names import one_line
 
 
 def profile(arguments: Mapping[str, Any]) -> int:
@@ -61,11 +60,7 @@ class _Session:
             timed_files = replace(files, dumps={n: p for n, p in timed.items() if p.exists()}, debug_buffers={})
             self.commands += artifacts.keep(timed_files, folder)
 
-    def finish(self, options: Options, ledger: Ledger, scripts_status: int) -> int:
-        for case in ledger.cases:
-            failed = case["error"] or any(not cause["accepted"] for cause in case["causes"])
-            case.update({"test": ledger.name, "outcome": "failed" if failed else "passed"})
-        closing = FinalSummary(ledger.cases, options.verbose)
+    def finish(self, closing: FinalSummary, options: Options, ledger: Ledger, scripts_status: int) -> None:
         for number, program in enumerate(self.programs, 1):
             for table in program["tables"]:
                 title = one_line(f"program {number}, emitted at {program['emitted_at']}, method {table['method']}")
@@ -79,14 +74,8 @@ class _Session:
         closing.add(summary.unchecked_lines(ledger.cases, everything=options.verbose))
         if not ledger.cases:
             closing.add(["FAILED: the script emitted no program: it never called to_executorch()."], fails=True)
-        if scripts_status:
-            closing.add([f"the script itself failed, with status {scripts_status}"])
         if self.programs:
             self._write(closing)
-        closing.write_reports(options.html, options.json, scripts_status)
-        sys.stderr.flush()
-        print(printable("\n".join(["", " etdebug profile ".center(80, "="), *closing.lines()])))
-        return scripts_status or int(closing.has_failed)
 
     def _write(self, closing: FinalSummary) -> None:
         texts = {

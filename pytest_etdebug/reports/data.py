@@ -164,6 +164,13 @@ def is_failing(case: CaseData) -> bool:
     return bool(case["error"]) or any(not cause["accepted"] for cause in case["causes"])
 
 
+def with_outcomes(cases: Sequence[CaseData], owner: str) -> Sequence[CaseData]:
+    """For those of a script, a shared fixture or an import, on which pytest gives no report."""
+    for case in cases:
+        case.update({"test": owner, "outcome": "failed" if is_failing(case) else "passed"})
+    return cases
+
+
 def audit_of(test: str, cases: Sequence[CaseData], passed_over: Sequence[str] | None) -> Audited:
     if error := next((case["error"] for case in cases if case["error"]), None):
         return Audited(test=test, status="could not be checked", reason=error.splitlines()[0].rstrip(":"))

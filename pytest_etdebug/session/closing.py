@@ -8,7 +8,7 @@ from pytest_etdebug._util.wording import plural
 from pytest_etdebug.policy.baseline import Met, Outcome
 from pytest_etdebug.reports import summary
 from pytest_etdebug.reports.closing import FinalSummary
-from pytest_etdebug.reports.data import Audited, CaseData, audit_of, is_failing, unchecked_case
+from pytest_etdebug.reports.data import Audited, CaseData, audit_of, unchecked_case, with_outcomes
 from pytest_etdebug.session import baseline_names, options
 from pytest_etdebug.session.entries import SharedEntry
 from pytest_etdebug.session.results import SessionResults
@@ -17,7 +17,7 @@ from pytest_etdebug.session.snapshot_summary import add_snapshots
 
 def close(results: SessionResults, session: pytest.Session) -> list[str]:
     config, shared = results.config, _shared(results)
-    cases = [*(case for entry in shared for case in entry["cases"]), *_cases(results)]
+    cases = [*(case for entry in shared for case in with_outcomes(entry["cases"], entry["name"])), *_cases(results)]
     given = options.of(config)
     closing, asserted = FinalSummary(cases, given.verbose), [case for case in cases if not case["audited"]]
     if options.is_enabled(config) and (asserted or not options.is_auditing(config)):
@@ -54,11 +54,7 @@ def _in_order(results: SessionResults) -> list[str]:
 def _shared(results: SessionResults) -> list[SharedEntry]:
     """Each worker of pytest-xdist imports the files and sets up the fixtures anew. The worst of them counts."""
     ranked = sorted(results.shared, key=lambda entry: (entry["name"], len(entry["failures"]), len(entry["cases"])))
-    entries = list({entry["name"]: entry for entry in ranked}.values())
-    for entry in entries:
-        for case in entry["cases"]:
-            case.update({"test": entry["name"], "outcome": "failed" if is_failing(case) else "passed"})
-    return entries
+    return list({entry["name"]: entry for entry in ranked}.values())
 
 
 def _audited_tests(results: SessionResults) -> Iterator[Audited]:
