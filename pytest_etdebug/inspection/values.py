@@ -42,7 +42,7 @@ def with_values(
     inner = InnerValues(method, ran.dump.replayable_call, runner, ran.job, lowered.tolerance)
     suspects = _delegates_with_wrong_outputs(method, values)
     # On a device, one more run costs more than most answers are worth.
-    if suspects or lowered.runner == "local" or settings.repeat:
+    if suspects or lowered.runner == "local" or settings.repeat or lowered.max_error:
         inner.tap()
     inner.bisect(suspects)
     if (suspects or any(one.wrong for one in inner.found.values())) and (stand_ins := inner.stand_ins()):
