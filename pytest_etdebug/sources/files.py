@@ -43,9 +43,8 @@ def from_files(given: GivenFiles, folder: Path) -> Lowered:
     inputs, guessed = _inputs(given, record, list(by_method))
     stated = frozenset(inputs.keys() - guessed if given.inputs is not None else ())
     files = DeviceFiles(path, by_method, given.debug_buffer, plans, guessed, stated, given.time_unit)
-    return Lowered(
-        backend, record, inputs=inputs, tolerance=Tolerance(given.rtol, given.atol).or_that_of(backend), files=files
-    )
+    tolerance = Tolerance(given.rtol, given.atol).or_that_of(backend)
+    return Lowered(backend, record, inputs=inputs, tolerance=tolerance, files=files)
 
 
 def _parse(path: Path) -> ETRecord:
