@@ -156,8 +156,9 @@ def test_a_weight_that_torch_will_not_load_is_named(etdebug):
 
 
 @pytest.mark.needs_tracing
-@pytest.mark.parametrize("after", [lambda x: x, torch.sin], ids=["alone", "among others"])
-def test_a_custom_kernel_that_logs_no_value_is_no_error(etdebug, after):
+@pytest.mark.parametrize(("after", "share"), [(lambda x: x, 1), (torch.sin, 0.5)], ids=["alone", "among others"])
+def test_a_custom_kernel_that_logs_no_value_is_no_error(etdebug, after, share):
+    """Alone, its value is the method's output, which the runtime does log."""
     from executorch.extension.llm.custom_ops import custom_ops  # noqa: F401
 
     heads, gates = ramp(1, 2, 4, 4), ramp(1, 2, 4).sigmoid()
@@ -167,4 +168,4 @@ def test_a_custom_kernel_that_logs_no_value_is_no_error(etdebug, after):
 
     run = audited(etdebug, lambda: edge_of(model, inputs, compile_config=lenient).to_executorch())
 
-    assert (errors(run), run.coverage.values < 1, "runtime" in rules(run, "note")) == ([], True, False)
+    assert (errors(run), run.coverage.values, "runtime" in rules(run, "note")) == ([], share, False)

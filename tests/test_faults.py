@@ -49,8 +49,14 @@ def origins(run):
     return {(f.origin or "unknown").partition(" (")[0] for f in run.findings if f.rule in (MISSING, DANGLING, WRONG)}
 
 
+# Each of these shows what another does, in another way.
+VARIANTS = {"DeletesHandle", "ZeroesHandle", "ShiftsHandles", "BorrowsFromAfar", "SwapsAllMeta", "GivesAllOneHandle"}
 each_bad_pass = pytest.mark.parametrize(
-    ("bad_pass", "rule", "model"), BAD_PASSES, ids=[name_of(p) for p, *_ in BAD_PASSES]
+    ("bad_pass", "rule", "model"),
+    [
+        pytest.param(*row, id=name_of(row[0]), marks=[pytest.mark.slow] * (name_of(row[0]) in VARIANTS))
+        for row in BAD_PASSES
+    ],
 )
 
 

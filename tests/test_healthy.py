@@ -18,12 +18,11 @@ from support.verdicts import errors, rules, said
 # The others try the same code on other operators.
 QUICK = {
     "portable": {
-        *("cnn", "forward_and_another", "lone_method", "branches", "mapped", "scanned", "dynamic_batch", "keywords"),
-        *("nested_inputs", "scalar_inputs", "ties", "cache", "cache_from_trainable_weights", "mutated_input", "views"),
-        *("identity", "tied_weights", "booleans", "empty_tensor", "channels_last", "number_output", "transposed_input"),
-        *("data_dependent_shape", "random_numbers", "training_mode"),
+        *("cnn", "forward_and_another", "branches", "scanned", "dynamic_batch", "keywords", "ties", "cache"),
+        *("cache_from_trainable_weights", "mutated_input", "identity", "empty_tensor", "channels_last"),
+        *("number_output", "transposed_input", "random_numbers", "training_mode"),
     },
-    "xnnpack": {"cnn", "two_methods", "dynamic_batch", "half"},
+    "xnnpack": {"cnn", "dynamic_batch", "half"},
 }
 MET_ON_ANY_BACKEND = {
     "forward-only": {"two_methods", "forward_and_another", "lone_method"},

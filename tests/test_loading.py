@@ -23,18 +23,11 @@ needs_tracing = pytest.mark.needs_tracing
 GRAPH = "edge_dialect_exported_program/forward"
 
 
+OTHER_MODELS = ("branches", "mapped", "dynamic_batch", "quantized", "keywords")
+
+
 @pytest.mark.parametrize(
-    "name",
-    [
-        "forked",
-        "branches",
-        "mapped",
-        "dynamic_batch",
-        "cache",
-        pytest.param("quantized", marks=pytest.mark.slow),
-        "two_methods",
-        "keywords",
-    ],
+    "name", ["forked", "cache", "two_methods", *(pytest.param(name, marks=pytest.mark.slow) for name in OTHER_MODELS)]
 )
 def test_a_healthy_run_loads_without_errors(etdebug, can_trace, name):
     run = etdebug.run(**HEALTHY[name](), backend="xnnpack" if name in ("forked", "branches") else "portable")

@@ -278,7 +278,7 @@ def test_reports_and_snapshots_are_complete_under_xdist(cases, workers):
     assert by_name["broken[portable]"]["findings"][0]["origin"] == "drop (bad.py:1)"
     assert by_name["broken[portable]"]["coverage"]["resolved"] == 0.5
     assert report["known_defects"]["object-keys"]["tests"] == 2
-    assert (cases.root / "out/r.html").read_text().count('"instructions":') == 2
+    assert (cases.root / "out/r.html").read_text().count('"nodes":') == 2
     properties = [(p.get("name"), p.get("value")) for p in ElementTree.parse(cases.root / "out/r.xml").iter("property")]
     assert properties.count(("etdebug_known_defect", "object-keys")) == 2
     assert ("etdebug_coverage_resolved", "0.5") in properties

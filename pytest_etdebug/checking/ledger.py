@@ -65,7 +65,7 @@ class Ledger:
         return checked
 
     def add(self, checked: Checked) -> CaseData:
-        self.cases.append(case := case_data(checked))
+        self.cases.append(case := case_data(checked, with_layers=bool(self._options.json)))
         self.files[len(self.cases)] = checked.artifacts.files
         if self._options.html:
             case["page"] = page_data(checked)

@@ -98,7 +98,8 @@ def unchecked_case(backend: str = "", error: str | None = None) -> CaseData:
     )  # fmt: skip
 
 
-def case_data(checked: Checked) -> CaseData:
+def case_data(checked: Checked, *, with_layers: bool = False) -> CaseData:
+    """The layers' errors take two more runs on the host."""
     capture = checked.capture
     delegates = sum(
         sum(i.kind == "delegate" for i in method.instructions) or len(method.record.maps.delegates)
@@ -118,7 +119,7 @@ def case_data(checked: Checked) -> CaseData:
             "emitted_at": checked.lowered.emitted_at,
             "not_run_because": capture.not_run_because,
             "unchecked": dict(checked.unchecked),
-            "layers": layer_tables(checked),
+            "layers": layer_tables(checked) if with_layers else [],
             "losses": {origin: dict(counts) for origin, counts in checked.losses.items()},
         }
     )

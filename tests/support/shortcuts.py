@@ -1,6 +1,6 @@
 """Spares torch work that it repeats in every lowering, to the same result. That halves the cost of a tiny model.
 
-Tests that start a new process, and `make example`, run without this.
+Tests that start a new process, `make example` and the benchmarks run without this.
 """
 
 import functools
@@ -22,6 +22,40 @@ def take():
 
     # It looks up every operator once for each of some 40 namespaces, in case one was registered since.
     # An operator that stands in a graph has been looked up already.
-    torch._export.utils._materialize_cpp_cia_ops = functools.cache(torch._export.utils._materialize_cpp_cia_ops)
+    for name in ("_materialize_cpp_cia_ops", "_check_valid_to_preserve"):
+        setattr(torch._export.utils, name, functools.cache(getattr(torch._export.utils, name)))
     # An inner function's annotations are evaluated 50,000 times.
     torch._ops.Callable = _Callable()
+    _register_kernels_unchecked(torch._ops.OperatorBase, torch._C.DispatchKey)
+    _look_for_batch_norms_only_where_there_is_one()
+
+
+def _register_kernels_unchecked(operators, dispatch_key):
+    """Each decomposition registers 10,000 kernels for a moment, and most of that time goes to assertions."""
+    stock = operators.py_impl
+
+    def register(operator, key, kernel):
+        operator.py_kernels[key] = kernel
+        operator._dispatch_cache.clear()
+        return kernel
+
+    operators.py_impl = lambda op, key: (
+        functools.partial(register, op, key) if type(key) is dispatch_key else stock(op, key)
+    )
+
+
+def _look_for_batch_norms_only_where_there_is_one():
+    """XNNPACK's quantizer exports 12 patterns of them for every model."""
+    from executorch.backends.xnnpack.quantizer import xnnpack_quantizer_utils as utils
+
+    stock = utils._do_annotate_conv_bn
+
+    def annotate(module, *args, **kwargs):
+        return stock(module, *args, **kwargs) if any("batch_norm" in str(n.target) for n in module.graph.nodes) else []
+
+    utils._do_annotate_conv_bn = annotate
+
+
+def pytest_collection_finish():
+    """As a plugin: ``-p support.shortcuts``."""
+    take()
