@@ -26,6 +26,19 @@ def pytest_configure(config):
         config.option.etdebug_runner = "none"
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(config, items):
+    """The cases that a test's ``quick`` mark does not name are slow."""
+    unmet = {}
+    for item in items:
+        if mark := item.get_closest_marker("quick"):
+            unmet.setdefault(item.function, set(mark.args)).discard(item.callspec.id)
+            if item.callspec.id not in mark.args:
+                item.add_marker("slow")
+    if (stale := {test.__name__: ids for test, ids in unmet.items() if ids}) and "[" not in "".join(config.args):
+        raise pytest.UsageError(f"quick names cases that don't exist: {stale}")
+
+
 def pytest_collection_finish():
     if "torch" in sys.modules:
         shortcuts.take()

@@ -70,11 +70,13 @@ def spoil_the_weight_before_it(observed):
 @pytest.mark.parametrize(
     ("partitioners", "harm", "harmed"),
     [
+        ([XnnpackPartitioner()], widen_the_relus_range, "relu"),
         ([XnnpackPartitioner(per_op_mode=True)], widen_the_relus_range, "relu"),
         ([], spoil_the_weight_before_it, "conv2d_1"),
     ],
-    ids=["xnnpack", "portable"],
+    ids=["xnnpack", "a delegate each", "portable"],
 )
+@pytest.mark.quick("xnnpack")
 def test_the_harmed_layer_of_a_scripts_own_quantization_added_most(etdebug, partitioners, harm, harmed):
     import executorch.kernels.quantized  # noqa: F401
 
@@ -138,9 +140,8 @@ def dynamically(etdebug):
     return etdebug.run(nn.Sequential(nn.Linear(6, 6), nn.Tanh(), nn.Linear(6, 4)), X, backend="xnnpack-int8-dynamic")
 
 
-@pytest.mark.parametrize(
-    "route", [by_recipe, by_tester, *(pytest.param(one, marks=pytest.mark.slow) for one in (by_training, dynamically))]
-)
+@pytest.mark.parametrize("route", [by_recipe, by_tester, by_training, dynamically])
+@pytest.mark.quick("by_tester")
 def test_every_route_keeps_the_float_model(etdebug, route):
     last = [layer for layer in route(etdebug).layers if layer.error is not None][-1]
 

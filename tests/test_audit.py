@@ -69,6 +69,7 @@ ROUTES = {
 
 
 @pytest.mark.parametrize("route", ROUTES)
+@pytest.mark.quick("transform", "at emission", "to_backend")
 def test_every_route_is_checked_and_blamed(etdebug, route):
     with etdebug.audit() as runs:
         ROUTES[route](passes.Rewrite())
@@ -137,7 +138,8 @@ def test_what_cannot_run_here_has_its_lowering_checked(etdebug, lower, reason):
     assert re.search(f"only the lowering was checked: .*{reason}", said(runs[0], "runtime"))
 
 
-@pytest.mark.parametrize("workers", ["-n0", pytest.param("-n2", marks=pytest.mark.slow)])
+@pytest.mark.parametrize("workers", ["-n0", "-n2"])
+@pytest.mark.quick("-n0")
 def test_a_whole_test_suite(project, workers):
     project.configure(f"addopts = -o 'pythonpath=. {passes.__file__.rpartition('/support')[0]}'")
     project.write("script.py", SCRIPT)
@@ -202,7 +204,8 @@ FILES = [
 ]  # fmt: skip
 
 
-@pytest.mark.parametrize("name", [pytest.param(n, marks=[pytest.mark.slow] * (n != "negate")) for n in FILES])
+@pytest.mark.parametrize("name", FILES)
+@pytest.mark.slow
 def test_xnnpacks_own_tests_pass_under_the_audit(project, name):
     if not any(file.name == f"test_{name}.py" and "xnnpack" in file.parts for file in files("executorch")):
         pytest.skip("this ExecuTorch wheel does not ship XNNPACK's tests")

@@ -40,6 +40,7 @@ def folded_at_emission(program):
 
 
 @pytest.mark.parametrize("lower", [folded_by_hand, folded_at_emission])
+@pytest.mark.quick("folded_by_hand")
 def test_constant_propagation_is_no_error(etdebug, can_trace, lower):
     model = Fn(lambda self, x: self.linear(x + torch.tensor(4.0) * 2).relu(), linear=torch.nn.Linear(3, 3))
     program = torch.export.export(model, X)
@@ -98,6 +99,7 @@ def renamed(bad):
 
 
 @pytest.mark.parametrize("programs", [of_two_lowerings, one_of_two, renamed])
+@pytest.mark.quick("renamed")
 def test_a_manager_that_is_put_together_by_hand(etdebug, programs):
     with etdebug.audit() as runs:
         exir.EdgeProgramManager(programs(passes.Rewrite())).to_executorch()

@@ -27,11 +27,12 @@ def ops_of(run):
     ("backend", "quantized"),
     [
         ("xnnpack-int8-static", True),
-        pytest.param("XNNPACK_int8_dynamic", True, marks=pytest.mark.slow),
-        pytest.param(f"{FLOWS}:XNNPACK_TEST_FLOW", False, marks=pytest.mark.slow),
-        pytest.param(f"{FLOWS}:XNNPACK_STATIC_INT8_PER_CHANNEL_TEST_FLOW", True, marks=pytest.mark.slow),
+        ("XNNPACK_int8_dynamic", True),
+        (f"{FLOWS}:XNNPACK_TEST_FLOW", False),
+        (f"{FLOWS}:XNNPACK_STATIC_INT8_PER_CHANNEL_TEST_FLOW", True),
     ],
 )
+@pytest.mark.slow
 def test_presets_and_flows(etdebug, can_trace, backend, quantized):
     run = etdebug.run(**HEALTHY["mlp"](), backend=backend)
 
@@ -42,6 +43,7 @@ def test_presets_and_flows(etdebug, can_trace, backend, quantized):
     assert run.coverage.inside > 0
 
 
+@pytest.mark.slow
 def test_core_ml_lowers_with_string_ids_and_keeps_its_state(etdebug):
     run = etdebug.run(**HEALTHY["state_that_starts_nonzero"](), backend="coreml")
 
@@ -97,13 +99,9 @@ def test_a_backends_passes_are_applied(etdebug):
 
 
 @pytest.mark.parametrize(
-    "backend",
-    [
-        pytest.param("toy:backend", marks=[pytest.mark.needs_tracing, pytest.mark.slow]),
-        pytest.param("portable", marks=pytest.mark.slow),
-        pytest.param("xnnpack", marks=pytest.mark.slow),
-    ],
+    "backend", [pytest.param("toy:backend", marks=pytest.mark.needs_tracing), "portable", "xnnpack"]
 )
+@pytest.mark.slow
 def test_the_suite_passes_under_xdist(project, backend):
     if backend == "toy:backend":
         toy.backend()

@@ -229,9 +229,8 @@ INCOMPLETE = {
 }
 
 
-@pytest.mark.parametrize(
-    "kind", [pytest.param(k, marks=[pytest.mark.slow] * (k == "worker crash")) for k in INCOMPLETE]
-)
+@pytest.mark.parametrize("kind", INCOMPLETE)
+@pytest.mark.quick(*INCOMPLETE.keys() - {"worker crash"})
 def test_an_incomplete_run_loses_no_entry(tmp_path, kind):
     project, (test, arguments) = Project(tmp_path / "project"), INCOMPLETE[kind]
     known = project.write("known.yaml", FILE)

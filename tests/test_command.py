@@ -156,6 +156,9 @@ def test_a_record_does_not_differ_from_its_snapshot(files):
         (["accept", "absent"], "absent does not exist"),
     ],
 )
+@pytest.mark.quick(
+    "arguments1-truncated or damaged", "arguments3-is not an ETRecord: it is an ETDump", "arguments6-is truncated"
+)
 def test_unusable_input_gets_one_line(files, arguments, cause):
     for whole, cut in ((RECORD, "cut.etrecord"), (DUMP, "cut.etdump")):
         (files.root / cut).write_bytes((files.root / whole).read_bytes()[:100])

@@ -142,7 +142,7 @@ def test_a_pte_of_another_model(project, layers):
     ("edit", "options", "shown"),
     [
         (timed(2**32 - 1_000_000, 1_000_000), [], "2.000"),
-        pytest.param(timed(0, 3000), ["--time-unit", "us"], "3.000", marks=pytest.mark.slow),
+        (timed(0, 3000), ["--time-unit", "us"], "3.000"),
         (timed(10, 4331), ["--time-unit", "cycles"], "4321"),
     ],
     ids=["a wrapped timer", "microseconds", "cycles"],
@@ -270,7 +270,8 @@ def test_final_outputs_are_compared_where_only_they_were_logged(etdebug, project
     assert "the output that comes from cos" in error.message and "any operator before it" in error.message
 
 
-@pytest.mark.parametrize("exported_plain", [True, pytest.param(False, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("exported_plain", [True, False])
+@pytest.mark.quick("True")
 def test_an_input_in_another_layout_is_the_cause(etdebug, project, exported_plain):
     image = ramp(1, 2, 3, 4)
     exported, passed = [image, image.contiguous(memory_format=torch.channels_last)][:: 1 if exported_plain else -1]

@@ -17,15 +17,9 @@ from pytest_etdebug.rules.alignment import Alignment
 from pytest_etdebug.rules.value_check import ValueCheck
 from pytest_etdebug.sources.generated.models import made_from, source_of
 
-QUICK = {
-    "a transpose dropped",
-    "the last transpose dropped",
-    "a transpose dropped before a view",
-    "another axis flipped",
-}
 
-
-@pytest.mark.parametrize("name", [pytest.param(n, marks=[pytest.mark.slow] * (n not in QUICK)) for n in WRONG_ORDERS])
+@pytest.mark.parametrize("name", WRONG_ORDERS)
+@pytest.mark.quick("a transpose dropped", "the last transpose dropped", "another axis flipped")
 def test_the_right_elements_in_the_wrong_place_are_an_error(etdebug, name):
     function, faulty = WRONG_ORDERS[name]
 
@@ -68,8 +62,9 @@ def test_a_delegate_may_log_any_step_of_a_rewritten_operator(etdebug):
     assert [event.ops for event in run.expected if event.delegate_id is not None] == [("aten.sigmoid.default",)]
 
 
-@pytest.mark.parametrize("number", [pytest.param(n, marks=[pytest.mark.slow] * (n > 0)) for n in range(20)])
+@pytest.mark.parametrize("number", range(20))
 @pytest.mark.parametrize("backend", ["portable", "xnnpack", "toy:backend"])
+@pytest.mark.quick("toy:backend-0")
 def test_generated_models_stay_quiet_under_correct_rewrites(etdebug, backend, number):
     sources = (source_of(f"random-7-{n}") for n in range(number * 9, number * 9 + 99))
     source = next(text for text in sources if ".sigmoid()" in text and "amax" not in text)

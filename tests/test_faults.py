@@ -49,18 +49,20 @@ def origins(run):
     return {(f.origin or "unknown").partition(" (")[0] for f in run.findings if f.rule in (MISSING, DANGLING, WRONG)}
 
 
-# Each of these shows what another does, in another way.
-VARIANTS = {"DeletesHandle", "ZeroesHandle", "ShiftsHandles", "BorrowsFromAfar", "SwapsAllMeta", "GivesAllOneHandle"}
 each_bad_pass = pytest.mark.parametrize(
-    ("bad_pass", "rule", "model"),
-    [
-        pytest.param(*row, id=name_of(row[0]), marks=[pytest.mark.slow] * (name_of(row[0]) in VARIANTS))
-        for row in BAD_PASSES
-    ],
+    ("bad_pass", "rule", "model"), BAD_PASSES, ids=[name_of(p) for p, *_ in BAD_PASSES]
 )
 
 
 @each_bad_pass
+@pytest.mark.quick(
+    "KeepsOnlyVal",
+    "plain_function_drops_handle",
+    "DropsHandleInBranch",
+    "InventsHandle",
+    "BorrowsFromUser",
+    "SwapsMetaOfTwins",
+)
 def test_bad_pass_among_harmless_ones(etdebug, bad_pass, rule, model):
     harmless = [passes.Retrace(), passes.remove_dead_code]
     run = etdebug.run(**model(), passes=[*harmless, bad_pass, *harmless])
@@ -90,6 +92,7 @@ def test_bad_pass_without_a_runtime(etdebug, bad_pass, rule, model):
 
 
 @pytest.mark.parametrize(("bad_pass", "rule"), [(passes.KeepsOnlyVal(), MISSING), (passes.BorrowsFromInput(), WRONG)])
+@pytest.mark.quick("bad_pass1-wrong-node")
 def test_bad_pass_inside_a_partition(etdebug, bad_pass, rule):
     run = etdebug.run(**chain(), backend="xnnpack", passes=[bad_pass])
 
@@ -133,6 +136,7 @@ BAD_PIPELINES = {
 
 
 @pytest.mark.parametrize("culprit", BAD_PIPELINES)
+@pytest.mark.quick("reinplace_pass", "an earlier to_executorch on the same manager")
 def test_bad_pipeline(etdebug, culprit):
     arguments, expected = BAD_PIPELINES[culprit]
     run = etdebug.run(**arguments())

@@ -15,15 +15,6 @@ from support.models import HEALTHY, Fn, chain, conv_norm_relu, ramp
 from support.pipelines import edge_of, edited, lowering, shared
 from support.verdicts import errors, rules, said
 
-# The others try the same code on other operators.
-QUICK = {
-    "portable": {
-        *("cnn", "forward_and_another", "branches", "scanned", "dynamic_batch", "keywords", "ties", "cache"),
-        *("cache_from_trainable_weights", "mutated_input", "identity", "empty_tensor", "channels_last"),
-        *("number_output", "transposed_input", "random_numbers", "training_mode"),
-    },
-    "xnnpack": {"cnn", "dynamic_batch", "half"},
-}
 MET_ON_ANY_BACKEND = {
     "forward-only": {"two_methods", "forward_and_another", "lone_method"},
     "control-flow-unmapped": (CONTROL_FLOW := {"branches", "nested_branches", "mapped", "scanned"}),
@@ -51,17 +42,19 @@ MET = {
 NO_VALUES = {"half", "bfloat16", "none_output", "identity", "only_a_view", "nested_branches", "scanned"}
 
 
-def healthy_cases():
-    for backend, quick in QUICK.items():
-        yield from (pytest.param(name, backend, marks=[pytest.mark.slow] * (name not in quick)) for name in HEALTHY)
-
-
-@pytest.mark.parametrize("name", [pytest.param(n, marks=[pytest.mark.slow] * (n != "cache")) for n in HEALTHY])
+@pytest.mark.parametrize("name", HEALTHY)
+@pytest.mark.quick("cache")
 def test_healthy_model_without_a_runtime(etdebug, name):
     assert errors(etdebug.run(**HEALTHY[name](), runner="none")) == []
 
 
-@pytest.mark.parametrize(("name", "backend"), list(healthy_cases()))
+# Between them, these meet each known defect of the table. The others try the same code on other operators.
+QUICK = ("forward_and_another", "scanned", "ties", "cache_from_trainable_weights", "empty_tensor", "channels_last")
+
+
+@pytest.mark.parametrize("backend", MET)
+@pytest.mark.parametrize("name", HEALTHY)
+@pytest.mark.quick(*(f"{name}-portable" for name in (*QUICK, "number_output", "random_numbers")), "cnn-xnnpack")
 def test_healthy_model(etdebug, can_trace, name, backend):
     torch.manual_seed(0)
     run = etdebug.run(**HEALTHY[name](), backend=backend)
@@ -79,12 +72,8 @@ def test_healthy_model(etdebug, can_trace, name, backend):
         assert name == "random_numbers" or "not checked" not in said(run, "value")
 
 
-QUICK_PASSES = {"decomposition", "fusion of three under the middle", "layout change", "weights folded in place"}
-
-
-@pytest.mark.parametrize(
-    "name", [pytest.param(n, marks=[pytest.mark.slow] * (n not in QUICK_PASSES)) for n in CORRECT_PASSES]
-)
+@pytest.mark.parametrize("name", CORRECT_PASSES)
+@pytest.mark.quick("fusion of three under the middle", "layout change")
 def test_correct_pass_stays_quiet(etdebug, name):
     arguments = CORRECT_PASSES[name]()
     run = etdebug.run(**arguments)
@@ -134,7 +123,8 @@ def test_two_output_delegate(etdebug):
     assert [(e.backend, e.num_outs) for e in run.from_file if e.name == "DELEGATE_CALL"] == [("XnnpackBackend", 2)]
 
 
-@pytest.mark.parametrize("backend", ["portable", pytest.param("xnnpack-int8-static", marks=pytest.mark.slow)])
+@pytest.mark.parametrize("backend", ["portable", "xnnpack-int8-static"])
+@pytest.mark.quick("portable")
 def test_nothing_of_the_users_changes(etdebug, backend):
     def forward(self, x):
         self.total.add_(x.mul_(2))

@@ -350,6 +350,7 @@ def test_handles_stay_in_view_beside_long_lines(page):
     assert gutter["x"] >= pane["x"]
 
 
+@pytest.mark.slow
 def test_an_audit_of_1000_lowerings(page, tmp_path):
     cases = cases_of(page)
     audited = {"audited": True, "test": "test_many.py::test_it"}

@@ -47,6 +47,7 @@ def test_a_wrong_map_is_seen_without_a_runtime(etdebug, name):
 
 @pytest.mark.needs_tracing
 @pytest.mark.parametrize("name", list(WRONG_MAPS)[1:])
+@pytest.mark.quick("two ids are swapped")
 def test_a_wrong_map_is_seen_by_its_values_alone(etdebug, name):
     unobserved = toy_mapping(WRONG_MAPS[name][0]).lower(torch.export.export(waves(), X))
 
@@ -55,6 +56,7 @@ def test_a_wrong_map_is_seen_by_its_values_alone(etdebug, name):
 
 @each_runner
 @pytest.mark.parametrize("kept", [0, 1])
+@pytest.mark.quick("0-local")
 def test_a_backend_that_fuses_and_keeps_one_handle_is_healthy(etdebug, runner, kept):
     backend = toy_mapping(lambda ids: ids | {0: ids[0][kept : kept + 1]})
     run = etdebug.run(Fn(lambda x: x.sin().relu().cos().exp()), X, backend=backend, runner=runner)

@@ -235,7 +235,8 @@ def test_a_copy_that_is_not_the_original_leaves_the_values_unchecked(etdebug, cn
 
 
 @needs_tracing
-@pytest.mark.parametrize("logs_values", [False, pytest.param(True, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("logs_values", [False, True])
+@pytest.mark.quick("False")
 def test_the_first_wrong_kernel_of_another_backend_is_named(etdebug, logs_values):
     backend = wrong_backends.toy_with("exp", logs_values=logs_values)
 

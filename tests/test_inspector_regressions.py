@@ -188,6 +188,7 @@ def test_regression_in_to_edge(etdebug, monkeypatch, plant, rule, words):
         (HEALTHY["dynamic_batch"], "way-back-cut"),
     ],
 )
+@pytest.mark.quick("<lambda>-gap-output-order", "<lambda>-gap-multi-output")
 def test_a_stock_fault_of_the_gap_is_predicted_and_excuses_no_other(etdebug, monkeypatch, arguments, defect):
     run = etdebug.run(**arguments())
     assert (errors(run), rules(run, "known") - {"object-keys"}) == ([], {defect})
@@ -205,6 +206,7 @@ def test_a_crash_is_not_excused_because_it_spares_the_other_rows(etdebug, monkey
 
 
 @pytest.mark.parametrize("name", ["keywords", "branches"])
+@pytest.mark.quick("keywords")
 def test_neither_keywords_nor_control_flow_excuse_a_gap_that_raises(etdebug, monkeypatch, name):
     run = etdebug.run(**(arguments := HEALTHY[name]()))
     assert errors(run) == []

@@ -69,6 +69,7 @@ def test_a_mended_inspector_passes_strict(project, monkeypatch):
 @pytest.mark.parametrize(
     ("field", "value"), [("debug_handles", [3]), ("delegate_backend_name", "X"), ("num_outputs", 5)]
 )
+@pytest.mark.quick("debug_handles-value0-object-stock", "debug_handles-value0-file-mended", "num_outputs-5-file-stock")
 def test_one_wrong_path_fails(etdebug, monkeypatch, mended, path_type, field, value):
     if mended:
         mend_object_keys(monkeypatch)

@@ -23,12 +23,10 @@ needs_tracing = pytest.mark.needs_tracing
 GRAPH = "edge_dialect_exported_program/forward"
 
 
-OTHER_MODELS = ("branches", "mapped", "dynamic_batch", "quantized", "keywords")
-
-
 @pytest.mark.parametrize(
-    "name", ["forked", "cache", "two_methods", *(pytest.param(name, marks=pytest.mark.slow) for name in OTHER_MODELS)]
+    "name", ["forked", "branches", "mapped", "dynamic_batch", "cache", "quantized", "two_methods", "keywords"]
 )
+@pytest.mark.quick("forked")
 def test_a_healthy_run_loads_without_errors(etdebug, can_trace, name):
     run = etdebug.run(**HEALTHY[name](), backend="xnnpack" if name in ("forked", "branches") else "portable")
 
@@ -43,6 +41,7 @@ def test_a_healthy_run_loads_without_errors(etdebug, can_trace, name):
 @pytest.mark.parametrize(
     "other", [lambda x: x.sin().tanh().cos().exp(), lambda x: x.sin().relu(), lambda x: Chain()(x).abs()]
 )
+@pytest.mark.quick("<lambda>0")
 def test_a_dump_of_another_program(etdebug, other):
     dump = etdebug.run(Fn(other), (ramp(2, 3),)).etdump_path
 

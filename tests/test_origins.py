@@ -201,6 +201,7 @@ def test_each_finding_has_its_own_culprit(etdebug):
 
 
 @pytest.mark.parametrize("later", [passes.Rewrite(), passes.Decompose()])
+@pytest.mark.quick("later0")
 def test_a_pass_that_inherits_the_damage_is_not_blamed(etdebug, later):
     run = etdebug.run(**chain(passes=[passes.DeletesHandle(), later]))
 

@@ -183,6 +183,7 @@ def test_a_case_file_can_say_all_that_check_can(project):
     [["--import-mode=importlib"], ["-p", "no:syrupy"], ["--random-order", "-p", "no:cacheprovider"]],
     ids=["importlib", "no syrupy", "random order"],
 )
+@pytest.mark.quick("no syrupy")
 def test_beside_other_options(cases, options):
     cases.write_test(TESTS)
 
@@ -255,10 +256,12 @@ def test_errors_of_a_run_that_asserts_nothing_show_in_the_table(cases):
     assert "not asserted: missing-handle" in cases.pytest("--etdebug", "test_it.py").text
 
 
-@pytest.mark.parametrize("workers", ["-n1", pytest.param("-n2", marks=pytest.mark.slow)])
-def test_reports_and_snapshots_are_complete_under_xdist(cases, workers):
+@pytest.mark.parametrize("workers", ["-n0", "-n1", "-n2"])
+@pytest.mark.quick("-n0")
+def test_reports_and_snapshots_are_complete(cases, workers):
     cases.write("it.etdebug.yaml", CASES.replace("backends: [portable, xnnpack]", "snapshot: true"))
-    cases.write("test_it.py", "import os\ndef test_crash(etdebug):\n    os._exit(1)")
+    crash = "1 / 0" if workers == "-n0" else "os._exit(1)"
+    cases.write("test_it.py", f"import os\ndef test_crash(etdebug):\n    {crash}")
     reports = ["--etdebug-json=out/r.json", "--etdebug-html=out/r.html", "--junitxml=out/r.xml"]
 
     result = cases.pytest("--etdebug", workers, "--runxfail", "--snapshot-update", "--etdebug-artifacts=kept", *reports)

@@ -115,6 +115,7 @@ def test_a_runtime_that_cannot_trace_is_refused_before_lowering(etdebug, monkeyp
 @pytest.mark.parametrize(
     "runner", [pytest.param("local", marks=needs_tracing), script("sys.exit('it ran')", backends=["XnnpackBackend"])]
 )
+@pytest.mark.quick("local")
 def test_a_runner_that_lacks_a_later_backend_is_refused(etdebug, runner):
     from executorch.backends.xnnpack.partition.xnnpack_partitioner import XnnpackPartitioner
 

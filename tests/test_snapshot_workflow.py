@@ -138,6 +138,7 @@ WITH_ERROR = f"{BROKEN_PASS}def test_model(etdebug):\n    etdebug.check(Model('e
 @pytest.mark.parametrize(
     "next_test", [model_test(), WITH_ERROR, "def test_model(etdebug): 1 / 0"], ids=["passes", "error", "raises"]
 )
+@pytest.mark.quick("passes")
 def test_pending_file_goes_away(recorded, next_test):
     recorded.write_test(model_test("exp"))
     assert recorded.pytest().status == 1
@@ -193,7 +194,8 @@ def stored(tmp_path_factory):
     return project.files()[SNAPSHOT]
 
 
-@pytest.mark.parametrize("danger", [pytest.param(d, marks=[pytest.mark.slow] * (d == "worker crash")) for d in DANGERS])
+@pytest.mark.parametrize("danger", DANGERS)
+@pytest.mark.quick(*DANGERS.keys() - {"worker crash"})
 def test_nothing_is_lost(project, stored, danger):
     test, arguments = DANGERS[danger]
     project.write(SNAPSHOT, stored.decode())
@@ -217,7 +219,8 @@ def test_snapshots_of_an_uncollected_case_file_are_kept(recorded):
     assert "it.etdebug.yaml was not collected" in result.text
 
 
-@pytest.mark.parametrize("workers", ["-n0", pytest.param("-n2", marks=pytest.mark.slow)])
+@pytest.mark.parametrize("workers", ["-n0", "-n2"])
+@pytest.mark.quick("-n0")
 def test_orphans_are_listed_and_pruned_only_on_request(project, stored, workers):
     orphans = ["__etdebug__/test_it/test_renamed.yaml", "__etdebug__/test_deleted/test_a.yaml"]
     for path in (SNAPSHOT, *orphans):
@@ -294,6 +297,7 @@ def test_a_file_as_people_save_it_still_matches_and_is_left_alone(recorded):
     ],
     ids=["conflict", "truncated", "encoding", "empty"],
 )
+@pytest.mark.quick("conflict")
 def test_damage_is_named_and_repaired(project, stored, damage, cause):
     project.write_test(model_test())
     project.write(SNAPSHOT, "").write_bytes(damage(stored))

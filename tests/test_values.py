@@ -35,14 +35,12 @@ ILL_CONDITIONED = {
     "a long cumulative sum": lambda: case(Fn(lambda x: x.cumsum(0)), torch.full((500_000,), 0.1)),
     "a long dot product": lambda: case(Fn(lambda x: x @ x.t()), torch.full((1, 1_000_000), 0.1)),
 }
-QUICK = {"layer norm of a constant", "a sum that cancels", "a long sum"}
 
 
 @needs_tracing
-@pytest.mark.parametrize("backend", ["portable", pytest.param("xnnpack", marks=pytest.mark.slow)])
-@pytest.mark.parametrize(
-    "name", [pytest.param(n, marks=[pytest.mark.slow] * (n not in QUICK)) for n in ILL_CONDITIONED]
-)
+@pytest.mark.parametrize("backend", ["portable", "xnnpack"])
+@pytest.mark.parametrize("name", ILL_CONDITIONED)
+@pytest.mark.quick("a sum that cancels-portable", "layer norm of a constant-portable")
 def test_rounding_raises_no_alarm(etdebug, name, backend):
     torch.manual_seed(0)
 

@@ -33,7 +33,8 @@ def processes_in(folder):
     return found
 
 
-@pytest.mark.parametrize("with_torch", [False, pytest.param(True, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("with_torch", [False, True])
+@pytest.mark.quick("False")
 def test_watch(project, tmp_path, with_torch):
     # Imported when Python starts, and from outside the project, as an editable ExecuTorch checkout would be.
     preloaded = project.write("../checkout/preloaded.py", "VERSION = 1")

@@ -99,7 +99,7 @@ class Project:
         """In a fork of this process, which has paid for the imports already."""
         base = tempfile.mkdtemp(dir=self.root.parent)
         options = ["-W", "ignore::pytest.PytestAssertRewriteWarning", "--basetemp", base]
-        options += ["-p", "no:hypothesispytest", "-p", "no:anyio"]
+        options += [f"-pno:{name}" for name in ("hypothesispytest", "anyio", "unraisableexception")]
         return self.forked(lambda: pytest.main([*options, *map(str, arguments)]), environment)
 
     def etdebug(self, *arguments, **environment):

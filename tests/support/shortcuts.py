@@ -27,6 +27,7 @@ def take():
     # An inner function's annotations are evaluated 50,000 times.
     torch._ops.Callable = _Callable()
     _register_kernels_unchecked(torch._ops.OperatorBase, torch._C.DispatchKey)
+    _override_composites_only_where_there_is_one(torch)
     _look_for_batch_norms_only_where_there_is_one()
 
 
@@ -42,6 +43,23 @@ def _register_kernels_unchecked(operators, dispatch_key):
     operators.py_impl = lambda op, key: (
         functools.partial(register, op, key) if type(key) is dispatch_key else stock(op, key)
     )
+
+
+def _override_composites_only_where_there_is_one(torch):
+    """If no operator of a graph decomposes, none of those kernels is ever called."""
+    stock = torch.export.exported_program._decompose_exported_program
+
+    def decompose(program, *, cia_to_decomp, python_decomp_table, **options):
+        def stays(target):
+            is_operator = isinstance(target, torch._ops.OpOverload) and target.namespace == "aten"
+            return is_operator and not target._can_decompose() and target not in python_decomp_table
+
+        is_plain = all(stays(node.target) for node in program.graph.nodes if node.op == "call_function")
+        return stock(
+            program, cia_to_decomp={} if is_plain else cia_to_decomp, python_decomp_table=python_decomp_table, **options
+        )
+
+    torch.export.exported_program._decompose_exported_program = decompose
 
 
 def _look_for_batch_norms_only_where_there_is_one():
