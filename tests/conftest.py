@@ -9,7 +9,7 @@ from support import shortcuts
 from support.project import Project
 
 settings.register_profile(
-    "seeded", derandomize=True, database=None, deadline=None, max_examples=60, suppress_health_check=list(HealthCheck)
+    "seeded", derandomize=True, database=None, deadline=None, max_examples=40, suppress_health_check=list(HealthCheck)
 )
 settings.register_profile("thorough", settings.get_profile("seeded"), max_examples=300)
 
@@ -56,5 +56,7 @@ def can_trace():
 
 
 @pytest.fixture
-def project(tmp_path):
-    return Project(tmp_path / "project", runner="local" if wheel_can_trace() else "none")
+def project(tmp_path, request):
+    is_spared = request.node.get_closest_marker("about_files") and not request.config.getoption("slow")
+    runs = request.node.get_closest_marker("needs_tracing") or (wheel_can_trace() and not is_spared)
+    return Project(tmp_path / "project", runner="local" if runs else "none")

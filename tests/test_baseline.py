@@ -16,6 +16,7 @@ from pytest_etdebug.policy.accounts import Account, of_script
 from pytest_etdebug.policy.baseline import Allowance, Entry, Met, Outcome, entry_of, granted
 from pytest_etdebug.policy.policy import Policy
 
+pytestmark = pytest.mark.about_files
 FILE = """\
 # Findings that are accepted for now: guilty code, rule, test, then each operator with its count.
 format: 1

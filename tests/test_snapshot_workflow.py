@@ -9,6 +9,7 @@ from support.project import BIN, Project, clean_environment
 
 from pytest_etdebug.snapshots import names
 
+pytestmark = pytest.mark.about_files
 SNAPSHOT = "__etdebug__/test_it/test_model.yaml"
 
 
