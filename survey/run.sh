@@ -5,6 +5,7 @@ set -uo pipefail
 cd "$(dirname "$0")/.."
 bin=$PWD/${VENV:-.venv}/bin
 out=$PWD/build/survey
+export PYTHONPATH=$PWD/tests${PYTHONPATH:+:$PYTHONPATH} PYTEST_ADDOPTS="-p support.shortcuts ${PYTEST_ADDOPTS:-}"
 
 # Status 1 may mean findings or a crash, so the JSON reports must tell the two apart.
 surveyed() {
@@ -34,6 +35,27 @@ passes() {
   under_pytest passes --etdebug survey/{shared,optional}_passes.py survey/wrong_results.py
 }
 
+# ExecuTorch's own tests, by patterns of their paths. Nothing is reduced, since hundreds fail.
+audited() {
+  local name=$1 environment=$2 package pattern files=()
+  shift 2
+  package=$(realpath "$environment"/lib/python*/site-packages/executorch) || return
+  for pattern in "$@"; do files+=("$package"/$pattern); done
+  QNN_SDK_ROOT= surveyed "$name" "$environment/bin/pytest" -q -n 2 --dist worksteal --disable-warnings --tb=short \
+    --import-mode=importlib --continue-on-collection-errors -p no:cacheprovider --rootdir="$package" \
+    --etdebug-audit --etdebug-json="$out/$name.json" "${files[@]}"
+}
+
+pass_tests() {
+  audited pass_tests "$bin/.." 'exir/tests/test_*pass*.py' exir/backend/test/test_passes.py backends/transforms/test \
+    backends/xnnpack/test/passes backends/vulkan/test/test_vulkan_passes.py
+}
+
+# In the environment that the part `presets` makes for Arm's tools.
+arm_pass_tests() {
+  audited arm_pass_tests "${MATRIX_DIR:-.matrix}/arm" backends/arm/test/passes 'backends/cortex_m/test/test_*.py'
+}
+
 xnnpack_tests() {
   # The folder is no package, so each module must be named.
   local modules=() file
@@ -60,7 +82,7 @@ llama() {
   return "$status"
 }
 
-parts=(presets passes xnnpack_tests llama)
+parts=(presets passes pass_tests arm_pass_tests xnnpack_tests llama)
 for part in "$@"; do
   [[ " ${parts[*]} " == *" $part "* ]] || { echo "no such part: $part; there are ${parts[*]}" >&2 && exit 2; }
 done

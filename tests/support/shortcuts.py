@@ -1,6 +1,6 @@
 """Spares torch work that it repeats in every lowering, to the same result. That halves the cost of a tiny model.
 
-Tests that start a new process, `make example` and the benchmarks run without this.
+The survey uses it too. Tests that start a new process, `make example` and the benchmarks run without it.
 """
 
 import functools
