@@ -5,7 +5,7 @@ INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 # Two workers fill two cores, and the processes that tests start reuse their bytecode.
 PYTEST := OMP_NUM_THREADS=1 PYTHONDONTWRITEBYTECODE= $(BIN)/pytest -n 2 --dist loadfile -q --disable-warnings
 
-.PHONY: example test test-slow test-all test-matrix test-install test-backends lint schema picture bench mutants inside survey
+.PHONY: example test test-slow test-all test-matrix test-install test-backends lint schema picture bench mutants inside layers survey
 
 example: $(VENV)/.installed
 	$(BIN)/pytest --etdebug examples
@@ -49,6 +49,11 @@ mutants: $(VENV)/.installed
 
 inside: $(VENV)/.installed
 	PYTHONPATH=tests:examples/toy_backend $(BIN)/python bench/inside.py $(ONLY)
+
+layers: $(VENV)/.installed
+	$(INSTALL) --editable '.[models]'
+	PYTHONPATH=tests $(BIN)/python bench/harmed_layers.py
+	$(BIN)/python bench/profiling.py
 
 survey: $(VENV)/.installed
 	VENV=$(VENV) survey/run.sh $(ONLY)

@@ -9,6 +9,7 @@ import torch
 from executorch import exir
 from executorch.backends.xnnpack.partition.xnnpack_partitioner import XnnpackPartitioner
 from executorch.backends.xnnpack.quantizer.xnnpack_quantizer import XNNPACKQuantizer, get_symmetric_quantization_config
+from support import shortcuts
 from torch import nn
 from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e, prepare_pt2e
 
@@ -96,6 +97,7 @@ def worst_is_the_harmed(name: str, source: str, harm_the_observer: bool) -> bool
 def main(count: int) -> int:
     import executorch.kernels.quantized  # noqa: F401
 
+    shortcuts.take()
     outcomes, candidates = [], models()
     while len(outcomes) < count:
         if (outcome := worst_is_the_harmed(*next(candidates), len(outcomes) % 2 == 0)) is not None:

@@ -7,7 +7,7 @@ import tempfile
 from pathlib import Path
 
 import torch
-from support import heavy_layers, wrong_backends
+from support import heavy_layers, shortcuts, wrong_backends
 from support.models import ramp
 
 from pytest_etdebug import pipeline
@@ -64,6 +64,7 @@ PROOFS = {proof.__name__: proof for proof in (xnnpack_faults, kernel_faults, hea
 
 
 def main(names):
+    shortcuts.take()
     torch.manual_seed(0)
     missed = 0
     for name in names or PROOFS:

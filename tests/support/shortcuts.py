@@ -1,6 +1,6 @@
 """Spares torch work that it repeats in every lowering, to the same result. That halves the cost of a tiny model.
 
-The survey uses it too. Tests that start a new process, `make example` and the benchmarks run without it.
+Tests that start a new process, `make example` and `make bench` run without it.
 """
 
 import functools
