@@ -243,3 +243,24 @@ def test_the_first_wrong_kernel_of_another_backend_is_named(etdebug, logs_values
     [error] = etdebug.run(wrong_backends.Waves(), (ramp(2, 8),), backend=backend).errors
 
     assert (error.rule, error.evidence.source.module) == ("value", "exp")
+
+
+@needs_tracing
+def test_a_kernels_value_is_not_taken_for_its_quantized_form(etdebug):
+    """XNNPACK's quantizer annotates an add with alpha, and its partitioner leaves that to a kernel."""
+    run = etdebug.run(Fn(lambda x: torch.add(x, x, alpha=0.5).abs()), (ramp(4, 8),), backend="xnnpack-int8-static")
+
+    assert (errors(run), run.coverage.values) == ([], 1)
+
+
+@needs_tracing
+@pytest.mark.slow
+def test_an_output_that_follows_a_wrong_quantized_one_is_not_told_too(etdebug):
+    def forward(self, x):
+        y = self.shared(self.shared(x).tanh())  # XNNPACK quantizes its bias once
+        return y.cumsum(0), y.t().tanh()
+
+    torch.manual_seed(0)
+    run = etdebug.run(Fn(forward, shared=nn.Linear(4, 4)), (ramp(4, 4) * 3,), backend="xnnpack-int8-static")
+
+    assert [error.evidence.source.label for error in run.errors] == ["linear_1"]

@@ -87,16 +87,22 @@ class Replay(NoisyHost):
             close = (not sieve or sieve(claim.glimpse)) and self._agrees(claim, tensors, noise, nan_matches=True)
             if close and not closeness.is_informative(tensors[0]):
                 self._inconclusive[claim] = closeness.ALL_NAN
-            elif close and (same_kernel or claim not in self.matches or not self._is_kernel_of(claim)):
+            elif close and (same_kernel or not self._is_kernel_of(claim)):
                 self.matches[claim] = node
             elif not close and (excuse := self._excuse(claim, node, tensors, is_own=same_kernel or is_result)):
                 close, self._inconclusive[claim] = True, excuse
-            if (close and (same_kernel or is_result or claim.real)) or (same_kernel and node in self._unknown):
+            is_its_place = same_kernel or claim.real or (is_result and not self._is_kernel_of(claim))
+            if (close and is_its_place) or (same_kernel and node in self._unknown):
                 adopted = claim if _same_layout(claim.real or claim.tensors, tensors) else adopted
         if adopted is None or not isinstance(value, torch.Tensor | list | tuple):
             return value
         self._unknown.pop(node, None)
-        return self.adopt(node, value, adopted.real or adopted.tensors)
+        logged = adopted.real or adopted.tensors
+        is_only_near = has(kernel, Trait.DEQUANTIZES) and not torch.equal(logged[0], tensors[0])
+        value = self.adopt(node, value, logged)
+        if is_only_near:  # a delegate may have returned it before it was quantized
+            self.noise[node] = noise
+        return value
 
     @property
     def has_mismatch(self) -> bool:
@@ -143,7 +149,8 @@ class Replay(NoisyHost):
         return ValueIndex({node: tensors_of(value) for node, value in self.env.items() if node.op != "output"})
 
     def _is_kernel_of(self, claim: Claim) -> bool:
-        return claim.kernel == family(self.matches[claim].target)
+        """Whether it has met its own kernel's node. A later node of that handle is at most near it."""
+        return claim in self.matches and claim.kernel == family(self.matches[claim].target)
 
     def _agrees(self, claim: Claim, tensors: list[Any], noise: Noise, *, nan_matches: bool = False) -> bool:
         if not tensors or (len(tensors) > 1 and len(tensors) < claim.decisive):

@@ -13,6 +13,7 @@ import torch
 
 from pytest_etdebug.data.case import Tolerance
 from pytest_etdebug.data.inside import InnerValue, Tap
+from pytest_etdebug.data.operators import Trait, has
 from pytest_etdebug.readers.graphs import family, handle_of
 from pytest_etdebug.replay import closeness
 from pytest_etdebug.replay.closeness import Noise
@@ -65,6 +66,11 @@ def outputs_on_the_host(
 ) -> list[torch.Tensor]:
     """Where one output feeds another, the host goes on from the logged one, as it does in the record's graph."""
     real, found = dict(zip(partition.graph.output_node().args[0], logged, strict=True)), {}
+    for node, tensor in list(real.items()):  # each user of a quantized tensor has a dequantize of its own
+        twins = (user for operand in node.all_input_nodes for user in operand.users if user not in real)
+        real |= {
+            twin: tensor for twin in twins if has(family(twin.target), Trait.DEQUANTIZES) and twin.target == node.target
+        }
 
     class Following(Host):
         def run_node(self, node: torch.fx.Node) -> Any:
