@@ -63,13 +63,14 @@ def _override_composites_only_where_there_is_one(torch):
 
 
 def _look_for_batch_norms_only_where_there_is_one():
-    """XNNPACK's quantizer exports 12 patterns of them for every model."""
+    """XNNPACK's quantizer exports 12 patterns of a convolution with its batch norm, for every model."""
     from executorch.backends.xnnpack.quantizer import xnnpack_quantizer_utils as utils
 
     stock = utils._do_annotate_conv_bn
 
     def annotate(module, *args, **kwargs):
-        return stock(module, *args, **kwargs) if any("batch_norm" in str(n.target) for n in module.graph.nodes) else []
+        norms = (node for node in module.graph.nodes if "aten.batch_norm" in str(node.target))
+        return stock(module, *args, **kwargs) if any("conv" in str(node.args[0].target) for node in norms) else []
 
     utils._do_annotate_conv_bn = annotate
 
