@@ -6,6 +6,7 @@ import pytest
 import torch
 from executorch import exir
 from executorch import export as recipes
+from executorch.backends.xnnpack._passes.fuse_activation_pass import FuseActivationPass
 from executorch.backends.xnnpack.partition.xnnpack_partitioner import XnnpackPartitioner
 from executorch.backends.xnnpack.quantizer.xnnpack_quantizer import XNNPACKQuantizer, get_symmetric_quantization_config
 from executorch.backends.xnnpack.recipes.xnnpack_recipe_types import XNNPackRecipeType
@@ -161,3 +162,11 @@ def test_a_layer_is_not_named_after_the_operator_whose_result_it_dequantizes(etd
     convolutions = [layer for layer in layers if any("conv" in name for name in layer.operators)]
     assert [(layer.operators, layer.module) for layer in convolutions] == [(("conv2d",), "one"), (("conv2d_1",), "two")]
     assert all(0 < layer.added_error < 0.03 for layer in convolutions)
+
+
+def test_a_fused_activation_may_leave_its_handle_to_the_quantizers_steps(etdebug):
+    program = torch.export.export(quantized(cnn()), (X,))
+
+    run = etdebug.check_passes(program, (), [FuseActivationPass])
+
+    assert run.coverage.values == 7 / 8  # all but the convolution that took the relu in

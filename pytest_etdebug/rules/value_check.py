@@ -138,8 +138,14 @@ class ValueCheck:
         accounted = self._accounted_for(value)
         wanted = {self._graph.producer(name).name for name in value.others}
 
+        def is_fused(node: Node) -> bool:
+            """A quantizer's steps have the handle of the operator before them, and keep it once that is gone."""
+            left = self._alignment.after.by_handle.get(node.handle or 0, ())
+            only_converters = bool(left) and all(has(one.family, Trait.QUANTIZATION) for one in left)
+            return node.handle not in accounted or (only_converters and not node.is_plumbing)
+
         def fused_users(node: Node) -> list[Node]:
-            return [u for u in self._graph.users[node.name] if u.kind == "operator" and u.handle not in accounted]
+            return [user for user in self._graph.users[node.name] if user.kind == "operator" and is_fused(user)]
 
         first = (user for result in self._results(value) for user in fused_users(result))
         return next((node for node in reach(first, fused_users) if node.name in wanted), None)
