@@ -181,7 +181,7 @@ def test_ids_in_core_mls_format(etdebug, tmp_path):
     lowered = etdebug.run(**HEALTHY["mlp"](), backend="coreml")
     mapped = [event.delegate_id for event in lowered.expected if event.delegate_id]
 
-    run = etdebug.run(lowered.program, backend="coreml", runner=device_logging([*mapped, "cast_3"], tmp_path))
+    run = etdebug.run(lowered.program, backend="coreml", runner=device_logging([*mapped, "cast_3:cast"], tmp_path))
 
     assert (errors(run), bool(mapped)) == ([], True)
 

@@ -35,7 +35,6 @@ def line_text(source: str | None) -> str:
 
 
 def aligned(headings: Sequence[str], rows: Sequence[Sequence[str]]) -> list[str]:
-    """Rows are never folded, so that they can be searched and pasted."""
     cells = [list(map(one_line, row)) for row in (headings, *rows)]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     sides = [str.rjust if heading in _NUMBERS else str.ljust for heading in headings]

@@ -56,7 +56,7 @@ class Printer:
             self._calls(method.timeline)
             self.line()
             for text in table_lines(layers, everything=self._verbose):
-                self._console.print(Text(printable(text)), soft_wrap=True)
+                self.line(text)
         self._traces(method.record.graph.operators)
         self.line()
 
