@@ -234,3 +234,19 @@ def test_the_script_imports_torch_itself(project, first):
     result = project.cold("etdebug", "audit", "script.py", PYTHONPATH=os.pathsep.join(sys.path))
 
     assert (result.status, "origin: KeepsOnlyVal" in result.text) == (1, True)
+
+
+def test_outputs_that_a_test_rewired_before_its_pass_are_its_own_setting_up(project):
+    project.write_test("""
+        from executorch.exir import to_edge
+        from support.passes import Retrace
+        def test_it():
+            module = to_edge(torch.export.export(Model("sin cos"), X)).exported_program().graph_module
+            output = module.graph.output_node()
+            output.args = (output.args[0][0].args,)
+            Retrace()(module)
+    """)
+
+    result = project.pytest("--etdebug-audit")
+
+    assert (result.status, "did not start from a graph as to_edge left it" in result.flat) == (0, True)

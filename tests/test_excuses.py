@@ -91,3 +91,31 @@ def test_operators_that_to_edge_leaves_without_a_handle_of_their_own_are_named(e
     assert all(f"{name} ({name}.default, " in said(block, "block-shares-handle") for name in ("sin", "cos", "exp"))
     assert said(cache, "view-under-reader").count(" under ") == 1
     assert ") under sin." in said(cache, "view-under-reader")
+
+
+LIBRARY = torch.library.Library("etdebug_test", "FRAGMENT")
+LIBRARY.define("only_a_shape(Tensor x) -> Tensor")
+LIBRARY.impl("only_a_shape", lambda x: x.new_empty(x.shape[::-1]), "Meta")
+
+
+def test_the_steps_before_an_operator_that_the_host_lacks_are_no_error(etdebug):
+    def to_the_backends_layout(module):
+        [sin] = (node for node in module.graph.nodes if "sin" in node.name)
+        with module.graph.inserting_before(sin):
+            turned = module.graph.call_function(torch.ops.aten.flip.default, (sin.args[0], [0]))
+        turned.meta = dict(sin.meta)
+        sin.target, sin.args = torch.ops.etdebug_test.only_a_shape.default, (turned,)
+
+    run = etdebug.check_passes(Fn(torch.sin), ramp(3, 3), [to_the_backends_layout])
+
+    assert "has no kernel on the host" in run.unchecked["value"]
+
+
+def test_quantization_that_a_pass_moved_into_the_meta_is_not_taken_for_a_wrong_result(etdebug):
+    def fold(module):
+        [cos] = (node for node in module.graph.nodes if "cos" in node.name)
+        cos.args, cos.meta["input_qparams"] = cos.args[0].args, {0: "as Arm's passes keep them"}
+
+    run = etdebug.check_passes(Fn(lambda x: x.sin().cos()), ramp(3), [fold])
+
+    assert "only in its meta" in run.unchecked["value"]

@@ -213,7 +213,7 @@ def test_wrong_results_without_an_origin_do_not_share_a_script(project):
 
     assert "reduced/value_portable_nonzero.py" in of_nonzero
     assert "nonzero.py" not in of_linear.partition("= etdebug =")[0]
-    assert "value: instruction 0 names linear" in of_linear
+    assert "is the first wrong operator" in " ".join(of_linear.split())
 
 
 def test_a_pass_that_cannot_be_imported_gives_a_test_and_says_why(project):

@@ -1,5 +1,6 @@
 """An FX graph as plain values."""
 
+import os
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -14,6 +15,8 @@ NOT_A_HANDLE = -1
 """Stands for whatever a pass stored as a handle that is no integer."""
 
 Kind = Literal["input", "constant", "operator", "item", "output"]
+_OUR_WRAPPER = os.path.join("pytest_etdebug", "lowering", "patches.py")
+"""A pass that traces its own stack, for a node that it makes, finds this in it."""
 _FRAME = re.compile(r'File "(.*)", line (\d+), in .*(?:\n(?!\s*File ")\s*(.*))?')
 
 
@@ -87,6 +90,7 @@ class Node:
     def source_line(self) -> SourceLine | None:
         """The innermost frame outside torch, since a line of ``nn.Linear`` locates nothing."""
         frames = [SourceLine(file, int(line), code) for file, line, code in _FRAME.findall(self.stack_trace)]
+        frames = [frame for frame in frames if not frame.file.endswith(_OUR_WRAPPER)]
         own = [frame for frame in frames if not frame.is_torchs]
         return (own or frames)[-1] if frames else None
 

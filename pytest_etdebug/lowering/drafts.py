@@ -139,7 +139,7 @@ class Drafts:
             return None
         if lowering := histories.of_graphs({"": module_of(program)}, {"": graph}):
             for method, edge in lowering.edge_graphs.items():
-                if _alike(graph, edge):
+                if _alike(graph, edge) and graph.nodes[-1].inputs == edge.nodes[-1].inputs:
                     calls = lowering.histories[0].calls
                     return Draft(method, edge, lowering, graph, program=lowering.live(method), calls=calls)
         return Draft("forward", graph, None, graph)

@@ -219,8 +219,11 @@ class ValueCheck:
 
     @cached_property
     def _converging(self) -> set[str]:
-        """The nodes from which every path meets a right value before it leaves the graph."""
-        return self._always_leading_to(self._known_values.keys())
+        """The nodes from which every path meets a right value, or one that the host did not get to."""
+        ends = set(self._known_values)
+        if self.comparison.skipped or self.comparison.failure:
+            ends |= {node.name for node in self._alignment.after.operators} - {value.node for value in self._logged}
+        return self._always_leading_to(ends)
 
     @cached_property
     def _laid_out_again(self) -> set[str]:
