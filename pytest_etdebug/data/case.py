@@ -186,8 +186,9 @@ class GivenFiles:
 
     @classmethod
     def of(cls, etrecord: Any, **given: Any) -> "GivenFiles":
-        paths = {name: Path(given[name]) for name in ("etdump", "debug_buffer", "pte") if given.get(name) is not None}
-        return cls(etrecord, **given | paths | {"imports": tuple(map(str, as_tuple(given.get("imports"))))})
+        given |= {name: Path(given[name]) for name in ("etdump", "debug_buffer", "pte") if given.get(name) is not None}
+        given["imports"] = tuple(map(str, as_tuple(given.get("imports"))))
+        return cls(etrecord, **given)
 
 
 @dataclass(frozen=True)
