@@ -25,11 +25,15 @@ MET_ON_ANY_BACKEND = {
     "constant-output": {"number_output"},
     "unloggable-output": {"none_output"},
     "strides-ignored": {"channels_last", "channels_last_convolution"},
-    "gap-multi-output": {"multi_output_operators", "ties", "lstm"},
+    "gap-multi-output": {"multi_output_operators", "ties"},
     "gap-not-a-number": {"empty_tensor", "infinities"},
 }
 MET = {
-    "portable": MET_ON_ANY_BACKEND | {"gap-split-operator": {"multi_head_attention", "einsum"}},
+    "portable": MET_ON_ANY_BACKEND
+    | {
+        "gap-multi-output": {*MET_ON_ANY_BACKEND["gap-multi-output"], "lstm"},
+        "gap-split-operator": {"multi_head_attention", "einsum"},
+    },
     "xnnpack": MET_ON_ANY_BACKEND
     | {
         "gap-output-order": {"transformer_layer"},
