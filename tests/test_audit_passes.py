@@ -38,6 +38,15 @@ class Deletes(DeletesHandle, ExportPass): pass
 class Wrong(passes.Edit):
     def edit(self, module):
         passes.first(module, passes.aten.relu.default).target = passes.aten.abs.default
+class EditsThenRetraces(ExportPass):
+    def call(self, module):
+        old = passes.first(module, passes.aten.mm.default)
+        with module.graph.inserting_after(old):
+            new = module.graph.create_node("call_function", old.target, old.args, name="renamed")
+        new.meta["val"] = old.meta["val"]
+        old.replace_all_uses_with(new)
+        module.graph.erase_node(old)
+        return super().call(module)
 
 def test_transform(): edge().transform([KeepsOnlyVal()])
 def test_partitioned(): to_edge_transform_and_lower(PROGRAM, [KeepsOnlyVal()], [toy.ToyPartitioner()])
@@ -52,6 +61,10 @@ def test_one_branch():
     base = edge().transform([Retrace()])
     base.transform([Retrace(), KeepsOnlyVal()])
     base.transform([Retrace(), Rewrite()]).to_executorch()
+def test_result_dropped():
+    manager = to_edge(torch.export.export(torch.nn.Sequential(torch.nn.Linear(4, 2, bias=False)), X))
+    manager.transform([EditsThenRetraces()])
+    manager.to_executorch()
 
 def test_healthy(): edge().transform([Rewrite()]).to_backend(toy.ToyPartitioner())
 def test_mended(): mend(copy.deepcopy(Retrace()(DeletesHandle()(module()).graph_module).graph_module))
@@ -106,6 +119,7 @@ def cases_of(report, test):
         ("value", "value", "Wrong"),
         ("one_method", "missing-handle", "KeepsOnlyVal"),
         ("one_branch", "missing-handle", "KeepsOnlyVal"),
+        ("result_dropped", "missing-handle", "EditsThenRetraces"),
     ],
 )
 def test_a_graph_that_is_never_emitted_gets_a_verdict(audited, test, rule, culprit):

@@ -45,6 +45,7 @@ class Draft:
     graph: Graph
     module: torch.fx.GraphModule | None = None
     """The live one, which later code may yet change. ``None`` once it no longer shows what the passes left."""
+    made_from: torch.fx.GraphModule | None = None
     program: ExportedProgram | None = None
     steps: tuple[Step, ...] = ()
     calls: tuple[Call, ...] = ()
@@ -58,8 +59,12 @@ class Draft:
         return self.graph.outline != self.reference.outline
 
     def is_of(self, program: Program) -> bool:
-        """A new program has a new module around the same graph."""
-        return self.module is not None and self.module.graph is module_of(program).graph
+        return _holds(program, self.module)
+
+    def is_copy_of(self, program: Program, graph: Graph) -> bool:
+        """A pass may edit a graph in place and return it retraced, under new names. Its caller may use either."""
+        is_retraced = _holds(program, self.made_from) and _wiring(graph) == _wiring(self.graph)
+        return self.is_changed and (is_retraced or _alike(graph, self.graph))
 
 
 class Drafts:
@@ -84,6 +89,7 @@ class Drafts:
                 parent,
                 graph=applied.after[key],
                 module=module_of(results[key]),
+                made_from=module_of(given),
                 program=next((one for one in programs if isinstance(one, ExportedProgram)), None),
                 steps=(*parent.steps, *steps),
                 calls=(*parent.calls, *applied.calls),
@@ -121,7 +127,7 @@ class Drafts:
     def _take(self, program: Program, graph: Graph) -> Draft | None:
         """The draft that this is, or else one that it is a copy of."""
         known = [*reversed(self._left), *reversed(self._succeeded)]
-        found = [d for d in known if d.is_of(program)] or [d for d in known if _alike(graph, d.graph) and d.is_changed]
+        found = [d for d in known if d.is_of(program)] or [d for d in known if d.is_copy_of(program, graph)]
         if not found or (graph.emitted and not found[0].graph.emitted):
             return None
         if found[0] in self._left:
@@ -145,5 +151,15 @@ class Drafts:
         return Draft("forward", graph, None, graph)
 
 
+def _holds(program: Program, module: torch.fx.GraphModule | None) -> bool:
+    """A new program has a new module around the same graph."""
+    return module is not None and module.graph is module_of(program).graph
+
+
 def _alike(one: Graph, other: Graph) -> bool:
     return one.origins == other.origins and one.outline == other.outline
+
+
+def _wiring(graph: Graph) -> list[object]:
+    places = {node.name: at for at, node in enumerate(graph.nodes)}
+    return [(node.family, node.params, node.handle, [*map(places.get, node.inputs)]) for node in graph.nodes]
