@@ -107,6 +107,17 @@ def test_a_node_rewritten_with_any_other_nodes_meta_is_noticed(families, data):
     assert [fault.rule for fault in faults(lender)] == ["wrong-node"]
 
 
+@pytest.mark.parametrize(("lender", "rules"), [(2, []), (3, ["wrong-node"])])
+def test_a_dequantize_may_be_made_again_from_the_meta_of_its_reader_alone(lender, rules):
+    before = chain_graph(["quantize_per_tensor", "dequantize_per_tensor", "sin", "cos"])
+    before = before.with_handles({"dequantize_per_tensor_1": 1})
+    step, meta = before.operators[1], before.operators[lender]
+    new = replace(step, handle=meta.handle, origins=meta.origins)
+    after = Graph(tuple(new if node is step else node for node in before.nodes))
+
+    assert [fault.rule for fault in Alignment(before, after).faults()] == rules
+
+
 @given(st.lists(FAMILIES, min_size=2, max_size=7), st.data())
 def test_any_fusion_of_neighbours_is_quiet(families, data):
     before = chain_graph(families)

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from pytest_etdebug.data.graph import Graph, Node, reach
+from pytest_etdebug.data.operators import Trait, has
 
 
 @dataclass(frozen=True)
@@ -75,7 +76,9 @@ class Alignment:
                 twin
                 for twin in (by_inputs[node.family, node.params, inputs] if inputs else ())
                 # A twin whose handle is gone may have been fused into this node.
-                if twin.name not in taken and (twin.handle in self.carried or node.handle not in self.before.by_handle)
+                if twin.name not in taken
+                and (twin.handle in self.carried or node.handle not in self.before.by_handle)
+                and not self._was_remade_for_its_reader(node, twin)
             ]
             if twin := next((twin for twin in own if self._fits(node, twin)), None):
                 self.exact.add(node.name)
@@ -88,6 +91,11 @@ class Alignment:
                 continue
             self.twins[node.name] = twin
             taken.add(twin.name)
+
+    def _was_remade_for_its_reader(self, node: Node, twin: Node) -> bool:
+        """One pass folds a quantizer's step into its reader, and another makes it again from that reader's meta."""
+        readers = self.before.users[twin.name] if has(twin.family, Trait.QUANTIZATION) else ()
+        return any(reader.handle == node.handle and self._names(node, reader) for reader in readers)
 
     def _twin_name(self, node: Node) -> str:
         return self.twins[node.name].name if node.name in self.twins else ""
