@@ -208,6 +208,20 @@ def test_a_pass_that_inherits_the_damage_is_not_blamed(etdebug, later):
     assert set(blamed(run)) == {("missing-handle", "DeletesHandle")}
 
 
+def test_a_node_made_from_a_bare_one_is_blamed_on_the_pass_that_added_that(etdebug):
+    def add_bare(module):
+        relu = passes.first(module, passes.aten.relu.default)
+        [source] = relu.args
+        relu.args = (passes.insert(source, passes.aten.alias_copy.default, (source,), {"val": source.meta["val"]}),)
+
+    def convert(module):
+        bare = passes.first(module, passes.aten.alias_copy.default)
+        passes.replace(bare, passes.aten.clone.default, bare.args, bare.meta)
+
+    with pytest.raises(AssertionError, match=r"origin: \S*add_bare"):
+        etdebug.check_passes(**chain(passes=[add_bare, convert]))
+
+
 def test_damage_that_was_mended_is_not_blamed(etdebug):
     def mend(module):
         passes.first(module, passes.aten.relu.default).meta["debug_handle"] = 2

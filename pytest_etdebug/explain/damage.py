@@ -81,7 +81,9 @@ def same_fault(one: Fault, other: Fault) -> bool:
         return False
     if right_handle(one) and right_handle(other):
         return right_handle(one) == right_handle(other)
-    return one.rule != "missing-handle" or one.node.family == other.node.family
+    # A later pass may turn a node that has no handle into another operator, in the same place.
+    is_in_its_place = bool(one.place) and one.place == other.place
+    return one.rule != "missing-handle" or one.node.family == other.node.family or is_in_its_place
 
 
 def _related(one: Fault, other: Fault) -> bool:

@@ -19,6 +19,8 @@ class Fault:
     node: Node
     stands_for: Node | None
     """The earlier node whose work it does, where that can be told."""
+    place: tuple[frozenset[int | None], ...] = ()
+    """For a node without a handle, the handles of its operands and of its users, if any of them has one."""
 
 
 class Alignment:
@@ -42,8 +44,12 @@ class Alignment:
     # is, the surest first: its position, its provenance, and the place that it fills. Where none speaks, a handle is
     # right if anything ties the node to that handle's work.
     def _fault_of(self, node: Node) -> Fault | None:
-        if not node.handle or node.handle not in self.before.by_handle:
-            return Fault("dangling-handle" if node.handle else "missing-handle", node, self.counterpart(node))
+        if not node.handle:
+            sides = self.after.operands[node.name], self.after.users[node.name]
+            place = tuple(frozenset(other.handle for other in side) for side in sides)
+            return Fault("missing-handle", node, self.counterpart(node), place if any(map(any, place)) else ())
+        if node.handle not in self.before.by_handle:
+            return Fault("dangling-handle", node, self.counterpart(node))
         twin, named = self.twins.get(node.name), self._named_by(node)
         has_work_left = not self._handle_is_intact(node.handle)
         if twin and twin.handle != node.handle and twin.name not in self._intact:
