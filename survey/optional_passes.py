@@ -1,4 +1,4 @@
-"""For ``make survey``: the passes that an option of ``to_executorch`` brings in, and some of vendors."""
+"""For ``make survey``: the passes that an option of ``to_executorch`` or an input brings in, and some of vendors."""
 
 import sys
 
@@ -48,6 +48,11 @@ def test_option(etdebug, option, arguments):
         return edge.to_executorch(exir.ExecutorchBackendConfig(**{option: True}))
 
     etdebug.check(**arguments(), backend=Backend(option, lower=lower, delegates=False), snapshot=False)
+
+
+def test_dim_order(etdebug):
+    image = ramp(1, 2, 3, 3).to(memory_format=torch.channels_last)
+    etdebug.check(Fn(lambda x: x.mean((2, 3))), image, snapshot=False)
 
 
 def test_metal(etdebug):
