@@ -151,8 +151,8 @@ def test_every_test_is_accounted_for(audited):
         "raises": ("could not be checked", "transform raised an exception"),
         "nothing": ("lowered nothing", None),
     }
-    assert result.outcomes.items() >= {"failed": 8, "passed": 11}.items()
-    assert "audit of 18 tests: 13 checked, 1 could not be checked, 3 not applicable, 1 lowered nothing" in result.text
+    assert result.outcomes.items() >= {"failed": 9, "passed": 11}.items()
+    assert "audit of 19 tests: 14 checked, 1 could not be checked, 3 not applicable, 1 lowered nothing" in result.text
 
 
 SHARED = """

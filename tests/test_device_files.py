@@ -15,6 +15,7 @@ from support import passes
 from support.models import Chain, Fn, ramp
 from support.pipelines import edge_of, emitted, rewritten_dump
 from support.verdicts import errors, rules, said
+from support.versions import BEFORE_1_6
 
 from pytest_etdebug import ETDebugError
 from pytest_etdebug.readers.screening import screen_dump, screen_record
@@ -279,8 +280,12 @@ def test_an_input_in_another_layout_is_the_cause(etdebug, project, exported_plai
     execute(project, manager, [("forward", (exported, passed + 1))])
     runs = [etdebug.run(manager, (exported, passed + 1)), load(etdebug, project)]
     rewritten_dump(project.root / "dump", project.root / "dump", only_outputs)
+    runs.append(load(etdebug, project))
 
-    for run in (*runs, load(etdebug, project)):
+    if not BEFORE_1_6:  # this runtime gives the right result in either layout
+        assert [errors(run) for run in runs] == [[], [], []]
+        return
+    for run in runs:
         [error] = run.errors
         assert f"input 1 (args_1) was passed in {'channels-last' if exported_plain else 'contiguous'}" in error.message
         assert "kernel" not in error.message

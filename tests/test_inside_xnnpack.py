@@ -12,6 +12,7 @@ from support import heavy_layers, ready_runners, wrong_backends
 from support.models import Fn, ramp
 from support.pipelines import emitted
 from support.verdicts import errors, said
+from support.versions import BEFORE_1_6
 from support.wrong_backends import Apply, serializing
 from torch import nn
 
@@ -186,7 +187,8 @@ def test_an_approximation_that_the_outputs_do_not_show_is_no_error(etdebug):
     run = etdebug.run(model, (torch.linspace(-3, 0, 16),), backend="xnnpack")
 
     assert errors(run) == []
-    assert "approximates" in run.unchecked["value"]
+    # Before 1.6, XNNPACK computes the exact GELU in place of this one.
+    assert ("approximates" in run.unchecked.get("value", "")) == BEFORE_1_6
 
 
 @needs_tracing
