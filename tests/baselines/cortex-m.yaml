@@ -5,7 +5,7 @@ accepted:
     missing-handle:
       etdebug-suite::pooling[cortex-m]:
         no operator: 1
-  origin not known:
+  FoldAndAnnotateQParamsPass:
     value:
       etdebug-suite::two_outputs[cortex-m]:
         relu: 1
