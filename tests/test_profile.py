@@ -8,9 +8,7 @@ import re
 import pytest
 from support.project import Project
 from support.ready_runners import built
-from torch._export.passes._node_metadata_hook import _EMPTY_NN_MODULE_STACK_KEY
 
-from pytest_etdebug.readers.graphs import module_stack
 from pytest_etdebug.reports import layer_diff, layer_files
 from pytest_etdebug.reports.layer_text import table_lines
 from pytest_etdebug.reports.layers import sums
@@ -254,7 +252,3 @@ def test_a_modules_name_stays_text_in_a_spreadsheet(module):
     [cells] = csv.DictReader(io.StringIO(layer_files.csv_text([[table(row("linear", module, 1.5))]])))
 
     assert (cells["module"], cells["ms"]) == (f"'{module}", "1.5")
-
-
-def test_a_node_that_torch_added_belongs_to_no_module():
-    assert module_stack({_EMPTY_NN_MODULE_STACK_KEY: (_EMPTY_NN_MODULE_STACK_KEY, _EMPTY_NN_MODULE_STACK_KEY)}) == ()

@@ -218,7 +218,6 @@ def module_stack(stack: Any) -> tuple[tuple[str, str], ...]:
     return tuple(
         (str(path), kind if isinstance(kind, str) else f"{kind.__module__}.{kind.__qualname__}")
         for path, kind in (stack or {}).values()
-        if path != "_empty_nn_module_stack_from_metadata_hook"  # torch's stand-in, on the nodes that it adds
     )
 
 
