@@ -72,6 +72,14 @@ def test_only_what_is_not_in_it_fails(found, failing):
     assert sum(map(policy.fails, policy.applied_to(found))) == failing
 
 
+def test_torchs_stand_in_for_a_module_is_stored_and_not_shown():
+    from torch._export.passes._node_metadata_hook import _EMPTY_NN_MODULE_STACK_KEY as stand_in
+
+    found = finding(name="sym_size", module=stand_in)
+
+    assert (entry_of(found).operator, found.evidence.source.module) == (f"sym_size in {stand_in}", "")
+
+
 def test_an_update_never_accepts_that_nothing_was_checked():
     policy = Policy(baseline=Allowance(Counter(), updating=True))
 

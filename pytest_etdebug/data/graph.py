@@ -17,6 +17,7 @@ NOT_A_HANDLE = -1
 Kind = Literal["input", "constant", "operator", "item", "output"]
 _OUR_WRAPPER = os.path.join("pytest_etdebug", "lowering", "patches.py")
 """A pass that traces its own stack, for a node that it makes, finds this in it."""
+_TORCHS_STAND_IN = "_empty_nn_module_stack_from_metadata_hook"
 _FRAME = re.compile(r'File "(.*)", line (\d+), in .*(?:\n(?!\s*File ")\s*(.*))?')
 
 
@@ -84,6 +85,11 @@ class Node:
 
     @property
     def module(self) -> str:
+        return "" if self.stored_module == _TORCHS_STAND_IN else self.stored_module
+
+    @property
+    def stored_module(self) -> str:
+        """As baselines have it. For a node that torch added, that is a name which the model does not have."""
         return self.modules[-1][0] if self.modules else ""
 
     @property

@@ -30,7 +30,7 @@ def entry_of(finding: Finding) -> Entry:
     source = finding.evidence.source
     label = "no operator"
     if source is not None:
-        module = re.sub(r"(?<![^.])\d+(?![^.])", "N", source.module)
+        module = re.sub(r"(?<![^.])\d+(?![^.])", "N", source.stored_module)
         label = re.sub(r"_\d+$", "", source.stored_label) + (f" in {module}" if module else "")
     method = "" if finding.method in (None, "forward") else f" of {finding.method}"
     return Entry(finding.culprit or UNKNOWN_ORIGIN, finding.rule, label + method)
