@@ -1,12 +1,11 @@
-import functools
 import gc
 import sys
-from importlib.metadata import version
 
 import pytest
 from hypothesis import HealthCheck, settings
 from support import shortcuts
 from support.project import Project
+from support.versions import CAN_TRACE
 
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, max_examples=40, suppress_health_check=list(HealthCheck)
@@ -14,15 +13,10 @@ settings.register_profile(
 settings.register_profile("thorough", settings.get_profile("seeded"), max_examples=300)
 
 
-@functools.cache
-def wheel_can_trace():
-    return not version("executorch").startswith("1.4.")
-
-
 def pytest_configure(config):
     settings.load_profile("thorough" if config.getoption("slow") else "seeded")
     # On a wheel that can't trace, all that needs only lowering is still tested.
-    if not wheel_can_trace():
+    if not CAN_TRACE:
         config.option.etdebug_runner = "none"
 
 
@@ -46,17 +40,17 @@ def pytest_collection_finish():
 
 
 def pytest_runtest_setup(item):
-    if item.get_closest_marker("needs_tracing") and not wheel_can_trace():
+    if item.get_closest_marker("needs_tracing") and not CAN_TRACE:
         pytest.skip("this ExecuTorch wheel can't trace")
 
 
 @pytest.fixture(scope="session")
 def can_trace():
-    return wheel_can_trace()
+    return CAN_TRACE
 
 
 @pytest.fixture
 def project(tmp_path, request):
     is_spared = request.node.get_closest_marker("about_files") and not request.config.getoption("slow")
-    runs = request.node.get_closest_marker("needs_tracing") or (wheel_can_trace() and not is_spared)
+    runs = request.node.get_closest_marker("needs_tracing") or (CAN_TRACE and not is_spared)
     return Project(tmp_path / "project", runner="local" if runs else "none")

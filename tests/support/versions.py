@@ -2,4 +2,6 @@ from importlib.metadata import version
 
 from packaging.version import Version
 
-BEFORE_1_6 = Version(version("executorch")).release < (1, 6)
+_RELEASE = Version(version("executorch")).release
+CAN_TRACE = _RELEASE >= (1, 5)
+BEFORE_1_6 = _RELEASE < (1, 6)
