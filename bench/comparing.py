@@ -5,6 +5,7 @@ import sys
 import time
 
 import torch
+import tuning  # noqa: F401
 
 from pytest_etdebug.data.case import Tolerance
 from pytest_etdebug.readers.graphs import operators_of
