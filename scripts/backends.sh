@@ -15,7 +15,7 @@ prepare() {
     *) venv=${VENV:-.venv} ;;
   esac
   [[ -d $venv ]] || "$python" -m venv "$venv" || return
-  PIP_CONSTRAINT=/dev/null "$venv/bin/python" -m pip install --quiet "${pins[@]}" "${extras[@]}" pytest-xdist --editable .
+  PIP_CONSTRAINT=/dev/null "$venv/bin/python" -m pip install --quiet "${pins[@]}" "${extras[@]}" --editable '.[test]'
 }
 
 (($#)) || set -- portable xnnpack xnnpack-int8-static xnnpack-int8-dynamic coreml vulkan webgpu \
