@@ -62,7 +62,7 @@ def main():
         "MLP, xnnpack": (lambda: workloads.small("mlp"), "xnnpack", 4),
         "ResNet-18, xnnpack": (workloads.resnet18, "xnnpack", 1),
         "100 nodes, portable": (lambda: workloads.chain(100), "portable", 3),
-        "1,000 nodes, portable": (lambda: workloads.chain(1000), "portable", 1),
+        "1,000 nodes, portable": (lambda: workloads.chain(1000), "portable", 3),
     }
     found = {
         name: min((measure(make, backend) for _ in range(rounds)), key=lambda times: times["ours"])
