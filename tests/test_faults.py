@@ -192,6 +192,11 @@ def comma_in_a_name():
     return case(Fn(lambda self, x: self.parts["a,b"](x), parts=torch.nn.ModuleDict({"a,b": torch.nn.ReLU()})), ramp(3))
 
 
+def one_dim_for_two_axes():
+    side = torch.export.Dim("side", max=9)
+    return case(torch.nn.Linear(4, 2), ramp(2, 2, 4), dynamic_shapes=[{0: side, 1: side}])
+
+
 def constant_in_a_branch():
     return case(Fn(lambda x: torch.cond(x.sum() > 0, lambda t: t * 2, lambda t: t * 3, (x,))), ramp(3))
 
@@ -246,6 +251,7 @@ BAD_RECORDS = {
         "weights 0.bias",
     ),
     "comma in a module's name": (comma_in_a_name, "round-trip", "does not parse: AssertionError (in metadata_split)"),
+    "one Dim for two axes": (one_dim_for_two_axes, "round-trip", "already exists"),
     "constant in a branch": (constant_in_a_branch, "round-trip", "getattr nodes containing tensors"),
     "runner crashes": (
         lambda: {"model": shared("chain"), "runner": CommandRunner(["sh", "-c", "kill -SEGV $$", "{etdump}"])},

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import pytest
 import torch
+from executorch import exir
 from executorch.backends.xnnpack._passes.fuse_activation_pass import FuseActivationPass
 from executorch.backends.xnnpack.partition.xnnpack_partitioner import XnnpackPartitioner
 from executorch.backends.xnnpack.serialization import xnnpack_graph_schema as xnn
@@ -134,6 +135,19 @@ def test_the_first_wrong_operator_of_each_branch_is_named(etdebug):
     assert "test_inside_xnnpack.py" in messages["operator.1"]
     assert "runs as one with relu" in messages["weight.0"]
     assert "is the first to give NaN or infinity" in messages["nan.0"]
+
+
+@needs_tracing
+def test_linear_layers_that_to_edge_took_apart_are_judged_whole(etdebug):
+    torch.manual_seed(0)
+    model = nn.Sequential(nn.Linear(4, 5), nn.ReLU(), nn.Linear(5, 3, bias=False), nn.Conv1d(2, 2, 2)).eval()
+    edge = exir.to_edge(torch.export.export(model, (ramp(2, 2, 4),)), generate_etrecord=True)
+    with wrong_backends.with_weight([3, 5], lambda weight: -weight)():
+        run = etdebug.run(edge.to_backend(XnnpackPartitioner()).to_executorch())
+
+    assert [(error.rule, error.evidence.source.module) for error in run.errors] == [("value", "2")]
+    assert (run.coverage.values, run.unchecked) == (0.75, {})
+    assert "runs as one with" not in run.errors[0].message
 
 
 @needs_tracing

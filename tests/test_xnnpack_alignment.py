@@ -26,16 +26,21 @@ def blob(text):
     for number, kind, handle, option, inputs in steps(text):
         clamps = option == "clamps" or kind == "Clamp"
         nodes.append(BlobNode(kind, handle, inputs, (number,), clamps, PERMUTATIONS.get(option, ())))
-        values[number] = Value((number + 1,), option if option.startswith("q") else "fp32")
+        dims = (number + 1, 2) if option == "matrix" else (number + 1,)
+        values[number] = Value(dims, option if option.startswith(("q", "fp")) else "fp32")
     return Blob(tuple(nodes), values)
 
 
-def inside(operators, nodes):
+def pairing(operators, nodes):
     made = [
         Node(f"n{n}", family=name, handle=h, inputs=tuple(f"n{i}" for i in ins))
         for n, name, h, _, ins in steps(operators)
     ]
-    return inside_of(Pairing(blob(nodes), Graph((Node("n0", "input"), *made)), [node.name for node in made]), [])
+    return Pairing(blob(nodes), Graph((Node("n0", "input"), *made)), [node.name for node in made])
+
+
+def inside(operators, nodes):
+    return inside_of(pairing(operators, nodes), [])
 
 
 def owners(nodes, events):
@@ -54,6 +59,7 @@ def owners(nodes, events):
         ("StaticReshape StaticReshape StaticReshape", "Static Reshape", [2], {0: 1, 1: 2}),
         ("Convert:qdint8 FullyConnected", "Fully Connected", [1], {0: 1}),
         ("Convert:qdint8 FullyConnected", "Convert, Pack LH, Fully Connected", [0, 1, 1], {}),
+        ("Convert:qdint8 FullyConnected:fp16", "Convert, Fully Connected, Convert", [0, 1, 1], {}),
         ("Convert:qint8 Convert Tanh Convert:qint8", "Convert, Invalid Unary Op", [0, 3], {1: 2, 2: 3}),
         ("Multiply<00 GlobalAvgPooling2d", "Mean Squared", [1], {0: 1}),
         ("Tanh Sin Abs", "TanH, A Later Name, Abs", [0, 1, 2], {}),
@@ -93,6 +99,22 @@ def test_a_node_without_a_handle_is_not_taken_for_a_fusion():
 
     assert [node.handles for node in found.nodes] == [(1,), (2,), (3,)]
     assert (found.reached, found.lacks_handles) == ({1, 3}, True)
+
+
+@pytest.mark.parametrize(
+    ("operators", "nodes", "fused"),
+    [
+        ("view_copy@1 addmm@1 view_copy@1 relu@2", "FullyConnected:clamps", {0: "n2 n3 n4"}),
+        ("unsqueeze_copy@1 mm@1 squeeze_copy@1 tanh@2", "FullyConnected Tanh@2", {0: "n2 n3", 1: "n4"}),
+        ("mm@1 view_copy@1 view_copy@2", "FullyConnected StaticReshape@2", {0: "n1 n2", 1: "n3"}),
+        ("mm@1 view_copy@1 convolution@2", "FullyConnected StaticReshape Conv2d@2", {0: "n1 n2", 2: "n3"}),
+        ("mm@1 view_copy@1", "FullyConnected@1:matrix StaticReshape@1", {0: "n1", 1: "n2"}),
+    ],
+)
+def test_a_linear_layer_takes_in_the_reshape_that_to_edge_gave_it(operators, nodes, fused):
+    found = pairing(operators, nodes).fused
+
+    assert {position: " ".join(node.name for node in group) for position, group in found.items()} == fused
 
 
 BRANCHES = "linear@1 linear@2<0 sin@3<1 add@4<23"

@@ -100,7 +100,8 @@ def _wrong_value(graph: Graph, own: list[Node], value: InnerValue, place: str, r
         return alike[-1] if alike else graph.named(node.handle or 0) or node
 
     working = [node for node in own if not has(node.family, Trait.COPIES | Trait.QUANTIZES | Trait.DEQUANTIZES)]
-    first, *fused = map(as_recorded, working or own)
+    first, *later = map(as_recorded, working or own)
+    fused = [node for node in later if node.label != first.label]
     subject = first.where() + (f", which runs as one with {some(node.where() for node in fused)}," if fused else "")
     deed = "is the first to give NaN or infinity" if value.not_finite else "is the first wrong operator"
     written = f", which runs it as {value.tap.kind}" if value.tap.kind else ""

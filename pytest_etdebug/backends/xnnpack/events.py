@@ -21,6 +21,7 @@ _TABLE_EVENTS = ("Invalid Unary Op", "Unary Elementwise")
 """A chain of elementwise nodes from 8 bits to 8 bits becomes one look-up table, for which the runtime has no name."""
 _KNOWN_EVENTS = frozenset({*_TABLE_EVENTS, "Pack LH", *(name for kind in KINDS.values() for name in kind.events)})
 _UNKNOWN = "?"
+_8_BIT, _16_BIT = ("qint8", "quint8"), ("fp16", "bf16")
 
 Run = tuple[str, ...]
 """The events that one node gives."""
@@ -84,16 +85,17 @@ def _runs_of(blob: Blob, position: int, hosts: Sequence[int | None], *, loosely:
         if is_clamp_or_reshape or _is_in_table(blob, position, most_inputs=1):
             return {()}
     names = [*kind.events, *([_UNKNOWN] if loosely or not kind.events else [])]
-    if _is_8_bit(blob, node.outputs) and kind.elementwise and (loosely or position in hosts):
+    if _has_type(blob, node.outputs, _8_BIT) and kind.elementwise and (loosely or position in hosts):
         names += _TABLE_EVENTS
     runs: set[Run] = {(name,) for name in names}
     if node.clamps and kind.elementwise and node.kind != "Clamp":
         runs |= {(*run, "Clamp") for run in runs}
     if node.kind in _PRODUCTS:
         runs |= {("Pack LH", *run) for run in runs}
-    if any(blob.values[value].datatype in ("fp16", "bf16") for value in node.inputs):
-        # A CPU without the type computes in float32.
+    # A CPU without the type computes in float32. A quantized product has it only in its result.
+    if reads_16_bits := _has_type(blob, node.inputs, _16_BIT):
         runs |= {(*["Convert"] * count, *run) for run in runs for count in range(1, len(node.inputs) + 1)}
+    if reads_16_bits or (node.kind in _PRODUCTS and _has_type(blob, node.outputs, _16_BIT)):
         runs |= {(*run, "Convert") for run in runs}
     may_vanish = node.kind in ("Copy", "Clamp") or _is_idle_reshape(blob, position)
     if host is not None or may_vanish or (loosely and (kind.elementwise or node.only_moves_data)):
@@ -144,8 +146,8 @@ def _is_idle_reshape(blob: Blob, position: int) -> bool:
     return last.kind == "StaticReshape" and blob.values[first.inputs[0]].dims == blob.values[last.outputs[0]].dims
 
 
-def _is_8_bit(blob: Blob, values: Sequence[int]) -> bool:
-    return any(blob.values[value].datatype in ("qint8", "quint8") for value in values)
+def _has_type(blob: Blob, values: Sequence[int], datatypes: Sequence[str]) -> bool:
+    return any(blob.values[value].datatype in datatypes for value in values)
 
 
 def _is_in_table(blob: Blob, position: int, most_inputs: int) -> bool:
@@ -163,5 +165,5 @@ def _is_in_table(blob: Blob, position: int, most_inputs: int) -> bool:
             at = step(at)
 
     later = partial(_sole_consumer, blob)
-    starts = any(_is_8_bit(blob, node.inputs) for node in chain(position, earlier))
-    return starts and any(_is_8_bit(blob, node.outputs) for node in chain(later(position), later))
+    starts = any(_has_type(blob, node.inputs, _8_BIT) for node in chain(position, earlier))
+    return starts and any(_has_type(blob, node.outputs, _8_BIT) for node in chain(later(position), later))

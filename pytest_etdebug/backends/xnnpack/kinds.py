@@ -18,7 +18,8 @@ BATCH_NORMS = ("_native_batch_norm_legit_no_training", "native_batch_norm")
 COPIES = ("clone", "_clone_dim_order", "_to_copy", "_to_dim_order_copy")
 QUANTIZERS = ("quantize_per_tensor", "quantize_per_token", "quantize_affine")
 DEQUANTIZERS = ("dequantize_per_tensor", "dequantize_per_token", "dequantize_affine")
-_PRODUCTS = ("linear", "addmm", "mm")
+RESHAPES = ("view_copy", "squeeze_copy", "unsqueeze_copy")
+MATRIX_PRODUCTS = ("addmm", "mm")
 _RESHAPE_EVENTS = ("Static Reshape", "Static Expand Dims", "Fuse Dims", "Split Dims", "Copy")
 
 KINDS = {
@@ -49,7 +50,7 @@ KINDS = {
     "Subtract": _each("sub", "Subtract"),
     "Tanh": _each("tanh", "TanH"),
     "BatchMatrixMultiply": Kind(("bmm",), ("Batch Matrix Multiply",)),
-    "FullyConnected": Kind(_PRODUCTS, ("Fully Connected", "Dynamic Fully Connected")),
+    "FullyConnected": Kind(("linear", *MATRIX_PRODUCTS), ("Fully Connected", "Dynamic Fully Connected")),
     "Conv2d": Kind(("convolution", *BATCH_NORMS), ("Convolution", "Fully Connected")),
     "DepthwiseConv2d": Kind(("convolution", *BATCH_NORMS), ("Convolution",)),
     "ConvTranspose2d": Kind(("convolution",), ("Deconvolution",)),
@@ -61,7 +62,7 @@ KINDS = {
     "Softmax": Kind(("_softmax",), ("Softmax",)),
     "Copy": Kind(COPIES, ("Copy",)),
     "StaticConstantPad": Kind(("constant_pad_nd",), ("Constant Pad",)),
-    "StaticReshape": Kind(("view_copy", "squeeze_copy", "unsqueeze_copy"), _RESHAPE_EVENTS),
+    "StaticReshape": Kind(RESHAPES, _RESHAPE_EVENTS),
     "StaticResizeBilinear2D": Kind(("upsample_bilinear2d",), ("Resize Bilinear",)),
     "StaticSlice": Kind(("slice_copy",), ("Slice",)),
     "StaticTranspose": Kind(("permute_copy", *COPIES), ("Transpose",)),

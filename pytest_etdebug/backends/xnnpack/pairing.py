@@ -30,6 +30,9 @@ class Pairing:
         for node in self.operators:
             if all(one.kind == "constant" or one.name in self._of_constants for one in graph.operands[node.name]):
                 self._of_constants.add(node.name)
+        products = {node.handle for node in self.operators if node.family in kinds.MATRIX_PRODUCTS}
+        self._of_linears = {n.name for n in self.operators if n.family in kinds.RESHAPES and n.handle in products}
+        """``to_edge`` splits a linear layer into a matrix product between two reshapes, which XNNPACK joins again."""
         self.written_for: dict[int, Node] = {}
         """For a node's position, its operator. A node that the backend inserted has none."""
         self._position_of: dict[str, int] = {}
@@ -42,7 +45,7 @@ class Pairing:
 
     @cached_property
     def groups(self) -> dict[int, list[Node]]:
-        """The same, with the operators that left no trace in the blob: conversions, copies, and work on constants."""
+        """The same, with the operators that left no trace in the blob: conversions, copies, and what it folded."""
         owners = {node.name: position for position, nodes in self.fused.items() for node in nodes}
         traceless = [node for node in self.operators if node.name not in owners and self._leaves_no_trace(node)]
         for node in traceless:
@@ -61,10 +64,14 @@ class Pairing:
         return [user for user in self.graph.users[node.name] if user.name in self._inside]
 
     def _leaves_no_trace(self, node: Node) -> bool:
-        is_shape_or_scale = node.family.startswith(("choose_qparams", "sym_size"))
-        return node.family in _CONVERSIONS or node.name in self._of_constants or is_shape_or_scale
+        is_folded = node.name in self._of_constants or node.name in self._of_linears
+        return is_folded or node.family in _CONVERSIONS or node.family.startswith(("choose_qparams", "sym_size"))
 
     def _taken_in(self, position: int, node: Node) -> Iterator[Node]:
+        rank = len(self.blob.values[self.blob.nodes[position].outputs[0]].dims)
+        reshapes = [user for user in self.users_of(node) if user.family in kinds.RESHAPES]
+        if node.family in kinds.MATRIX_PRODUCTS and rank != 2 and reshapes:  # a product alone gives a matrix
+            yield (node := reshapes[0])
         # Behind a node that we could not place, an operator without a node may be that one's.
         if not self.blob.nodes[position].clamps and self._feeds_a_stranger(position):
             return
