@@ -9,7 +9,7 @@ from support.records import chain_graph, findings_of, healthy_method, rules_in
 
 from pytest_etdebug.data.answers import DueRow, GapTable, Inspection, Reading
 from pytest_etdebug.data.capture import Delegate, DumpEvent, Maps
-from pytest_etdebug.data.graph import Graph
+from pytest_etdebug.data.graph import Graph, Node
 from pytest_etdebug.data.resolver import expected_events, resolve_handles
 from pytest_etdebug.data.results import Event
 from pytest_etdebug.defects.substring_match import colliding_ids, substring_key
@@ -116,6 +116,24 @@ def test_a_dequantize_may_be_made_again_from_the_meta_of_its_reader_alone(lender
     after = Graph(tuple(new if node is step else node for node in before.nodes))
 
     assert [fault.rule for fault in Alignment(before, after).faults()] == rules
+
+
+@pytest.mark.parametrize(("handles", "rules"), [((3, 2), []), ((3, 3), ["wrong-node"])])
+def test_copies_of_a_dequantize_may_change_their_order(handles, rules):
+    def graph(*branches):
+        nodes = [Node("x", "input")]
+        for copy, (own, handle) in enumerate(branches):
+            meta = {"handle": handle, "origins": frozenset([str(own)])}
+            nodes += [
+                Node(f"copy{copy}", family="dequantize_per_tensor", handle=1, inputs=("x",)),
+                Node(f"view{own}", family="view_copy", inputs=(f"copy{copy}",), handle=own, origins=meta["origins"]),
+                Node(f"mm{own}", family="mm", params=str(own), inputs=(f"view{own}",), **meta),
+            ]
+        return Graph(tuple(nodes))
+
+    found = Alignment(graph((2, 2), (3, 3)), graph(*zip((3, 2), handles, strict=True))).faults()
+
+    assert [fault.rule for fault in found] == rules
 
 
 @given(st.lists(FAMILIES, min_size=2, max_size=7), st.data())

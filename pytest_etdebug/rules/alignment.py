@@ -23,6 +23,16 @@ class Fault:
     """For a node without a handle, the handles of its operands and of its users, if any of them has one."""
 
 
+def _first_copies(graph: Graph) -> dict[str, str]:
+    """Copies of a node, such as a dequantize for each user, differ only in their order, which a pass may change."""
+    found = {node.name: node.name for node in graph.nodes}
+    first: dict[object, str] = {}
+    for node in graph.operators:
+        inputs = tuple(found[name] for name in node.inputs)
+        found[node.name] = first.setdefault((node.family, node.params, node.handle, inputs), node.name)
+    return found
+
+
 class Alignment:
     def __init__(self, before: Graph, after: Graph) -> None:
         self.before, self.after = before, after
@@ -32,6 +42,7 @@ class Alignment:
         """The later nodes that have their twin's handle, arguments and inputs."""
         self.carried = {node.handle for node in after.operators}
         self._by_origin = {origin: node for node in before.operators for origin in node.origins}
+        self._first_copy = _first_copies(before)
         self._match()
         self._intact = {self.twins[name].name for name in self.exact}
         self._slots = self._find_slots()
@@ -113,7 +124,8 @@ class Alignment:
             node.params == twin.params
             and len(later) == len(earlier)
             and all(
-                self._twin_name(mine) == theirs.name or (mine.kind == "operator" and mine.name not in self.twins)
+                self._first_copy.get(self._twin_name(mine)) == self._first_copy[theirs.name]
+                or (mine.kind == "operator" and mine.name not in self.twins)
                 for mine, theirs in zip(later, earlier, strict=True)
             )
         )
