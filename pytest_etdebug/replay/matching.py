@@ -92,7 +92,9 @@ class Replay(NoisyHost):
             elif not close and (excuse := self._excuse(claim, node, tensors, is_own=same_kernel or is_result)):
                 close, self._inconclusive[claim] = True, excuse
             is_its_place = same_kernel or claim.real or (is_result and not self._is_kernel_of(claim))
-            if (close and is_its_place) or (same_kernel and node in self._unknown):
+            # The parts of an unbind share a handle, and an excuse fits each of them.
+            is_weaker = adopted and self.matches.get(adopted) is node and self.matches.get(claim) is not node
+            if not is_weaker and ((close and is_its_place) or (same_kernel and node in self._unknown)):
                 adopted = claim if _same_layout(claim.real or claim.tensors, tensors) else adopted
         if adopted is None or not isinstance(value, torch.Tensor | list | tuple):
             return value
