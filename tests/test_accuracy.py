@@ -18,7 +18,7 @@ from torch import nn
 from torchao.quantization.pt2e import move_exported_model_to_eval
 from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e, prepare_pt2e, prepare_qat_pt2e
 
-from pytest_etdebug.replay.float_run import distance
+from pytest_etdebug.accuracy.float_run import distance
 
 pytestmark = pytest.mark.needs_tracing
 X = torch.randn(1, 3, 6, 6, generator=torch.Generator().manual_seed(0))

@@ -9,6 +9,7 @@ from typing import Any
 import torch
 
 from pytest_etdebug._util.quiet import contained
+from pytest_etdebug.accuracy.float_run import FloatRun, distance
 from pytest_etdebug.data.accuracy import Errors
 from pytest_etdebug.data.capture import EDGE_GRAPH, Method
 from pytest_etdebug.data.graph import Graph, Node
@@ -19,7 +20,6 @@ from pytest_etdebug.lowering.export import own_random_state
 from pytest_etdebug.readers import programs, records
 from pytest_etdebug.readers.dumps import MethodCall
 from pytest_etdebug.replay.compare import claims_in
-from pytest_etdebug.replay.float_run import FloatRun, distance
 from pytest_etdebug.replay.host import HostError, tensors_of
 from pytest_etdebug.runners.jobs import RunnerOutput
 
