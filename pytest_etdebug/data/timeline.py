@@ -22,7 +22,7 @@ class Span:
 
 
 @dataclass(frozen=True)
-class Call:
+class TimedCall:
     spans: tuple[Span, ...]
     """In the order in which they ended. The last is ``WHOLE_CALL``, which is made up if the runtime did not log it."""
     shapes: tuple[tuple[int, ...], ...] = ()
@@ -67,7 +67,7 @@ class Times:
 
 @dataclass(frozen=True)
 class Timeline:
-    calls: tuple[Call, ...] = ()
+    calls: tuple[TimedCall, ...] = ()
     unit: str = "ns"
     all_cold: bool = False
     """Each call was the first of a process."""
@@ -75,7 +75,7 @@ class Timeline:
     """Copying them is part of the times."""
 
     @cached_property
-    def measured(self) -> tuple[Call, ...]:
+    def measured(self) -> tuple[TimedCall, ...]:
         """The calls that count: neither those that failed nor the first, cold one, while there are others."""
         return (
             tuple(call for call in self.calls if call.stopped_in is None and call.number > 1)
@@ -99,7 +99,7 @@ class Timeline:
         }
 
     def sum_of(self, keys: Sequence[EventKey], less: Sequence[EventKey] = ()) -> Times | None:
-        """Call by call, and never below 0. The events are all of one unit."""
+        """TimedCall by call, and never below 0. The events are all of one unit."""
         if not (parts := [self.times[key] for key in keys if key in self.times]):
             return None
         signed = [part.values for part in parts] + [tuple(-one for one in self.times[key].values) for key in less]

@@ -56,7 +56,7 @@ class Preprocess:
 
 
 @dataclass(frozen=True)
-class Call:
+class LoweringCall:
     """A function of ExecuTorch's that the pipeline called, with the user's own arguments."""
 
     name: str
@@ -70,7 +70,7 @@ class Trace:
     """By method. They tell which method a step's graph belongs to."""
     preprocesses: tuple[Preprocess, ...] = ()
     before_emission: Mapping[str, Graph] = field(default_factory=dict)
-    calls: tuple[Call, ...] = ()
+    calls: tuple[LoweringCall, ...] = ()
     float_models: Mapping[str, FloatModel] = field(default_factory=dict)
     """For the methods that PT2E quantized."""
     unavailable: str | None = None

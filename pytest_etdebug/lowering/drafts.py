@@ -14,7 +14,7 @@ from executorch import exir
 from torch.export import ExportedProgram
 
 from pytest_etdebug.data.graph import Graph
-from pytest_etdebug.data.trace import Call, Step
+from pytest_etdebug.data.trace import LoweringCall, Step
 from pytest_etdebug.lowering.histories import Histories, Lowering
 from pytest_etdebug.lowering.steps import Program, between, module_of, programs_in, users_line
 
@@ -31,7 +31,7 @@ class Applied:
     before: Mapping[str, Graph]
     after: Mapping[str, Graph]
     steps: Sequence[Step]
-    calls: Sequence[Call]
+    calls: Sequence[LoweringCall]
     program: ExportedProgram | None = None
     """The one that a pass of graph modules was made with."""
 
@@ -48,7 +48,7 @@ class Draft:
     made_from: torch.fx.GraphModule | None = None
     program: ExportedProgram | None = None
     steps: tuple[Step, ...] = ()
-    calls: tuple[Call, ...] = ()
+    calls: tuple[LoweringCall, ...] = ()
     last: str = "to_edge"
     line: str = ""
     owner: Hashable = None

@@ -12,7 +12,7 @@ from executorch.exir import EdgeProgramManager
 from torch.export import ExportedProgram
 
 from pytest_etdebug.data.graph import Graph
-from pytest_etdebug.data.trace import Call, Preprocess, Step
+from pytest_etdebug.data.trace import LoweringCall, Preprocess, Step
 from pytest_etdebug.readers.graphs import lineage
 
 _KEPT_WITHOUT_A_MANAGER = 4
@@ -33,7 +33,7 @@ class Lowering:
     histories: list["History"] = field(default_factory=list)
     preprocesses: list[Preprocess] = field(default_factory=list)
     number: int = field(default_factory=lambda: next(_numbers))
-    loose_calls: list[tuple[int, Call]] = field(default_factory=list)
+    loose_calls: list[tuple[int, LoweringCall]] = field(default_factory=list)
     """The passes that were called outside any stage, each with the number of steps that it had afterwards."""
     programs: Mapping[str, weakref.ref[ExportedProgram]] = field(default_factory=dict)
     """Weak references to the user's own edge programs."""
@@ -70,7 +70,7 @@ class History:
 
     stage: str
     graphs: Mapping[str, Graph]
-    calls: tuple[Call, ...]
+    calls: tuple[LoweringCall, ...]
     steps: tuple[Step, ...] = ()
     steps_seen: int = 0
     """How many steps its lowering had by then."""

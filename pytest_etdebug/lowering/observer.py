@@ -18,7 +18,7 @@ from torch.export import ExportedProgram
 
 from pytest_etdebug._util.quiet import OWN_FOLDER, fewer_collections, importing
 from pytest_etdebug.data.graph import Graph
-from pytest_etdebug.data.trace import Call, Trace
+from pytest_etdebug.data.trace import LoweringCall, Trace
 from pytest_etdebug.lowering.drafts import Applied, Drafts
 from pytest_etdebug.lowering.export import deep_copy
 from pytest_etdebug.lowering.float_models import FloatModels
@@ -116,7 +116,7 @@ class _Observer:
         # Passes take tensors out of dicts that these share with the edge programs.
         intact = {method: internals.with_state(program, {}) for method, program in exported.items()}
         lowering = Lowering(intact, graphs, graph_ids(modules), bool(asked))
-        self.histories.remember(manager, lowering, History(name, graphs, (Call(name, given),)))
+        self.histories.remember(manager, lowering, History(name, graphs, (LoweringCall(name, given),)))
         lowering.watch(programs_in(manager))
         self._latest.lowering = weakref.ref(lowering)
         if not asked and self._listener.wants_records:
@@ -177,7 +177,7 @@ class _Observer:
         before, opened = self.passes.graphs_of(manager), OpenStep()
         known = self.histories.of_manager(manager, modules_in(manager), before)
         is_inner_call = _outside_this_package().f_globals is vars(internals.lowering_module())
-        call = Call(name, {"arguments": (*args, *kwargs.values()), "is_inner_call": is_inner_call})
+        call = LoweringCall(name, {"arguments": (*args, *kwargs.values()), "is_inner_call": is_inner_call})
         called_from = caller_of(sys._getframe())
         note_draft = None if self.passes.open_steps else self._drafting()
         self.passes.open(opened)

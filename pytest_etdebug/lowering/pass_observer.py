@@ -20,7 +20,7 @@ from torch.fx.passes.infra.pass_base import PassBase
 
 from pytest_etdebug.data.graph import Graph
 from pytest_etdebug.data.results import DelegateId
-from pytest_etdebug.data.trace import Call, Place, Preprocess, Step
+from pytest_etdebug.data.trace import LoweringCall, Place, Preprocess, Step
 from pytest_etdebug.lowering.drafts import Applied
 from pytest_etdebug.lowering.patches import RAISED, Leave, Patches
 from pytest_etdebug.lowering.plain_functions import PlainFunctions, Stretch
@@ -163,7 +163,7 @@ class PassObserver:
             if not is_manager and after and (opened.children or differ(before, after)):
                 opened.children = steps_of(place, "pass", before, after, opened.children, line)
             passes = [] if isinstance(subject, Partitioner) else subject.passes if is_manager else [subject]
-            call = Call("transform", {"arguments": (list(passes),), "is_inner_call": False})
+            call = LoweringCall("transform", {"arguments": (list(passes),), "is_inner_call": False})
             own = (value for value in getattr(subject, "__dict__", {}).values() if isinstance(value, ExportedProgram))
             name = opened.children[-1].name if is_manager and opened.children else place.name
             report(Applied(name, given, result, before, after, opened.children, [call], next(own, None)), opened)

@@ -18,7 +18,7 @@ import torch
 
 from pytest_etdebug._util.quiet import OWN_FOLDER
 from pytest_etdebug.data.graph import Graph
-from pytest_etdebug.data.trace import Call, Place
+from pytest_etdebug.data.trace import LoweringCall, Place
 from pytest_etdebug.lowering.steps import (
     EXECUTORCH_FOLDER,
     TORCH_FOLDER,
@@ -49,7 +49,7 @@ class Invocation:
     subject: Any
     """The program or the graph module that it works on."""
     called_from: str
-    call: Call
+    call: LoweringCall
 
 
 @dataclass(frozen=True)
@@ -153,7 +153,7 @@ class PlainFunctions:
             "takes": type(variables[names[0]]),
             "keywords": {name: variables[name] for name in names[1:]},
         }
-        invocation = Invocation(place, subject, caller_of(frame.f_back), Call("function", how))
+        invocation = Invocation(place, subject, caller_of(frame.f_back), LoweringCall("function", how))
         frame.f_trace = tag = _Tag(invocation, frame.f_trace)
         weakref.finalize(tag, self._handle, self._end, invocation).atexit = False
         return invocation

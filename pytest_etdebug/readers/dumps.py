@@ -19,7 +19,7 @@ from pytest_etdebug.data.answers import EventKey
 from pytest_etdebug.data.capture import Delegate, DumpEvent
 from pytest_etdebug.data.case import Backend
 from pytest_etdebug.data.results import DelegateId
-from pytest_etdebug.data.timeline import Call, Span, Timeline
+from pytest_etdebug.data.timeline import Span, TimedCall, Timeline
 from pytest_etdebug.readers import timelines
 from pytest_etdebug.readers.delegate_ids import extracted, is_ignored
 from pytest_etdebug.readers.screening import screen_dump
@@ -50,7 +50,7 @@ class MethodCall:
     raw_values: LoggedTensors = field(default_factory=dict)
     """The same by the ids as logged."""
     outputs: list[Entry] = field(default_factory=list)
-    timing: Call = field(default=Call(()))
+    timing: TimedCall = field(default=TimedCall(()))
     shapes: list[object] = field(default_factory=list)
     """Of all that the instructions logged. The dump has these without its debug buffer."""
 

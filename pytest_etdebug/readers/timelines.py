@@ -6,7 +6,7 @@ from dataclasses import replace
 from executorch.devtools.etdump import schema_flatcc as flatcc
 
 from pytest_etdebug.data.answers import EventKey
-from pytest_etdebug.data.timeline import WHOLE_CALL, Call, Span
+from pytest_etdebug.data.timeline import WHOLE_CALL, Span, TimedCall
 
 _TIMER_RANGE = 2**32
 _SLACK = 1.05
@@ -20,16 +20,16 @@ def span_of(event: flatcc.ProfileEvent, key: EventKey, unit: str | None = None) 
     return Span(key, event.start_time, event.end_time - event.start_time + has_wrapped(event) * _TIMER_RANGE, unit)
 
 
-def call_of(block: flatcc.RunData, spans: Sequence[Span], *, ends_are_logged: bool) -> Call:
+def call_of(block: flatcc.RunData, spans: Sequence[Span], *, ends_are_logged: bool) -> TimedCall:
     """A call that fails returns before the runtime logs its end. The last event is then the guilty instruction's."""
     entries = (event.debug_event.debug_entry for event in block.events or () if event.debug_event)
     shapes = tuple(tuple(entry.tensor.sizes or ()) for entry in entries if is_output(entry) and entry.tensor)
     if (whole := end_of(block)) is not None:
-        return Call((*spans, span_of(whole, WHOLE_CALL)), shapes)
+        return TimedCall((*spans, span_of(whole, WHOLE_CALL)), shapes)
     outer = [span for span in spans if span.key[1] in ("OPERATOR_CALL", "DELEGATE_CALL")]
     made_up = Span(WHOLE_CALL, outer[0].start if outer else 0, sum(span.ticks for span in outer))
     has_failed = ends_are_logged and block.name == "Execute" and spans and not shapes
-    return Call((*spans, made_up), shapes, spans[-1].key[0] if has_failed else None)
+    return TimedCall((*spans, made_up), shapes, spans[-1].key[0] if has_failed else None)
 
 
 def end_of(block: flatcc.RunData) -> flatcc.ProfileEvent | None:
@@ -41,7 +41,7 @@ def is_output(value: flatcc.Value) -> bool:
     return bool(value.output and value.output.bool_val)
 
 
-def with_counts_marked(calls: Sequence[Call]) -> tuple[Call, ...]:
+def with_counts_marked(calls: Sequence[TimedCall]) -> tuple[TimedCall, ...]:
     """A dump names no unit, and an NPU's delegate logs cycles among the runtime's nanoseconds."""
     counts: dict[int, bool] = {}
     for call in calls:

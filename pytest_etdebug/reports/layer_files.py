@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from pytest_etdebug.data.capture import Method
 from pytest_etdebug.data.case import TICKS_PER_MILLISECOND
 from pytest_etdebug.data.layers import Layer
-from pytest_etdebug.data.timeline import WHOLE_CALL, Call, Span
+from pytest_etdebug.data.timeline import WHOLE_CALL, Span, TimedCall
 from pytest_etdebug.reports.layers import LayerTable, name_of
 
 TraceEvent = dict[str, object]
@@ -68,7 +68,7 @@ def trace_events(method: Method, layers: Sequence[Layer], process: int, title: s
             reached = max(reached, origin + start + length)
 
 
-def _placed(call: Call, unit: str) -> Iterator[tuple[Span, float, float]]:
+def _placed(call: TimedCall, unit: str) -> Iterator[tuple[Span, float, float]]:
     """Each with its start within the call and its length, in microseconds."""
     inner: list[Span] = []
     for span in call.spans:

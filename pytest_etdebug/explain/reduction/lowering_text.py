@@ -12,7 +12,7 @@ from executorch.exir.backend.partitioner import Partitioner
 from executorch.exir.pass_base import ExportedProgramPassBase, ExportedProgramPassResult
 from torch.export import ExportedProgram
 
-from pytest_etdebug.data.trace import Call
+from pytest_etdebug.data.trace import LoweringCall
 from pytest_etdebug.explain.reduction.spelling import EDGE_PROGRAM, Imports, Unspellable
 from pytest_etdebug.lowering.pass_forms import as_given
 
@@ -66,7 +66,7 @@ def _for_any_program(made: Any) -> Callable[[ExportedProgram], Any] | None:
 
 
 class LoweringText:
-    def __init__(self, calls: Sequence[Call], method: str, *, strict: bool) -> None:
+    def __init__(self, calls: Sequence[LoweringCall], method: str, *, strict: bool) -> None:
         self._calls, self._method = list({id(call): call for call in calls}.values()), method
         self._export = f"torch.export.export(model, inputs{', strict=True' * strict})"
         self.live: list[Any] = []
@@ -122,7 +122,7 @@ class LoweringText:
         ]
         return "\n".join(["def lower(model, inputs):", *(f"    {line}" for line in lines)])
 
-    def _parts(self, position: int, call: Call) -> Iterator[Part]:
+    def _parts(self, position: int, call: LoweringCall) -> Iterator[Part]:
         given = next(iter(call.arguments.get("arguments", ())), None)
         if position == 0:
             yield from self._options((0, "compile_config"), call.arguments.get("compile_config"))
