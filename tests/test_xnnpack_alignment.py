@@ -4,7 +4,7 @@ import pytest
 
 from pytest_etdebug.backends.xnnpack.blob import Blob, BlobNode, Value
 from pytest_etdebug.backends.xnnpack.events import attribute
-from pytest_etdebug.backends.xnnpack.inside import inside_of
+from pytest_etdebug.backends.xnnpack.layers import inside_of
 from pytest_etdebug.backends.xnnpack.pairing import Pairing
 from pytest_etdebug.data.graph import Graph, Node
 from pytest_etdebug.data.inside import WrongHandle

@@ -1,6 +1,7 @@
 """What we work out about the inside of a delegate that gives no map. No Inspector says any of it."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from pytest_etdebug.data.results import DelegateId
 
@@ -47,6 +48,15 @@ class Tap:
     dtype: str = "float32"
     scale: float | None = None
     zero_point: int = 0
+    may_be_nhwc: bool = False
+    """The backend may hold it as NHWC where the model has NCHW, and does not say which."""
+
+
+class TappedCopy(NamedTuple):
+    """A delegate has several if one blob can't return all its tensors. Each tap is in one of them."""
+
+    blob: bytes
+    taps: list[Tap]
 
 
 @dataclass(frozen=True)

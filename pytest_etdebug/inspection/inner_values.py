@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import torch
 
-from pytest_etdebug.backends.xnnpack.tapping import tapped
+from pytest_etdebug.backends.blobs import UnreadableBlob
 from pytest_etdebug.data.capture import Instruction, Method
 from pytest_etdebug.data.case import Tolerance
 from pytest_etdebug.data.emitted import hidden_instructions
@@ -14,7 +14,7 @@ from pytest_etdebug.data.inside import InnerComparison, Tap
 from pytest_etdebug.inspection.bisection import Bisection
 from pytest_etdebug.inspection.delegate_calls import DelegateCall, call_of
 from pytest_etdebug.inspection.delegate_copies import DelegateCopy, NoValues, Slot, run_copies
-from pytest_etdebug.inspection.inside import pairing_of
+from pytest_etdebug.inspection.inside import tapped_copies
 from pytest_etdebug.readers import internals
 from pytest_etdebug.readers.dumps import MethodCall
 from pytest_etdebug.replay import closeness
@@ -23,7 +23,7 @@ from pytest_etdebug.replay.taps import judged, outputs_on_the_host
 from pytest_etdebug.runners.chosen import ChosenRunner
 from pytest_etdebug.runners.jobs import Job
 
-_NO_ANSWER = (NoValues, HostError)
+_NO_ANSWER = (NoValues, HostError, UnreadableBlob)
 
 
 class InnerValues:
@@ -35,26 +35,26 @@ class InnerValues:
         self.tensors: dict[int, torch.Tensor] = {}
 
     def tap(self) -> None:
-        """Every XNNPACK delegate that ran and has not been tapped, in one more run."""
-        taps: dict[DelegateCall, list[Tap]] = {}
-        copies: dict[DelegateCall, DelegateCopy] = {}
+        """Every delegate that ran, whose blob we can read and have not tapped, in one more run."""
+        parts: dict[DelegateCall, list[tuple[list[Tap], int | None]]] = {}
+        copies: list[DelegateCopy] = []
         for index in sorted(self._method.inside.keys() - self.found.keys()):
             if (index, None) in self._ran.values:
                 with self._noting_why_not(index):
-                    call = self._call(instruction := self._instructions[index])
-                    blob, taps[call] = self._tapped(instruction, len(call.slots))
-                    if added := [_slot(tap) for tap in taps[call] if tap.argument >= len(call.slots)]:
-                        copies[call] = DelegateCopy(call.delegate, blob, [*call.slots, *added])
-        logged = {call: call.logged for call in taps if call not in copies}
+                    call = self._call(self._instructions[index])
+                    for blob, taps in tapped_copies(self._method, call.instruction, len(call.slots)):
+                        added = [_slot(tap) for tap in taps if tap.argument >= len(call.slots)]
+                        parts.setdefault(call, []).append((taps, len(copies) if added else None))
+                        copies += [DelegateCopy(call.delegate, blob, [*call.slots, *added])] if added else []
+        logged: list[list[torch.Tensor]] = []
         if copies:
-            with self._noting_why_not(*(call.instruction.index for call in copies)):
-                weights = internals.named_data_of(self._job.manager)
-                logged.update(
-                    zip(copies, run_copies([*copies.values()], self._runner, self._job, weights), strict=True)
-                )
-        for call, own in logged.items():
-            with self._noting_why_not(call.instruction.index):
-                self._judge(call, taps[call], own)
+            copied = [call for call, own in parts.items() if any(copy is not None for _, copy in own)]
+            with self._noting_why_not(*(call.instruction.index for call in copied)):
+                logged = run_copies(copies, self._runner, self._job, internals.named_data_of(self._job.manager))
+        for call, own in parts.items():
+            if call.instruction.index not in self.found:
+                with self._noting_why_not(call.instruction.index):
+                    self._judge(call, [(taps, call.logged if copy is None else logged[copy]) for taps, copy in own])
 
     def bisect(self, indices: Sequence[int]) -> None:
         """Those of these delegates that could not be tapped."""
@@ -86,17 +86,13 @@ class InnerValues:
     def _call(self, instruction: Instruction) -> DelegateCall:
         return call_of(self._job.manager, self._method.name, instruction, self._ran.values[instruction.index, None])
 
-    def _tapped(self, instruction: Instruction, arguments: int) -> tuple[bytes, list[Tap]]:
-        if not (inside := self._method.inside[instruction.index]).nodes:
-            raise NoValues(inside.unattributed)
-        return tapped(instruction.blob, pairing_of(self._method, instruction), instruction.results, arguments)
-
-    def _judge(self, call: DelegateCall, taps: Sequence[Tap], logged: list[torch.Tensor]) -> None:
-        for original, own in zip(call.outputs, logged[len(call.inputs) :], strict=False):
-            if not closeness.is_close(own, original, closeness.rounding(original), Tolerance()):
-                raise NoValues(f"its tapped copy computes something else: {closeness.difference(own, original)}")
-        returned = [tap for tap in taps if tap.argument < len(call.slots)]
-        tensors = {tap: logged[tap.argument] for tap in taps}
+    def _judge(self, call: DelegateCall, parts: Sequence[tuple[list[Tap], list[torch.Tensor]]]) -> None:
+        for _, logged in parts:
+            for original, own in zip(call.outputs, logged[len(call.inputs) :], strict=False):
+                if not closeness.is_close(own, original, closeness.rounding(original), Tolerance()):
+                    raise NoValues(f"its tapped copy computes something else: {closeness.difference(own, original)}")
+        tensors = {tap: logged[tap.argument] for taps, logged in parts for tap in taps}
+        returned = [tap for tap in tensors if tap.argument < len(call.slots)]
         found = judged(call.lowered.original_module, call.inputs, tensors, returned, self._tolerance)
         self.found[call.instruction.index] = InnerComparison(found.values)
         self.tensors.update(found.tensors)

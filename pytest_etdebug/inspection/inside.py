@@ -3,14 +3,10 @@
 from collections import defaultdict
 from dataclasses import replace
 
-from pytest_etdebug.backends.xnnpack import BACKEND_ID
-from pytest_etdebug.backends.xnnpack.inside import inside_of
-from pytest_etdebug.backends.xnnpack.pairing import Pairing
-from pytest_etdebug.backends.xnnpack.reading import read
-from pytest_etdebug.backends.xnnpack.schema import UnknownFormat
+from pytest_etdebug.backends.blobs import FORMATS, Partition, Reader, UnreadableBlob
 from pytest_etdebug.data.capture import Instruction, Method
 from pytest_etdebug.data.emitted import hidden_instructions
-from pytest_etdebug.data.inside import Inside
+from pytest_etdebug.data.inside import Inside, TappedCopy
 
 
 def with_inside(method: Method) -> Method:
@@ -21,22 +17,33 @@ def with_inside(method: Method) -> Method:
     inside = {}
     for call in _readable_calls(method):
         try:
-            inside[call.index] = inside_of(pairing_of(method, call), logged[call.index])
-        except UnknownFormat as error:
-            inside[call.index] = Inside(BACKEND_ID, unattributed=f"its serialized graph can't be read: {error}")
+            inside[call.index] = _reader(call).inside(_partition(method, call), logged[call.index])
+        except UnreadableBlob as error:
+            inside[call.index] = Inside(str(call.backend), unattributed=f"its serialized graph can't be read: {error}")
     return replace(method, inside=inside)
+
+
+def tapped_copies(method: Method, call: Instruction, arguments: int) -> list[TappedCopy]:
+    """For a call in ``method.inside``, which has this many arguments. It may raise ``UnreadableBlob``."""
+    if not (inside := method.inside[call.index]).nodes:
+        raise UnreadableBlob(inside.unattributed)
+    return _reader(call).tapped_copies(_partition(method, call), arguments)
+
+
+def _reader(call: Instruction) -> Reader:
+    return FORMATS[str(call.backend)].reader
 
 
 def _readable_calls(method: Method) -> list[Instruction]:
     """A delegate that was lowered before the record was taken has handles of another graph."""
     mapped = method.record.maps.handles.keys() - hidden_instructions(method)
-    return [call for call in method.instructions if call.backend == BACKEND_ID and call.index in mapped]
+    return [call for call in method.instructions if call.backend in FORMATS and call.index in mapped]
 
 
-def pairing_of(method: Method, call: Instruction) -> Pairing:
+def _partition(method: Method, call: Instruction) -> Partition:
     if method.program is not None:
-        return Pairing(read(call.blob), method.program.graph, call.partition)
-    return Pairing(read(call.blob), method.record.latest_graph, _partition_by_handles(method, call.index))
+        return Partition(call, method.program.graph, call.partition)
+    return Partition(call, method.record.latest_graph, _partition_by_handles(method, call.index))
 
 
 def _partition_by_handles(method: Method, index: int) -> list[str]:

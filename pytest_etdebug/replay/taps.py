@@ -136,7 +136,7 @@ class _TapReplay(NoisyHost):
         tensor, noise = self._tensors[tap], self.noise[node]
         if due.is_floating_point() and tap.scale is not None:
             tensor, noise = _dequantized(tensor, tap), replace(noise, step=max(tap.scale, noise.step or 0))
-        forms = list(_layouts(tensor, due.shape, may_be_nhwc=tap not in self._returned))
+        forms = list(_layouts(tensor, due.shape, may_be_nhwc=tap.may_be_nhwc))
         if self._has_lost_track:
             self.values.append(InnerValue(tap, unchecked="an earlier tensor has the wrong shape"))
             return next(iter(forms), None)

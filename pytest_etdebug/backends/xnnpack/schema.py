@@ -15,11 +15,8 @@ from executorch.backends.xnnpack import serialization
 from executorch.backends.xnnpack.serialization.xnnpack_graph_serialize import CONSTANT_TENSOR_ALIGNMENT, XNNHeader
 
 from pytest_etdebug._util.errors import ETDebugError
+from pytest_etdebug.backends.blobs import UnreadableBlob
 from pytest_etdebug.readers import internals
-
-
-class UnknownFormat(Exception):
-    """The blob was written by another version of ExecuTorch."""
 
 
 @functools.cache
@@ -48,7 +45,7 @@ def unpacked(blob: bytes) -> Any:
     if len(data) < header.flatbuffer_size:
         raise ETDebugError("XNNPACK's serialized graph is truncated")
     if not classes().XNNGraph.XNNGraphBufferHasIdentifier(data, 0):
-        raise UnknownFormat(f"its version is {_identifier(data)!r}, which the installed ExecuTorch does not write")
+        raise UnreadableBlob(f"its version is {_identifier(data)!r}, which the installed ExecuTorch does not write")
     try:
         return classes().XNNGraphT.InitFromPackedBuf(data)
     except (struct.error, TypeError, ValueError) as error:
@@ -69,7 +66,7 @@ def _parts(blob: bytes) -> tuple[XNNHeader, bytes]:
     try:
         header = XNNHeader.from_bytes(blob[: XNNHeader.EXPECTED_LENGTH])
     except ValueError as error:
-        raise UnknownFormat("its header is not the one that the installed ExecuTorch writes") from error
+        raise UnreadableBlob("its header is not the one that the installed ExecuTorch writes") from error
     return header, blob[header.flatbuffer_offset : header.flatbuffer_offset + header.flatbuffer_size]
 
 

@@ -4,44 +4,57 @@ from collections.abc import Iterator, Sequence
 
 from executorch.backends.xnnpack.utils.xnnpack_constants import XNN_VALUE_FLAG_EXTERNAL_OUTPUT
 
+from pytest_etdebug.backends.blobs import UnreadableBlob
 from pytest_etdebug.backends.xnnpack import kinds, schema
-from pytest_etdebug.backends.xnnpack.inside import computed_handles, served_by
+from pytest_etdebug.backends.xnnpack.decoding import tensor_of
+from pytest_etdebug.backends.xnnpack.layers import computed_handles, served_by
 from pytest_etdebug.backends.xnnpack.pairing import Pairing
-from pytest_etdebug.backends.xnnpack.reading import tensor_of
-from pytest_etdebug.data.inside import Tap
+from pytest_etdebug.data.inside import Tap, TappedCopy
 
 # A dynamically quantized tensor can't be an output, and a 16-bit one can't be logged.
 _DTYPES = {"fp32": "float32", "qint8": "int8", "quint8": "uint8"}
+_MOST_ARGUMENTS = 4096
+"""The runtime refuses a blob with more external values."""
 
 
-def tapped(blob: bytes, pairing: Pairing, results: Sequence[str], arguments: int) -> tuple[bytes, list[Tap]]:
-    """The copy takes the call's ``arguments``, and one more for each tap that is not among its ``results``."""
-    graph, taps, added = schema.unpacked(blob), [], 0
-    tensors = {tensor.idOut: tensor for tensor in map(tensor_of, graph.xvalues)}
-    handles = computed_handles(pairing)
-    for position in _worth_tapping(pairing):
-        node = pairing.blob.nodes[position]
-        value, tensor = pairing.blob.values[node.outputs[0]], tensors[node.outputs[0]]
-        if value.argument is None:
-            tensor.flags, tensor.externalId = XNN_VALUE_FLAG_EXTERNAL_OUTPUT, arguments + added
-            graph.outputIds, added = [*graph.outputIds, tensor.idOut], added + 1
-        layer = position if position in pairing.fused else served_by(pairing.blob, handles, position)
-        holder = _holder(pairing, position) if value.argument is None else results[value.argument - arguments]
-        taps.append(
-            Tap(
-                node.kind,
-                tensor.externalId,
-                holder,
-                tuple(one.name for one in pairing.fused.get(-1 if layer is None else layer, ())) or (holder,),
-                _confirmed(pairing, position),
-                value.dims,
-                _DTYPES.get(value.datatype, ""),
-                value.scale,
-                value.zero_point,
-            )
-        )
-    graph.numExterns = arguments + added
-    return schema.with_graph(blob, graph), taps
+def tapped(blob: bytes, pairing: Pairing, results: Sequence[str], arguments: int) -> list[TappedCopy]:
+    if (room := _MOST_ARGUMENTS - arguments) <= 0:
+        raise UnreadableBlob(f"its {arguments} inputs and outputs leave no room for another")
+    positions, handles = list(_worth_tapping(pairing)), computed_handles(pairing)
+    copies = []
+    for start in range(0, len(positions), room):
+        graph, taps, added = schema.unpacked(blob), [], 0
+        tensors = {tensor.idOut: tensor for tensor in map(tensor_of, graph.xvalues)}
+        for position in positions[start : start + room]:
+            tensor = tensors[pairing.blob.nodes[position].outputs[0]]
+            if tensor.flags:
+                holder = results[tensor.externalId - arguments]
+            else:
+                holder = _holder(pairing, position)
+                tensor.flags, tensor.externalId = XNN_VALUE_FLAG_EXTERNAL_OUTPUT, arguments + added
+                graph.outputIds, added = [*graph.outputIds, tensor.idOut], added + 1
+            layer = position if position in pairing.fused else served_by(pairing.blob, handles, position)
+            taps.append(_tap(pairing, position, layer, tensor.externalId, holder))
+        graph.numExterns = arguments + added
+        copies.append(TappedCopy(schema.with_graph(blob, graph), taps))
+    return copies
+
+
+def _tap(pairing: Pairing, position: int, layer: int | None, argument: int, holder: str) -> Tap:
+    node = pairing.blob.nodes[position]
+    value = pairing.blob.values[node.outputs[0]]
+    return Tap(
+        node.kind,
+        argument,
+        holder,
+        tuple(one.name for one in pairing.fused.get(-1 if layer is None else layer, ())) or (holder,),
+        _confirmed(pairing, position),
+        value.dims,
+        _DTYPES.get(value.datatype, ""),
+        value.scale,
+        value.zero_point,
+        may_be_nhwc=value.argument is None and len(value.dims) == 4,
+    )
 
 
 def _worth_tapping(pairing: Pairing) -> Iterator[int]:

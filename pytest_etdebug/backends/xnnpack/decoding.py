@@ -4,6 +4,7 @@ from typing import Any
 
 from executorch.backends.xnnpack.xnnpack_preprocess import DEFAULT_DEBUG_HANDLE
 
+from pytest_etdebug.backends.blobs import UnreadableBlob
 from pytest_etdebug.backends.xnnpack import schema
 from pytest_etdebug.backends.xnnpack.blob import Blob, BlobNode, Value
 
@@ -17,7 +18,7 @@ def read(blob: bytes) -> Blob:
 def tensor_of(entry: Any) -> Any:
     """A quantized tensor wraps a plain one."""
     if entry.xvalueUnion is None:
-        raise schema.UnknownFormat("it has a kind of value that the installed ExecuTorch does not know")
+        raise UnreadableBlob("it has a kind of value that the installed ExecuTorch does not know")
     return getattr(entry.xvalueUnion, "tensorValue", entry.xvalueUnion)
 
 
@@ -35,7 +36,7 @@ def _value(entry: Any) -> Value:
 
 def _node(entry: Any, values: dict[int, Value]) -> BlobNode:
     if entry.xnodeUnion is None:
-        raise schema.UnknownFormat("it has a kind of node that the installed ExecuTorch does not know")
+        raise UnreadableBlob("it has a kind of node that the installed ExecuTorch does not know")
     # An operand that is left out, such as a bias, has an id that no value has.
     ids = {field: value for field, value in vars(entry.xnodeUnion).items() if field.endswith("Id") and value in values}
     return BlobNode(

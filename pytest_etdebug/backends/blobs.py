@@ -1,0 +1,50 @@
+"""The backends whose blobs we can read. Code outside this folder asks here, and names no backend."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from importlib import import_module
+from typing import Protocol
+
+from pytest_etdebug.data.capture import DumpEvent, Instruction
+from pytest_etdebug.data.graph import Graph
+from pytest_etdebug.data.inside import Inside, TappedCopy
+
+
+class UnreadableBlob(Exception):
+    """Why a blob tells us nothing, such as that another version of ExecuTorch wrote it."""
+
+
+@dataclass(frozen=True)
+class Partition:
+    """One delegate call, and the part of the graph that it computes."""
+
+    call: Instruction
+    graph: Graph
+    names: Sequence[str]
+    """Of the graph's nodes that went to the backend, in their order."""
+
+
+class Reader(Protocol):
+    """A module with these two functions. Both may raise ``UnreadableBlob``."""
+
+    def inside(self, partition: Partition, events: Sequence[DumpEvent]) -> Inside:
+        """``events`` is empty if the delegate did not run, or logs nothing."""
+
+    def tapped_copies(self, partition: Partition, arguments: int) -> list[TappedCopy]:
+        """Each copy takes the call's ``arguments``, and then one for each tensor that the call does not return."""
+
+
+@dataclass(frozen=True)
+class BlobFormat:
+    module: str
+    """Its reader, in this folder. It is imported on first use, since it imports the backend."""
+
+    @property
+    def reader(self) -> Reader:
+        return import_module(f"{__package__}.{self.module}")
+
+
+FORMATS = {
+    "XnnpackBackend": BlobFormat("xnnpack.reader"),
+}
+"""By backend id."""
