@@ -30,7 +30,8 @@ Work = Callable[[Settings, Policy, Path], Checked]
 def check(lowered: Lowered, settings: Settings, policy: Policy, folder: Path) -> Checked:
     from pytest_etdebug.inspection.capture import capture
 
-    lowered = replace(lowered, max_error=policy.max_error)
+    backend = replace(lowered.backend, libraries=(*lowered.backend.libraries, *settings.libraries))
+    lowered = replace(lowered, backend=backend, max_error=policy.max_error)
     captured, artifacts = capture(lowered, settings, folder)
     settings.on_stage("applying the rules")
     findings, coverage, unchecked = verdict_on(captured)

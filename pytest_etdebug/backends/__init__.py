@@ -1,1 +1,1 @@
-"""What is particular to one backend, in a module named after it. Each has a table ``PRESETS``."""
+"""What is particular to one backend, in a module named after it. ``catalog`` and ``blobs`` list them."""

@@ -31,4 +31,8 @@ def _cortex_m() -> dict[str, Any]:
 
 
 _arm = partial(Preset, needs=("tosa_serializer", "ethosu"), install="pip install 'executorch[ethos-u]'")
-PRESETS = {"tosa": _arm(_tosa), "ethos-u": _arm(_ethos_u), "cortex-m": _arm(_cortex_m)}
+PRESETS = {
+    "tosa": _arm(_tosa, backend_id="TOSABackend"),
+    "ethos-u": _arm(_ethos_u, backend_id="EthosUBackend"),
+    "cortex-m": _arm(_cortex_m),
+}

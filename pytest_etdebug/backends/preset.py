@@ -19,7 +19,7 @@ class Preset:
     ids: Mapping[str, Any] = field(default_factory=dict)
     """The arguments of ``Backend`` that say how its runtime logs ids."""
     backend_id: str = ""
-    """The name of its delegate in a program, by which ``ids`` is found for one that was lowered elsewhere."""
+    """The name of its delegate in a program and in a runtime."""
 
 
 def backend_module(name: str) -> ModuleType:

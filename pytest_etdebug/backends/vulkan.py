@@ -28,6 +28,7 @@ PRESETS = {
     ),
     "webgpu": Preset(
         lambda: {"partitioner": backend_module("webgpu.partitioner.partitioner").WebGPUPartitioner},
-        ids={"logs_ids": False},
+        ids={"delegate_id": _node_id, "ignore_ids": _is_vulkans_own, "logs_ids": False},
+        backend_id="VulkanBackend",
     ),
 }

@@ -69,10 +69,17 @@ def _path(given: str) -> Path:
     return Path(given).expanduser().absolute()  # the audited code may change the working directory
 
 
+def _libraries(given: list[str]) -> tuple[Path, ...]:
+    if absent := [path for path in given if not _path(path).is_file()]:
+        raise ETDebugError(f"the library {absent[0]} does not exist")
+    return tuple(map(_path, given))
+
+
 TABLE = {
     "runner": Option(
         "where programs run: local, none, executor_runner=PATH, example_runner=PATH or module:attr", "RUNNER", runner
     ),
+    "library": Option("a shared object for the local runner, such as a backend's runtime", "PATH", _libraries, True),
     "timeout": Option("time limit for each execution of a program (default: 300)", "SECONDS", seconds),
     "strict": Option("fail on known defects of ExecuTorch too"),
     "max_error": Option("fail where an output's relative error against the float model exceeds X", "X", largest_error),
@@ -93,6 +100,7 @@ class Options:
     """A field for each row of the table, and then those that pytest and the command spell in their own ways."""
 
     runner: str | None = None
+    library: tuple[Path, ...] = ()
     timeout: float = 300.0
     strict: bool = False
     max_error: float | None = None
@@ -109,6 +117,7 @@ class Options:
     fallback_runner: str = "local"
     start_method: str = "auto"
     reduce_seconds: float = 120.0
+    suite_backends: tuple[str, ...] = ()
 
     @classmethod
     def parse(cls, typed: Mapping[str, Any], **others: Any) -> "Options":
@@ -121,4 +130,12 @@ class Options:
     def settings(self) -> "Settings":
         from pytest_etdebug.data.case import Settings
 
-        return Settings(self.runner, self.fallback_runner, self.timeout, self.start_method, list_passes=self.verbose)
+        return Settings(
+            self.runner,
+            self.fallback_runner,
+            self.timeout,
+            self.start_method,
+            list_passes=self.verbose,
+            libraries=self.library,
+            suite_backends=self.suite_backends,
+        )

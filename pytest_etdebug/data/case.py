@@ -202,4 +202,7 @@ class Settings:
     list_passes: bool = False
     repeat: int = 0
     """How many calls to time, in a run of their own."""
+    libraries: tuple[Path, ...] = ()
+    """Shared objects that the local runner loads, besides a backend's own."""
+    suite_backends: tuple[str, ...] = ()
     on_stage: Callable[[str], None] = field(default=lambda stage: None, compare=False)

@@ -1,19 +1,13 @@
 """Finds a preset by its name. Nothing is imported until one is used."""
 
 import importlib.util
-import pkgutil
 import sys
 from typing import Any
 
-from pytest_etdebug import backends
 from pytest_etdebug._util.errors import ETDebugError, describe, unknown
 from pytest_etdebug._util.quiet import importing
-from pytest_etdebug.backends.preset import Preset
+from pytest_etdebug.backends.catalog import PRESETS as PRESETS
 from pytest_etdebug.data.case import Backend
-
-PRESETS = {"portable": Preset(dict, runs_locally=True)}
-for _module in pkgutil.iter_modules(backends.__path__, f"{backends.__name__}."):
-    PRESETS |= getattr(importlib.import_module(_module.name), "PRESETS", {})
 
 
 def preset_name(name: str) -> str:
@@ -47,5 +41,7 @@ def arguments_of(name: str) -> dict[str, Any]:
 
 def backend_for(backend_ids: set[str]) -> Backend:
     """For a program that was lowered elsewhere: its name, and how its runtime logs ids."""
-    known = [preset.ids for preset in PRESETS.values() if preset.ids and preset.backend_id in backend_ids]
+    # Of two presets whose programs name one backend, the first is that backend's own.
+    by_id = {preset.backend_id: preset.ids for preset in reversed(PRESETS.values()) if preset.ids}
+    known = [by_id[name] for name in backend_ids & by_id.keys()]
     return Backend("+".join(sorted(backend_ids)) or "portable", **(known[0] if len(known) == 1 else {}))

@@ -22,7 +22,7 @@ from pytest_etdebug.data.case import (
 )
 from pytest_etdebug.data.timeline import Timeline
 from pytest_etdebug.readers import dumps
-from pytest_etdebug.runners import command, local, ready
+from pytest_etdebug.runners import command, libraries, local, ready
 from pytest_etdebug.runners.jobs import Job, RunFailure, RunnerOutput
 
 _FAILED_AT = re.compile(rb"(?:KernelCall|CALL_DELEGATE execute) failed at instruction (?:\d+:)?(\d+)")
@@ -30,6 +30,8 @@ _FAILED_AT = re.compile(rb"(?:KernelCall|CALL_DELEGATE execute) failed at instru
 
 def chosen_runner(own: Runner | None, backend: Backend, settings: Settings) -> Runner:
     chosen = own or settings.runner or backend.runner or settings.fallback_runner
+    if not (own or settings.runner) and backend.runner == "none" and libraries.are_for(backend.name, settings):
+        chosen = "local"
     runner = resolve(str(chosen)) if is_reference(chosen) else chosen
     if isinstance(runner, CommandRunner):
         return runner

@@ -11,16 +11,17 @@ import torch
 from pytest_etdebug._util.wording import some
 from pytest_etdebug.data.case import Backend, FailureKind, Settings
 from pytest_etdebug.readers import internals
-from pytest_etdebug.runners import child
+from pytest_etdebug.runners import child, libraries
 from pytest_etdebug.runners.jobs import Job, Refusal, RunFailure, lacks
 from pytest_etdebug.runners.processes import Exit, fork_is_safe, run_command, run_forked
 
 _STAGES = {"start": "starting", "load": "loading the program", "execute": "executing", "dump": "writing the dump"}
-_HOW_TO_ADD = "give Backend(libraries=) or a CommandRunner"
+_HOW_TO_ADD = "give --etdebug-library=PATH, Backend(libraries=) or a CommandRunner"
 _traced_before: set[str] = set()
 
 
 def check_ready(backend: Backend, settings: Settings, folder: Path) -> None:
+    libraries.check_they_load(settings)
     # A bare name is left to the loader's search.
     if absent := [str(path) for path in map(Path, backend.libraries) if len(path.parts) > 1 and not path.exists()]:
         raise Refusal(f"the backend's libraries {absent} do not exist")
@@ -65,6 +66,7 @@ def run(job: Job, backend: Backend, settings: Settings) -> Exit:
 
     status = json.loads(job.file("status").read_text() or '{"stage": "start"}')
     if "missing_backends" in status:
+        libraries.check_they_bring(status["missing_backends"], settings)
         what = f"the backend {some(status['missing_backends'])}; it has {some(status['available']) or 'none'}"
         raise lacks("the local runner", what, _HOW_TO_ADD)
     if status.get("missing_kernels"):

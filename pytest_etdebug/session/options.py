@@ -1,6 +1,7 @@
 """pytest's flags and ini keys: those of the shared table, and those that only pytest has."""
 
 import re
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -50,7 +51,7 @@ def configure(config: pytest.Config) -> None:
         config.stash[_OPTIONS] = _parsed(config)
         if config.option.etdebug_random and not suite_backends(config):
             raise ETDebugError("--etdebug-random adds models to the suite, so it needs --etdebug-backend=NAME")
-        for read in (suite_backends, baseline, generated_models):
+        for read in (baseline, generated_models):
             read(config)
     except ETDebugError as error:
         raise pytest.UsageError(f"etdebug: {error}") from None
@@ -64,19 +65,25 @@ def _parsed(config: pytest.Config) -> Options:
     typed = {
         name: path(config, name) if row.metavar in ("PATH", "DIR") else _value(config, name)
         for name, row in TABLE.items()
+        if not row.repeatable
     }
+    typed["library"] = [_typed_path(config, given) for given in config.option.etdebug_library or ()]
     typed["fail_under"] = [*config.getini("etdebug_fail_under"), *(config.option.etdebug_fail_under or ())]
     # A backend's own runner ranks below the flag, and above the ini key.
     typed["runner"], fallback = config.option.etdebug_runner, config.getini("etdebug_runner")
     if (start_method := config.getini("etdebug_start_method")) not in _START_METHODS:
         raise ETDebugError(unknown("start method", start_method, _START_METHODS))
-    return Options.parse(
+    options = Options.parse(
         typed,
         verbose=config.option.verbose > 0,
         fallback_runner=runner(fallback) if fallback else "local",
         start_method=start_method,
         reduce_seconds=seconds(config.getini("etdebug_reduce_seconds")),
+        suite_backends=tuple(suite_backends(config)),
     )
+    # The ini key's libraries may not be built yet, which should fail only the tests that need them.
+    lasting = (_ini_path(config, given) for given in config.getini("etdebug_library"))
+    return replace(options, library=options.library or tuple(lasting))
 
 
 def _take_suite_ids(config: pytest.Config) -> None:
@@ -136,11 +143,17 @@ def _value(config: pytest.Config, name: str) -> Any:
 
 
 def path(config: pytest.Config, name: str) -> Path | None:
-    """An option's path starts at the working directory, an ini key's at the ini file."""
     if given := config.getoption(f"etdebug_{name}", None):
-        return config.invocation_params.dir / Path(given).expanduser()
-    given = config.getini(f"etdebug_{name}")
-    return (config.inipath.parent if config.inipath else config.rootpath) / Path(given).expanduser() if given else None
+        return _typed_path(config, given)
+    return _ini_path(config, given) if (given := config.getini(f"etdebug_{name}")) else None
+
+
+def _typed_path(config: pytest.Config, given: str) -> Path:
+    return config.invocation_params.dir / Path(given).expanduser()
+
+
+def _ini_path(config: pytest.Config, given: str) -> Path:
+    return (config.inipath.parent if config.inipath else config.rootpath) / Path(given).expanduser()
 
 
 def suite_backends(config: pytest.Config) -> list[str]:
