@@ -9,8 +9,8 @@ import tuning  # noqa: F401
 
 from pytest_etdebug.data.case import Tolerance
 from pytest_etdebug.readers.graphs import operators_of
-from pytest_etdebug.replay.matching import Claim, Replay
-from pytest_etdebug.replay.node_values import NodeValues
+from pytest_etdebug.runners.node_values import NodeValues
+from pytest_etdebug.values.matching import Claim, Replay
 
 
 class Drift(torch.nn.Module):

@@ -13,10 +13,10 @@ from support.wrong_orders import WRONG_ORDERS
 
 from pytest_etdebug.data.capture import LoggedValue, Maps, Record, ValueComparison
 from pytest_etdebug.data.graph import Graph, Node
-from pytest_etdebug.replay.matching import Replay
 from pytest_etdebug.rules.alignment import Alignment
 from pytest_etdebug.rules.value_check import ValueCheck
 from pytest_etdebug.sources.generated.models import made_from, source_of
+from pytest_etdebug.values.matching import Replay
 
 
 @pytest.mark.parametrize("name", WRONG_ORDERS)

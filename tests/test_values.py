@@ -13,9 +13,10 @@ from support.verdicts import errors, rules, said
 from torch import nn
 
 from pytest_etdebug.data.case import Tolerance
-from pytest_etdebug.replay import closeness, host
-from pytest_etdebug.replay.host import NotForTheHost
-from pytest_etdebug.replay.node_values import NodeValues
+from pytest_etdebug.runners import host
+from pytest_etdebug.runners.host import NotForTheHost
+from pytest_etdebug.runners.node_values import NodeValues
+from pytest_etdebug.values import closeness
 
 needs_tracing = pytest.mark.needs_tracing
 

@@ -13,7 +13,7 @@ from pytest_etdebug.data.accuracy import FloatModel
 from pytest_etdebug.data.graph import Graph
 from pytest_etdebug.readers.graphs import family, handle_of
 from pytest_etdebug.readers.internals import is_random, schema_of
-from pytest_etdebug.replay.host import Host, results_of, tensors_of
+from pytest_etdebug.runners.host import Host, results_of, tensors_of
 
 _CHUNK = 2**20
 _RANDOM_IN_TRAINING = ("dropout", "scaled_dot_product_attention", "lstm", "gru", "rnn_tanh", "rnn_relu")

@@ -19,9 +19,9 @@ from pytest_etdebug.data.results import Missing
 from pytest_etdebug.lowering.export import own_random_state
 from pytest_etdebug.readers import programs, records
 from pytest_etdebug.readers.dumps import MethodCall
-from pytest_etdebug.replay.compare import claims_in
-from pytest_etdebug.replay.host import HostError, tensors_of
+from pytest_etdebug.runners.host import HostError, tensors_of
 from pytest_etdebug.runners.jobs import RunnerOutput
+from pytest_etdebug.values.compare import claims_in
 
 
 def with_errors(method: Method, lowered: Lowered, ran: RunnerOutput, tapped: Mapping[int, torch.Tensor]) -> Method:

@@ -24,16 +24,17 @@ from pytest_etdebug.data.lowered import Lowered
 from pytest_etdebug.data.resolver import expected_events
 from pytest_etdebug.data.results import NEEDS_THE_LIVE_RECORD, Missing
 from pytest_etdebug.defects.registry import DEFECTS
-from pytest_etdebug.inspection import execution, way_back
+from pytest_etdebug.inspection import way_back
 from pytest_etdebug.inspection.inside import with_inside
 from pytest_etdebug.inspection.inspectors import Answer, Inspectors, RecordFile
 from pytest_etdebug.inspection.numeric_gap import NumericGap
-from pytest_etdebug.inspection.values import with_values
 from pytest_etdebug.readers import dumps, internals, programs, records, synthetic_dumps
 from pytest_etdebug.readers.records import RoundTripFailure
-from pytest_etdebug.replay.compare import Reference
+from pytest_etdebug.runners import execution
 from pytest_etdebug.runners.chosen import name_of
 from pytest_etdebug.runners.jobs import RunnerOutput
+from pytest_etdebug.values.compare import Reference
+from pytest_etdebug.values.methods import with_values
 
 
 def capture(lowered: Lowered, settings: Settings, folder: Path) -> tuple[Capture, Artifacts]:

@@ -11,9 +11,9 @@ from pytest_etdebug.data.operators import Trait, has
 from pytest_etdebug.data.resolver import resolve_handles
 from pytest_etdebug.readers.dumps import MethodCall, flat
 from pytest_etdebug.readers.programs import misfit_of_inputs
-from pytest_etdebug.replay.host import HostError, HostFailure, NotForTheHost, results_of
-from pytest_etdebug.replay.matching import Claim, Replay
-from pytest_etdebug.replay.node_values import NodeValues
+from pytest_etdebug.runners.host import HostError, HostFailure, NotForTheHost, results_of
+from pytest_etdebug.runners.node_values import NodeValues
+from pytest_etdebug.values.matching import Claim, Replay
 
 
 @dataclass(frozen=True)

@@ -11,17 +11,17 @@ from pytest_etdebug.data.capture import Instruction, Method
 from pytest_etdebug.data.case import Tolerance
 from pytest_etdebug.data.emitted import hidden_instructions
 from pytest_etdebug.data.inside import InnerComparison, Tap
-from pytest_etdebug.inspection.bisection import Bisection
-from pytest_etdebug.inspection.delegate_calls import DelegateCall, call_of
-from pytest_etdebug.inspection.delegate_copies import DelegateCopy, NoValues, Slot, run_copies
 from pytest_etdebug.inspection.inside import tapped_copies
 from pytest_etdebug.readers import internals
 from pytest_etdebug.readers.dumps import MethodCall
-from pytest_etdebug.replay import closeness
-from pytest_etdebug.replay.host import HostError
-from pytest_etdebug.replay.taps import judged, outputs_on_the_host
 from pytest_etdebug.runners.chosen import ChosenRunner
+from pytest_etdebug.runners.delegate_calls import DelegateCall, call_of
+from pytest_etdebug.runners.delegate_copies import DelegateCopy, NoValues, Slot, run_copies
+from pytest_etdebug.runners.host import HostError
 from pytest_etdebug.runners.jobs import Job
+from pytest_etdebug.values import closeness
+from pytest_etdebug.values.bisection import Bisection
+from pytest_etdebug.values.taps import judged, outputs_on_the_host
 
 _NO_ANSWER = (NoValues, HostError, UnreadableBlob)
 

@@ -15,10 +15,10 @@ from pytest_etdebug.data.case import Tolerance
 from pytest_etdebug.data.inside import InnerValue, Tap
 from pytest_etdebug.data.operators import Trait, has
 from pytest_etdebug.readers.graphs import family, handle_of
-from pytest_etdebug.replay import closeness
-from pytest_etdebug.replay.closeness import Noise
-from pytest_etdebug.replay.host import Host
-from pytest_etdebug.replay.noisy_host import NoisyHost
+from pytest_etdebug.runners.host import Host
+from pytest_etdebug.values import closeness
+from pytest_etdebug.values.closeness import Noise
+from pytest_etdebug.values.noisy_host import NoisyHost
 
 if TYPE_CHECKING:
     from torch.export import ExportedProgram

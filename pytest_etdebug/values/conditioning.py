@@ -11,7 +11,7 @@ from typing import Any
 import torch
 from torch.utils import _pytree as pytree
 
-from pytest_etdebug.replay.host import tensors_of
+from pytest_etdebug.runners.host import tensors_of
 
 _TRIALS = ((False, 1), (False, -1), (True, 1), (True, -1))
 """Whether all elements move alike, and in which direction. Opposite pairs find every tie that rounding could tip."""

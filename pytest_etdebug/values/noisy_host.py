@@ -7,10 +7,10 @@ import torch
 
 from pytest_etdebug.data.operators import Trait, has
 from pytest_etdebug.readers.graphs import family
-from pytest_etdebug.replay import closeness
-from pytest_etdebug.replay.closeness import Noise
-from pytest_etdebug.replay.conditioning import Shadows
-from pytest_etdebug.replay.host import Host, tensors_of
+from pytest_etdebug.runners.host import Host, tensors_of
+from pytest_etdebug.values import closeness
+from pytest_etdebug.values.closeness import Noise
+from pytest_etdebug.values.conditioning import Shadows
 
 if TYPE_CHECKING:
     from torch.export import ExportedProgram

@@ -6,12 +6,12 @@ from typing import TYPE_CHECKING
 from pytest_etdebug.data.capture import Method, ValueComparison
 from pytest_etdebug.data.case import Settings
 from pytest_etdebug.data.lowered import Lowered
-from pytest_etdebug.inspection.dump_values import compare_dump
-from pytest_etdebug.inspection.inner_values import InnerValues
 from pytest_etdebug.readers import records
-from pytest_etdebug.replay.compare import Reference
 from pytest_etdebug.runners.chosen import ChosenRunner
 from pytest_etdebug.runners.jobs import RunnerOutput
+from pytest_etdebug.values.compare import Reference
+from pytest_etdebug.values.dump_values import compare_dump
+from pytest_etdebug.values.inner_values import InnerValues
 
 if TYPE_CHECKING:
     from executorch.devtools import ETRecord

@@ -11,9 +11,9 @@ from pytest_etdebug.data.checked import Files
 from pytest_etdebug.data.lowered import DeviceFiles, Lowered
 from pytest_etdebug.data.timeline import FailedCall, Timeline
 from pytest_etdebug.defects.registry import predicting
-from pytest_etdebug.inspection.failed_calls import failed_calls, place
 from pytest_etdebug.readers import dumps, internals, programs, synthetic_dumps
 from pytest_etdebug.runners.chosen import ChosenRunner
+from pytest_etdebug.runners.failed_calls import failed_calls, place
 from pytest_etdebug.runners.jobs import Job, Refusal, RunFailure, RunnerOutput
 
 

@@ -9,8 +9,8 @@ from torch.export.graph_signature import OutputKind
 from pytest_etdebug.data.capture import LoggedValue, Method, ValueComparison
 from pytest_etdebug.readers.dumps import MethodCall, flat
 from pytest_etdebug.readers.graphs import handle_of
-from pytest_etdebug.replay.compare import Reference
-from pytest_etdebug.replay.matching import Claim
+from pytest_etdebug.values.compare import Reference
+from pytest_etdebug.values.matching import Claim
 
 ONLY_OUTPUTS = "only the final outputs were logged"
 

@@ -8,14 +8,14 @@ from torch.export import ExportedProgram
 
 from pytest_etdebug.data.capture import Method, ValueComparison
 from pytest_etdebug.data.lowered import Lowered
-from pytest_etdebug.inspection.execution import GIVE_INPUTS
 from pytest_etdebug.readers import programs
 from pytest_etdebug.readers.dumps import Dump, MethodCall, flat
-from pytest_etdebug.replay import final_outputs, layouts
-from pytest_etdebug.replay.compare import Reference
-from pytest_etdebug.replay.host import HostError, tensors_of
-from pytest_etdebug.replay.node_values import NodeValues
-from pytest_etdebug.replay.other_inputs import seems_of_other_inputs
+from pytest_etdebug.runners.execution import GIVE_INPUTS
+from pytest_etdebug.runners.host import HostError, tensors_of
+from pytest_etdebug.runners.node_values import NodeValues
+from pytest_etdebug.values import final_outputs, layouts
+from pytest_etdebug.values.compare import Reference
+from pytest_etdebug.values.other_inputs import seems_of_other_inputs
 
 
 def compare_dump(

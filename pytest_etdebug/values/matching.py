@@ -20,11 +20,11 @@ from pytest_etdebug.data.operators import Trait, has
 from pytest_etdebug.data.results import DelegateId
 from pytest_etdebug.readers.graphs import bodies, family, handle_of, node_name
 from pytest_etdebug.readers.internals import is_random
-from pytest_etdebug.replay import closeness
-from pytest_etdebug.replay.closeness import Noise
-from pytest_etdebug.replay.host import HostError, HostFailure, results_of, tensors_of
-from pytest_etdebug.replay.lookup import ValueIndex
-from pytest_etdebug.replay.noisy_host import NoisyHost
+from pytest_etdebug.runners.host import HostError, HostFailure, results_of, tensors_of
+from pytest_etdebug.values import closeness
+from pytest_etdebug.values.closeness import Noise
+from pytest_etdebug.values.lookup import ValueIndex
+from pytest_etdebug.values.noisy_host import NoisyHost
 
 _QUANTIZED = (torch.int8, torch.uint8, torch.int16)
 _FEW_CLAIMS = 4

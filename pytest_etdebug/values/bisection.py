@@ -15,13 +15,13 @@ from pytest_etdebug._util.errors import headline
 from pytest_etdebug._util.quiet import silenced
 from pytest_etdebug.data.case import Tolerance
 from pytest_etdebug.data.inside import InnerValue, Tap
-from pytest_etdebug.inspection.delegate_calls import DelegateCall
-from pytest_etdebug.inspection.delegate_copies import DelegateCopy, NoValues, Slot, run_copies
 from pytest_etdebug.readers.graphs import user_inputs
-from pytest_etdebug.replay.node_values import NodeValues
-from pytest_etdebug.replay.taps import judged
 from pytest_etdebug.runners.chosen import ChosenRunner
+from pytest_etdebug.runners.delegate_calls import DelegateCall
+from pytest_etdebug.runners.delegate_copies import DelegateCopy, NoValues, Slot, run_copies
 from pytest_etdebug.runners.jobs import Job
+from pytest_etdebug.runners.node_values import NodeValues
+from pytest_etdebug.values.taps import judged
 
 if TYPE_CHECKING:
     from torch.export import ExportedProgram

@@ -7,9 +7,9 @@ import torch
 from executorch.exir import schema
 
 from pytest_etdebug.data.capture import Instruction
-from pytest_etdebug.inspection.delegate_copies import NoValues, Slot, is_complete
 from pytest_etdebug.readers import programs
 from pytest_etdebug.readers.graphs import lowered_module
+from pytest_etdebug.runners.delegate_copies import NoValues, Slot, is_complete
 
 if TYPE_CHECKING:
     from executorch.exir import ExecutorchProgramManager

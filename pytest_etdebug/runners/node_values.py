@@ -9,7 +9,7 @@ from executorch.exir.delegate import executorch_call_delegate
 from torch.utils import _pytree as pytree
 
 from pytest_etdebug.readers.internals import schema_name, schema_of
-from pytest_etdebug.replay.host import Host, NotForTheHost, tensors_of, writes_in_place
+from pytest_etdebug.runners.host import Host, NotForTheHost, tensors_of, writes_in_place
 
 
 class NodeValues(Host):
