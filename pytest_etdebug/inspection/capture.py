@@ -6,6 +6,7 @@ from typing import Any
 
 from pytest_etdebug._util.errors import ETDebugError
 from pytest_etdebug.accuracy.measuring import with_errors
+from pytest_etdebug.backends.opening import with_inside
 from pytest_etdebug.data.answers import Inspection
 from pytest_etdebug.data.capture import (
     EDGE_GRAPH,
@@ -25,7 +26,6 @@ from pytest_etdebug.data.resolver import expected_events
 from pytest_etdebug.data.results import NEEDS_THE_LIVE_RECORD, Missing
 from pytest_etdebug.defects.registry import DEFECTS
 from pytest_etdebug.inspection import way_back
-from pytest_etdebug.inspection.inside import with_inside
 from pytest_etdebug.inspection.inspectors import Answer, Inspectors, RecordFile
 from pytest_etdebug.inspection.numeric_gap import NumericGap
 from pytest_etdebug.readers import dumps, internals, programs, records, synthetic_dumps

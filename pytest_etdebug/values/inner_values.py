@@ -7,11 +7,11 @@ from dataclasses import replace
 import torch
 
 from pytest_etdebug.backends.blobs import UnreadableBlob
+from pytest_etdebug.backends.opening import tapped_copies
 from pytest_etdebug.data.capture import Instruction, Method
 from pytest_etdebug.data.case import Tolerance
 from pytest_etdebug.data.emitted import hidden_instructions
 from pytest_etdebug.data.inside import InnerComparison, Tap
-from pytest_etdebug.inspection.inside import tapped_copies
 from pytest_etdebug.readers import internals
 from pytest_etdebug.readers.dumps import MethodCall
 from pytest_etdebug.runners.chosen import ChosenRunner
