@@ -19,6 +19,7 @@ from torch.export import ExportedProgram
 from pytest_etdebug._util.quiet import OWN_FOLDER, fewer_collections, importing
 from pytest_etdebug.data.graph import Graph
 from pytest_etdebug.data.trace import LoweringCall, Trace
+from pytest_etdebug.lowering.backend_observer import BackendObserver
 from pytest_etdebug.lowering.drafts import Applied, Drafts
 from pytest_etdebug.lowering.export import deep_copy
 from pytest_etdebug.lowering.float_models import FloatModels
@@ -70,6 +71,7 @@ class _Observer:
         self.histories = Histories()
         self.patches = Patches(lambda error: self._listener.on_failure(error))
         self.passes = PassObserver(self.patches, self._enter_loose_pass)
+        self._backends = BackendObserver(self.patches, self.passes)
         self._float_models = FloatModels()
         self._latest = threading.local()
 
@@ -87,16 +89,17 @@ class _Observer:
         wrap(stages, "emit_program", self._enter_emitter)
         wrap(ExportedProgram, "run_decompositions", _collect_less)  # most of to_edge
         self.passes.install()
+        self._backends.install()
         self._float_models.watch(self.patches)
 
     def _enter_constructor(self, manager: exir.EdgeProgramManager, /, *args: Any, **kwargs: Any) -> Leave | None:
-        if self.passes.in_preprocess:
+        if self._backends.in_preprocess:
             return None
         caller = _outside_this_package()
         given = internals.to_edge_arguments(caller)
         if given is None and caller.f_globals is vars(internals.lowering_module()):
             return None  # a stage makes its result
-        self.passes.find_backends()
+        self._backends.find_backends()
         return lambda result: None if result is RAISED else self._note_new_manager(manager, given)
 
     def _note_new_manager(self, manager: exir.EdgeProgramManager, given: dict[str, Any] | None) -> None:
@@ -170,9 +173,9 @@ class _Observer:
             self.passes.open_steps[-1].before_emission = self.passes.graphs_of(programs)
 
     def _enter_stage(self, name: str, manager: exir.EdgeProgramManager, /, *args: Any, **kwargs: Any) -> Leave | None:
-        if self.passes.in_preprocess:
+        if self._backends.in_preprocess:
             return None  # a program that a backend makes there is its blob, and no record knows of it
-        self.passes.find_backends()
+        self._backends.find_backends()
         self.passes.functions.pause()
         before, opened = self.passes.graphs_of(manager), OpenStep()
         known = self.histories.of_manager(manager, modules_in(manager), before)

@@ -1,26 +1,23 @@
-"""Notes each pass and each ``preprocess`` as it runs, with the graph before and after."""
+"""Notes each pass as it runs, with the graph before and after."""
 
 import inspect
 import sys
 import threading
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
 import torch
 from executorch import exir
-from executorch.exir.backend.backend_details import BackendDetails
 from executorch.exir.backend.partitioner import Partitioner
-from executorch.exir.backend.utils import DelegateMappingBuilder
 from executorch.exir.pass_base import ExportedProgramPassBase
 from torch.export import ExportedProgram
 from torch.fx.passes.infra import pass_manager
 from torch.fx.passes.infra.pass_base import PassBase
 
 from pytest_etdebug.data.graph import Graph
-from pytest_etdebug.data.results import DelegateId
-from pytest_etdebug.data.trace import LoweringCall, Place, Preprocess, Step
+from pytest_etdebug.data.trace import LoweringCall, Preprocess, Step
 from pytest_etdebug.lowering.drafts import Applied
 from pytest_etdebug.lowering.patches import RAISED, Leave, Patches
 from pytest_etdebug.lowering.plain_functions import PlainFunctions, Stretch
@@ -36,7 +33,7 @@ from pytest_etdebug.lowering.steps import (
     steps_of,
 )
 from pytest_etdebug.readers import internals
-from pytest_etdebug.readers.graphs import as_handles, describe, handle_of, lineage
+from pytest_etdebug.readers.graphs import describe, handle_of, lineage
 
 _PASS_CLASSES = (PassBase, ExportedProgramPassBase, Partitioner)
 _REMEMBERED_GRAPHS = 8
@@ -51,7 +48,6 @@ class OpenStep:
     functions: PlainFunctions | None = None
     children: list[Step] = field(default_factory=list)
     preprocesses: list[Preprocess] = field(default_factory=list)
-    mapped_nodes: dict[DelegateId, list[tuple[torch.fx.Node, int | None]]] | None = None
     before_emission: Mapping[str, Graph] | None = None
 
 
@@ -90,10 +86,6 @@ class PassObserver:
         step.functions = step.functions or PlainFunctions(self.graphs_of, self._note_stretch, self._patches.handle)
         return step.functions
 
-    @property
-    def in_preprocess(self) -> bool:
-        return any(step.mapped_nodes is not None for step in self.open_steps)
-
     def install(self) -> None:
         wrap, stages = self._patches.wrap, internals.lowering_module()
         for base in _PASS_CLASSES:
@@ -108,8 +100,6 @@ class PassObserver:
             if name.endswith("_pass") and inspect.isfunction(function):
                 wrap(stages, name, partial(self._enter_pass, function))
         wrap(stages, "edge_to_executorch_passes", lambda *args, **kwargs: self._notice_functions_in)
-        wrap(DelegateMappingBuilder, "insert_delegate_mapping_entry", self._enter_map_entry)
-        self.find_backends()
 
     def _wrap_call(self, subclass: type) -> None:
         for name in ("call", "__call__"):
@@ -118,12 +108,6 @@ class PassObserver:
 
     def _is_outside_passes(self) -> bool:
         return not (steps := self._stack.steps) or steps[-1].subject is None
-
-    def find_backends(self) -> None:
-        """A test may import or define one at any time."""
-        for backend in BackendDetails.__subclasses__():
-            if "preprocess" in vars(backend):
-                self._patches.wrap(backend, "preprocess", partial(self._enter_preprocess, backend))
 
     def graphs_of(self, value: object) -> dict[str, Graph]:
         return {method: self._describe(module) for method, module in modules_in(value).items()}
@@ -154,7 +138,7 @@ class PassObserver:
             return None
         is_manager, before = isinstance(subject, pass_manager.PassManager), self.graphs_of(given)
         self.open(opened := OpenStep(subject))
-        report = self._reporter(inside=steps[:-1])
+        report = self.reporter(inside=steps[:-1])
 
         def leave(result: Any) -> None:
             self.close()
@@ -175,9 +159,9 @@ class PassObserver:
         running, subject, before, after = stretch.invocation, stretch.subject, stretch.before, stretch.after
         steps = steps_of(running.place, "pass", before, after, [], running.called_from) if differ(before, after) else []
         applied = Applied(running.place.name, subject, subject, before, after, steps, [running.call] if steps else [])
-        self._reporter(inside=self.open_steps)(applied, OpenStep(children=steps))
+        self.reporter(inside=self.open_steps)(applied, OpenStep(children=steps))
 
-    def _reporter(self, inside: list[OpenStep]) -> Callable[[Applied, OpenStep], None]:
+    def reporter(self, inside: list[OpenStep]) -> Callable[[Applied, OpenStep], None]:
         def to_parent(applied: Applied, seen: OpenStep) -> None:
             inside[-1].children += seen.children
             inside[-1].preprocesses += seen.preprocesses
@@ -210,41 +194,3 @@ class PassObserver:
                 leave_step(result)
 
         return leave
-
-    def _enter_preprocess(self, backend: type, /, *args: Any, **kwargs: Any) -> Leave | None:
-        program = next((given for given in (*args, *kwargs.values()) if modules_in(given)), None)
-        if program is None:
-            return None
-        [before], mapped = self.graphs_of(program).values(), dict[DelegateId, list[tuple[torch.fx.Node, int | None]]]()
-        self.open(opened := OpenStep(mapped_nodes=mapped))
-        report = self._reporter(inside=self.open_steps[:-1])
-
-        def leave(result: Any) -> None:
-            self.close()
-            if result is RAISED:
-                return
-            # The graph that counts is the one whose nodes were mapped, with the handles that they had then.
-            last = next((node.graph for nodes in reversed(mapped.values()) for node, _ in nodes), None)
-            module = last.owning_module if last is not None else None
-            names = {
-                key: tuple(n.name for n, _ in nodes if module and n.graph is last) for key, nodes in mapped.items()
-            }
-            handles = {n.name: handle for nodes in mapped.values() for n, handle in nodes if n.graph is last}
-            after = describe(module).with_handles(handles) if module else self._describe(program.graph_module)
-            place: Place = replace(place_of(backend.preprocess), name=f"{backend.__name__}.preprocess")  # type: ignore[attr-defined]
-            step = Step(place, "preprocess", before, after, tuple(opened.children))
-            returned = {key: as_handles(entry) for key, entry in (result.debug_handle_map or {}).items()}
-            call = Preprocess(backend.__name__, step, returned, names)
-            seen = OpenStep(children=[step], preprocesses=[*opened.preprocesses, call])
-            report(Applied(place.name, program, None, {"": before}, {}, [], []), seen)
-
-        return leave
-
-    def _enter_map_entry(
-        self, builder: DelegateMappingBuilder, /, nodes: Any = None, *args: Any, **kwargs: Any
-    ) -> Leave | None:
-        mapped = next((step.mapped_nodes for step in reversed(self.open_steps) if step.mapped_nodes is not None), None)
-        if mapped is None or nodes is None:
-            return None
-        given = [(node, handle_of(node)) for node in (nodes if isinstance(nodes, list) else [nodes])]
-        return lambda identifier: None if identifier is RAISED else mapped.update({identifier: given})
