@@ -179,8 +179,15 @@ KERNEL_FAULTS = {
 
 def toy_with(kernel, *, logs_values):
     """The example backend, built with a fault in this kernel."""
-    source = (toy_build.HERE / "delegate.cpp").read_text().replace(*KERNEL_FAULTS[kernel])
-    source = source if logs_values else source.replace("      log_result(tracer, name, step.id, result);\n", "")
+    return toy_edited([KERNEL_FAULTS[kernel]], logs_values=logs_values)
+
+
+def toy_edited(edits, *, logs_values):
+    """The example backend, built after these replacements in its source."""
+    source = (toy_build.HERE / "delegate.cpp").read_text()
+    for old, new in [*edits, *([] if logs_values else [("      log_result(tracer, name, step.id, result);\n", "")])]:
+        assert old in source, old
+        source = source.replace(old, new)
     path = toy_build.HERE / "build" / f"{hashlib.sha256(source.encode()).hexdigest()[:12]}.cpp"
     path.parent.mkdir(exist_ok=True)
     path.write_text(source)
