@@ -1,6 +1,7 @@
 """Error by layer, against the float model."""
 
 import math
+import re
 
 import pytest
 import torch
@@ -13,12 +14,13 @@ from executorch.backends.xnnpack.recipes.xnnpack_recipe_types import XNNPackReci
 from executorch.backends.xnnpack.test.tester import Tester as XnnpackTester
 from support import passes
 from support.models import Fn, chain
-from support.verdicts import errors, said
+from support.verdicts import errors, rules, said
 from torch import nn
+from torchao.quantization import Int8DynamicActivationIntxWeightConfig, PerGroup, quantize_
 from torchao.quantization.pt2e import move_exported_model_to_eval
 from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e, prepare_pt2e, prepare_qat_pt2e
 
-from pytest_etdebug.accuracy.float_run import distance
+from pytest_etdebug.accuracy.distance import bad_channels, distance
 
 pytestmark = pytest.mark.needs_tracing
 X = torch.randn(1, 3, 6, 6, generator=torch.Generator().manual_seed(0))
@@ -58,10 +60,24 @@ def widen_the_relus_range(observed):
         ([0], [0], 0),
         ([1], [0], INF),
         ([], [], 0),
+        ([-1e9, -1e9, -1e4, 3, 4.5], [-1e9, -1e9, -1e4, 3, 4], 0.1),
+        ([-1.2e4, 3], [-1e4, 3], 0.2),
+        ([-1e9, 1], [-1e9, 0], 1e-9),
+        ([1, 1e-9], [1, 1e-12], 1e-9),
     ],
 )
 def test_the_distance(ours, due, expected):
-    assert distance(torch.tensor(ours), torch.tensor(due)) == pytest.approx(expected)
+    assert distance(torch.tensor(ours), torch.tensor(due)) == pytest.approx(expected, rel=1e-2)
+
+
+def test_crushed_channels_are_named():
+    expected = torch.rand(1, 9, 50) * torch.tensor([600.0] * 4 + [1.0] * 5)[:, None]
+    actual = (expected / 2.5).round() * 2.5
+
+    bad = bad_channels(0, actual, expected, distance(actual, expected))
+
+    assert distance(actual, expected) < 0.01 and bad_channels(0, expected * 1.3, expected, 0.3) is None
+    assert str(bad).startswith("channels 4-8 (dimension 1) of output 0 have an error of 100%")
 
 
 def spoil_the_weight_before_it(observed):
@@ -90,23 +106,97 @@ def test_the_harmed_layer_of_a_scripts_own_quantization_added_most(etdebug, part
     worst, *others = sorted(measured, key=lambda layer: -layer.added_error)
     assert (errors(run), harmed in worst.operators, first.module, last.module) == ([], True, "0", "4")
     assert worst.added_error > 0.2 > 0.1 > max(layer.added_error for layer in others)
+    assert max(measured, key=lambda layer: layer.effect) is worst
+    assert worst.harm == ("weights" if harm is spoil_the_weight_before_it else "activations")
     assert last.error == pytest.approx(float((run.outputs[0] - float_output).norm() / float_output.norm()), rel=1e-3)
     assert {name for layer in run.layers for name in layer.operators} == {"conv2d", "conv2d_1", "relu", "conv2d_2"}
     assert "activation_post_process" in str(run.as_data())  # as released snapshots have it
 
 
-def test_a_limit_fails_the_run_and_names_the_layer(etdebug):
-    model = cnn()
-    model[2].weight.data[0, 0] = -400  # its channel is always cut off by the relu, or far out
+def test_the_mask_is_named_also_on_later_inputs(etdebug):
+    def forward(self, x, mask):
+        return self.o((self.q(x) @ x.transpose(-1, -2) + mask).softmax(-1) @ x)
 
-    run = etdebug.run(model, X, backend="xnnpack-int8-static", max_error=1e-6)
+    torch.manual_seed(0)
+    model, mask = Fn(forward, q=nn.Linear(16, 16), o=nn.Linear(16, 16)), torch.full((1, 6, 6), -1e4).triu(1)
 
-    assert [error.rule for error in run.errors] == ["accuracy"]
-    worst = max(run.layers, key=lambda layer: layer.added_error)
-    assert f"Most was added by: {worst.added_error:.3g} in module " in said(run, "accuracy")
-    unseen = etdebug.run(run.program, max_error=1e-6)
-    assert (errors(unseen), {layer.error for layer in unseen.layers}) == ([], {None})
-    assert "its float model was never seen" in unseen.unchecked["accuracy"]
+    run = etdebug.run(model, (torch.randn(1, 6, 16), mask), backend="xnnpack-int8-static", max_error=0.05)
+    later = etdebug.run(run.program, (x := torch.randn(1, 6, 16), mask), max_error=0.05)
+
+    worst, expected = max(later.layers, key=lambda layer: layer.effect or 0), model(x, mask).detach()
+    assert rules(run) == rules(later) == {"accuracy"} and worst.operators == ("add",)
+    assert f"it would fall by: {worst.effect:.3g} for add (" in said(later, "accuracy")
+    assert "by its activations" in said(later, "accuracy")
+    assert f"the output is {distance(later.outputs[0], expected):.3g} off" in said(later, "accuracy")
+    assert max(layer.effect or 0 for layer in run.layers) == pytest.approx(run.layers[-1].error, rel=0.1)
+
+
+def test_a_limit_needs_the_float_model_and_takes_it_as_a_reference(etdebug):
+    program = torch.export.export(quantized(cnn(), spoil_the_weight_before_it), (X,))
+
+    unseen = etdebug.run(program, backend="xnnpack", max_error=100)
+    given = etdebug.run(unseen.program, max_error=100, reference=cnn())
+
+    assert rules(unseen) == {"accuracy"} and "Add reference=" in said(unseen, "accuracy")
+    assert errors(given) == [] and "accuracy" not in given.unchecked
+    first, harmed, last = given.layers
+    assert (harmed.harm, first.added_error < 0.03, harmed.effect > 10 * last.effect) == ("weights", True, True)
+    assert last.error == pytest.approx(distance(given.outputs[0], cnn()(X).detach()), rel=1e-3)
+    for wrong, words in [(nn.ReLU, "not type"), ({"other": cnn()}, "methods"), (nn.Linear(2, 2), "can't be exported")]:
+        with pytest.raises(pytest.fail.Exception, match=f"reference= .*{words}"):
+            etdebug.run(unseen.program, reference=wrong)
+
+
+def test_quantize_is_observed(etdebug):
+    torch.manual_seed(0)
+    model, x = nn.Sequential(*(nn.Linear(64, 64, bias=False) for _ in range(3))), torch.randn(2, 64)
+    model[0].weight.data[::32], model[1].weight.data[:, ::32] = 0, 5
+    model[2].weight.data = model[0].weight.data * 2  # the same integers
+    expected = model(x).detach()
+
+    with etdebug.audit() as runs:
+        quantize_(model, Int8DynamicActivationIntxWeightConfig(torch.int4, PerGroup(32)))
+        exir.to_edge_transform_and_lower(
+            torch.export.export(model, (x,)), partitioner=[XnnpackPartitioner()]
+        ).to_executorch()
+
+    [run], layers = runs, runs[0].layers
+    assert (errors(run), [layer.operators for layer in layers]) == ([], [("linear",), ("linear_1",), ("linear_2",)])
+    assert (max(layers, key=lambda layer: layer.effect), layers[1].harm) == (layers[1], "weights")
+    assert layers[2].error == pytest.approx(distance(run.outputs[0], expected), rel=1e-3)
+
+
+def test_half_precision_is_held_against_float32(etdebug):
+    model = Fn(lambda x: (x + 1).square().neg() + x * 300)
+
+    run = etdebug.run(model, torch.full((4,), 300.0).half(), max_error=0.05)
+
+    assert "accuracy" in rules(run) and re.search(r"inf for square \(.*which overflows", said(run, "accuracy"))
+    assert errors(small := etdebug.run(run.program, torch.rand(4).half(), max_error=0.05)) == []
+    assert 1e-5 < small.layers[-1].error < 2e-3
+    unknown = etdebug.run(run.program, torch.full((4,), NAN).half(), max_error=0.05)
+    assert "accuracy" in rules(unknown) and "NaN in the float model itself" in said(unknown, "accuracy")
+
+
+@pytest.mark.parametrize(("start", "backend"), [(1.0, "portable"), (0.0, "xnnpack-int8-dynamic")])
+@pytest.mark.quick("1.0-portable")
+def test_the_float_model_starts_from_the_users_buffers(etdebug, start, backend):
+    model = Fn(lambda self, x: self.level.add_(self.fc(x)).cumsum(1), {"level": torch.full((2, 8), start)}, fc=nn.Linear(8, 8))
+
+    run = etdebug.run(model, torch.randn(2, 8), backend=backend, max_error=0.05)
+
+    known = [found for found in run.findings if found.rule == "state-starts-at-zero"]
+    assert (rules(run), len(known)) == (({"accuracy"}, 1) if start else (set(), 0))
+    assert all("buffer level" in found.message and "InitializedMutableBufferPass" in found.message for found in known)
+
+
+@pytest.mark.slow
+def test_the_float_model_is_found_however_many_were_prepared(etdebug):
+    with etdebug.audit() as runs:
+        first, *_ = [torch.export.export(quantized(cnn()), (X,)) for _ in range(10)]
+        exir.to_edge_transform_and_lower(first, partitioner=[XnnpackPartitioner()]).to_executorch()
+
+    assert 1e-5 < runs[0].layers[-1].error < 0.1
 
 
 def test_a_float_program_is_held_against_its_own_record(etdebug):

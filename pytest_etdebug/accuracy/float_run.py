@@ -1,135 +1,99 @@
-"""Runs the float model on the host, and measures how far the runtime's values are from its own."""
+"""One call of a float model on the host."""
 
-import math
-import operator
-from collections.abc import Collection, Mapping, Sequence
-from types import SimpleNamespace
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
-from torch.utils import _pytree as pytree
+from torch import fx
 
-from pytest_etdebug.data.accuracy import FloatModel
-from pytest_etdebug.data.graph import Graph
-from pytest_etdebug.readers.graphs import family, handle_of
+from pytest_etdebug.accuracy.float_graphs import FloatGraph, State
+from pytest_etdebug.lowering.export import HALF, own_random_state
+from pytest_etdebug.readers.graphs import family
 from pytest_etdebug.readers.internals import is_random, schema_of
-from pytest_etdebug.runners.host import Host, results_of, tensors_of
+from pytest_etdebug.runners.host import Host, NotForTheHost, tensors_of
 
-_CHUNK = 2**20
+OnResult = Callable[[int, torch.Tensor], torch.Tensor | None]
+"""Takes a handle and the float model's tensor. The call goes on with the tensor that it returns, if any."""
 _RANDOM_IN_TRAINING = ("dropout", "scaled_dot_product_attention", "lstm", "gru", "rnn_tanh", "rnn_relu")
-
-
-def distance(ours: torch.Tensor, due: torch.Tensor) -> float:
-    """Relative L2. Infinities and NaNs that both have are left out, and one that only one has makes it infinite."""
-    squares = torch.zeros(2, dtype=torch.float64)
-    sides = (torch.view_as_real(side) if side.is_complex() else side for side in (ours, due))
-    for mine, theirs in zip(*(side.reshape(-1).split(_CHUNK) for side in sides), strict=True):
-        mine, theirs = mine.double(), theirs.double()
-        shared = ~theirs.isfinite() & ((mine == theirs) | (mine.isnan() & theirs.isnan()))
-        squares += torch.stack([part.masked_fill(shared, 0).square().sum() for part in (mine - theirs, theirs)])
-    difference, size = squares.sqrt().tolist()
-    return 0.0 if difference == 0 else difference / size if size and math.isfinite(difference) else math.inf
+_REINTERPRETS = ("view", "view_copy")
+_WORK_OF_A_NODE = 20_000
 
 
 class FloatRun(Host):
-    """With ``follow``, each measured node continues with the runtime's tensor, so that errors don't add up."""
+    """Makes the call at once, on copies of its arguments. ``outputs`` and ``state`` are what it leaves."""
 
-    def __init__(self, program: Any, actual: Mapping[int, torch.Tensor], *, follow: bool) -> None:
-        super().__init__(program)
-        self._actual, self._follow = actual, follow
-        self._handles: dict[torch.fx.Node, int] = {}
-        self._random: set[torch.fx.Node] = set()
-        self.distances: dict[int, float] = {}
+    def __init__(
+        self, graph: FloatGraph, inputs: Sequence[Any], state: State, on_result: OnResult = lambda handle, tensor: None
+    ) -> None:
+        super().__init__(graph)
+        self._graph, self._on_result = graph, on_result
+        self._random: set[fx.Node] = set()
+        self.random_handles: set[int] = set()
+        """Those whose result depends on random numbers."""
+        self.work = 0
+        """A measure of the call's cost that is the same on every machine: about the elements that it touched."""
+        self.state = {name: self._copy(state.get(name, start)) for name, start in graph.state.items()}
+        if not graph.widens:
+            self.state = {name: tensor.to(graph.state[name].dtype) for name, tensor in self.state.items()}
         self.outputs: list[torch.Tensor] = []
-
-    @classmethod
-    def of_record(
-        cls,
-        program: Any,
-        inputs: Sequence[Any],
-        initialized: Collection[str],
-        actual: Mapping[int, torch.Tensor],
-        *,
-        follow: bool,
-    ) -> "FloatRun":
-        """A program that was not quantized is its own float model."""
-        run = cls(program, actual, follow=follow)
-        last = {handle_of(node): node for node in program.graph.nodes if node.target is not operator.getitem}
-        run._handles = {node: handle for handle, node in last.items() if handle}
-        run._note(results_of(program, run.interpret(inputs, initialized)))
-        return run
-
-    @classmethod
-    def of_model(
-        cls,
-        model: FloatModel,
-        quantized: Graph,
-        inputs: Sequence[Any],
-        zeroed: Collection[str],
-        actual: Mapping[int, torch.Tensor],
-        *,
-        follow: bool,
-    ) -> "FloatRun":
-        """``zeroed`` are the buffers that the runtime starts at zero."""
-
-        def fresh(name: str, member: Any) -> Any:
-            if not isinstance(member, torch.Tensor):
-                return member
-            return torch.zeros_like(member) if name in zeroed else member.detach().clone()
-
-        module = torch.fx.GraphModule({name: fresh(name, one) for name, one in model.members.items()}, model.graph)
-        run = cls(SimpleNamespace(graph_module=module), actual, follow=follow)
-        handles = {node.ancestor: node.handle for node in quantized.operators if node.handle}
-        last = {
-            handles.get(model.ancestors.get(n.name, "")): n
-            for n in module.graph.nodes
-            if n.target is not operator.getitem
-        }
-        run._handles = {_with_folded_norm(node, last.values()): handle for handle, node in last.items() if handle}
-        with torch.no_grad():
-            arguments = pytree.tree_map_only(torch.Tensor, lambda tensor: tensor.detach().clone(), list(inputs))
-            run._note(pytree.tree_leaves(run.run(*arguments, enable_io_processing=False)))
-        return run
+        given = {*graph.constants, *graph.buffers}
+        takers = [node for node in self.graph.find_nodes(op="placeholder") if node not in given]
+        if len(takers) != len(inputs):
+            raise NotForTheHost(f"it takes {len(takers)} inputs, and the program {len(inputs)}")
+        self._inputs = dict(zip(takers, inputs, strict=True))
+        with torch.no_grad(), own_random_state():
+            self.run(enable_io_processing=False)
+        self.env.clear()
 
     @property
     def has_random_outputs(self) -> bool:
-        return self.graph.output_node() in self._random
+        return any(isinstance(one, fx.Node) and one in self._random for one in self._graph.outputs)
 
     def call_function(self, target: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
-        """A model that was prepared for training with fake quantization is exported for inference."""
-        if family(target) in ("batch_norm", "dropout"):
+        name = family(target)
+        if name in ("batch_norm", "dropout"):  # a model that was prepared for training is exported for inference
             names = (argument.name for argument in schema_of(target).arguments)
             args = [False if name in ("train", "training") else arg for name, arg in zip(names, args, strict=False)]
+        if name not in _REINTERPRETS:
+            args, kwargs = list(map(self._widened, args)), {key: self._widened(one) for key, one in kwargs.items()}
         return target(*args, **kwargs)
 
-    def run_node(self, node: torch.fx.Node) -> Any:
-        value = self.compute(node)
+    def run_node(self, node: fx.Node) -> Any:
+        graph = self._graph
+        if node in graph.buffers:
+            return self.state[graph.buffers[node]]
+        if node in self._inputs:
+            return self._copy(self._inputs[node])
+        if node.op == "output":
+            self.outputs = [t for one in graph.outputs if isinstance(one, fx.Node) for t in tensors_of(self.env[one])]
+            self.state |= {name: self.env[update] for name, update in graph.updates.items()}
+            return None
+        if node in graph.constants:
+            return self._widened(graph.constants[node])
+        value = self.env[node.args[0]] if node in graph.bypassed else self._widened(self.compute(node))
+        operands = [value, *(self.env[operand] for operand in node.all_input_nodes)]
+        self.work += _WORK_OF_A_NODE + sum(one.numel() for one in operands if isinstance(one, torch.Tensor))
         draws = is_random(node.target) and family(node.target) not in _RANDOM_IN_TRAINING
         if draws or not self._random.isdisjoint(node.all_input_nodes):
             self._random.add(node)
-        actual, due = self._actual.get(self._handles.get(node, 0)), next(iter(tensors_of(value)), None)
-        if actual is None or due is None or not _fits(actual, due):
-            return value
-        if node not in self._random:
-            self.distances[self._handles[node]] = distance(actual, due)
-        if not self._follow or not isinstance(value, torch.Tensor | list | tuple):
+        return self._passed_on(node, value) if node in graph.handles else value
+
+    def _passed_on(self, node: fx.Node, value: Any) -> Any:
+        first = value[0] if isinstance(value, list | tuple) and value else value
+        handle = self._graph.handles[node]
+        self.random_handles |= {handle} if node in self._random else set()
+        if not isinstance(first, torch.Tensor) or (other := self._on_result(handle, first)) is None:
             return value
         self._random.discard(node)
         # What is written in place is read again through the tensor that it was written to.
         writes = getattr(schema_of(node.target), "is_mutable", False)
-        adopted = (due if writes else torch.empty_like(due)).copy_(actual.reshape(due.shape))
-        return adopted if value is due else [adopted, *value[1:]]
+        adopted = (first if writes else torch.empty_like(first)).copy_(other.reshape(first.shape))
+        return adopted if value is first else [adopted, *value[1:]]
 
-    def _note(self, outputs: Sequence[Any]) -> None:
-        self.outputs = [tensor for output in outputs for tensor in tensors_of(output)]
+    def _widened(self, value: Any) -> Any:
+        if self._graph.widens and isinstance(value, torch.Tensor) and value.dtype in HALF:
+            return value.float()
+        return torch.float32 if self._graph.widens and isinstance(value, torch.dtype) and value in HALF else value
 
-
-def _fits(actual: torch.Tensor, due: torch.Tensor) -> bool:
-    """An operator may end in a view, which the runtime does not log."""
-    return (actual.numel(), actual.is_floating_point()) == (due.numel(), due.is_floating_point())
-
-
-def _with_folded_norm(node: torch.fx.Node, kept: Collection[torch.fx.Node]) -> torch.fx.Node:
-    """Quantizing folds a batch norm into the operator before it, which then has the norm's value."""
-    [user, *others] = node.users or [node]
-    return user if not others and "batch_norm" in family(user.target) and user not in kept else node
+    def _copy(self, value: Any) -> Any:
+        return self._widened(value.detach().clone()) if isinstance(value, torch.Tensor) else value

@@ -1,78 +1,134 @@
 """Holds what a method computed in the runtime against the float model."""
 
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import torch
+from torch.export import ExportedProgram
 
 from pytest_etdebug._util.quiet import contained
-from pytest_etdebug.accuracy.float_run import FloatRun, distance
-from pytest_etdebug.data.accuracy import Errors
+from pytest_etdebug.accuracy.distance import bad_channels, distance
+from pytest_etdebug.accuracy.float_graphs import as_recorded, float_graph_of, has_half, with_exact_activations
+from pytest_etdebug.accuracy.float_run import FloatRun
+from pytest_etdebug.accuracy.layer_errors import MeasuredCall, layer_errors
+from pytest_etdebug.data.accuracy import Errors, LayerError
 from pytest_etdebug.data.capture import EDGE_GRAPH, Method
 from pytest_etdebug.data.graph import Graph, Node
 from pytest_etdebug.data.lowered import Lowered
 from pytest_etdebug.data.operators import Trait, has
 from pytest_etdebug.data.results import Missing
-from pytest_etdebug.lowering.export import own_random_state
 from pytest_etdebug.readers import programs, records
 from pytest_etdebug.readers.dumps import MethodCall
 from pytest_etdebug.runners.host import HostError, tensors_of
 from pytest_etdebug.runners.jobs import RunnerOutput
 from pytest_etdebug.values.compare import claims_in
 
+_EXACT = 1e-5
+"""An output's error that is not worth dividing between the layers."""
+_SIMULATED = "The runtime can't log 16-bit tensors, so the layers' errors are those of torch's own 16-bit kernels."
+
 
 def with_errors(method: Method, lowered: Lowered, ran: RunnerOutput, tapped: Mapping[int, torch.Tensor]) -> Method:
     """``tapped`` are the tensors inside its delegates, by handle."""
+    method = replace(method, forgotten_buffers=_forgotten_buffers(lowered, method.name))
     if method.synthetic:
         return method
-    return replace(method, errors=functools.cache(partial(_errors, method, lowered, ran, tapped)))
+    return replace(method, errors=functools.cache(partial(_of_first_call, method, lowered, ran, tapped)))
 
 
-def _errors(
+def errors_of(call: MeasuredCall, edge: ExportedProgram, returned: Sequence[Any], alone: FloatRun) -> Errors:
+    """``alone`` is the same call of the float model, whose ``state`` is the next call's."""
+    tensors = [tensor for output in returned for tensor in tensors_of(output)]
+    tensors = tensors[max(len(tensors) - len(alone.outputs), 0) :]  # the inputs that a method changes come first
+    is_simulated = not call.results and has_half(edge)
+    notes = [_SIMULATED] * is_simulated
+    by_handle = partial(_by_handle, call, edge, is_simulated)
+    if unmeasured := _why_unmeasured(tensors, alone):
+        return Errors(Missing(unmeasured), functools.cache(partial(by_handle, None)), notes=tuple(notes))
+    outputs = tuple(map(distance, tensors, alone.outputs))
+    worst = outputs.index(max(outputs)) if max(outputs, default=0) > _EXACT else None
+    channels = map(bad_channels, range(len(outputs)), tensors, alone.outputs, outputs)
+    if count := sum(int(tensor.isnan().sum()) for tensor in alone.outputs):
+        notes.append(f"The float model's outputs have NaN in {count} of their elements, whose error is unknown.")
+    lazy = functools.cache(partial(by_handle, worst))
+    return Errors(outputs, lazy, tuple(filter(None, channels)), call.graph.is_the_program, tuple(notes))
+
+
+def _of_first_call(
     method: Method, lowered: Lowered, ran: RunnerOutput, tapped: Mapping[int, torch.Tensor]
 ) -> Errors | Missing:
-    name, graph, call = method.name, method.record.graphs[EDGE_GRAPH], ran.dump.replayable_call
+    name, logged = method.name, ran.dump.replayable_call
     if name not in lowered.inputs or (ran.outputs is None and method.values.skipped):
         return Missing(method.values.skipped or lowered.inputs_missing_because)
-    program, inputs = records.programs_of(lowered.record, name)[EDGE_GRAPH], lowered.inputs[name]
-    initialized = programs.initialized_buffers(lowered.manager, name) if lowered.manager else set()
-    actual = _results(method, call, tapped) if method.record.reference == EDGE_GRAPH else {}
-    if not any(has(node.family, Trait.QUANTIZES | Trait.DEQUANTIZES) for node in graph.operators):
-        run = partial(FloatRun.of_record, program, inputs, initialized, actual)
-    elif model := lowered.trace.float_models.get(name):
-        zeroed = set(program.graph_signature.buffers_to_mutate.values()) - initialized
-        run = partial(FloatRun.of_model, model, graph, inputs, zeroed, actual)
-    else:
-        return Missing("the model is quantized, and its float model was never seen going into prepare_pt2e")
     try:
-        with contained(), own_random_state():
-            alone, following = run(follow=False), run(follow=True)
+        with contained():
+            if isinstance(graph := float_graph_of(lowered, name, method.record.graphs[EDGE_GRAPH]), Missing):
+                return graph
+            alone = FloatRun(graph, lowered.inputs[name], graph.state)
     except HostError as error:
         return Missing(f"the float model does not run on the host: {error}")
-    return Errors(_of_outputs(ran.outputs or call.outputs, alone), alone.distances, following.distances)
+    results, rounded = _results(method, logged, tapped, graph.float_results.__contains__)
+    call = MeasuredCall(graph, lowered.inputs[name], graph.state, results, rounded)
+    return errors_of(call, records.edge_programs(lowered.record)[name], ran.outputs or logged.outputs, alone)
 
 
-def _of_outputs(returned: Sequence[Any], run: FloatRun) -> tuple[float, ...] | Missing:
-    """The inputs that a method changes come first among what it returns."""
-    tensors = [tensor for output in returned for tensor in tensors_of(output)]
-    tensors = tensors[max(len(tensors) - len(run.outputs), 0) :]
+def _why_unmeasured(tensors: Sequence[torch.Tensor], run: FloatRun) -> str | None:
     if run.has_random_outputs:
-        return Missing("the outputs depend on random numbers")
+        return "the outputs depend on random numbers"
     if [(t.shape, t.is_floating_point()) for t in tensors] != [(t.shape, t.is_floating_point()) for t in run.outputs]:
-        return Missing(
-            "the runtime's outputs have other shapes or types than the float model's"
-            if tensors
-            else "the runner gave no outputs"
-        )
-    return tuple(map(distance, tensors, run.outputs))
+        if not tensors:
+            return "the runner gave no outputs"
+        return "the runtime's outputs have other shapes or types than the float model's"
+    if any(2 * int(tensor.isnan().sum()) > tensor.numel() for tensor in run.outputs):
+        return "most of an output is NaN in the float model itself"
+    return None
 
 
-def _results(method: Method, call: MethodCall, tapped: Mapping[int, torch.Tensor]) -> dict[int, torch.Tensor]:
-    """For each handle, the last tensor that is its operator's result, or stands in its place. Never a quantized one."""
-    graph, results = method.record.graph, dict(tapped)
+def _by_handle(
+    call: MeasuredCall, edge: ExportedProgram, is_simulated: bool, worst: int | None
+) -> Mapping[int, LayerError] | Missing:
+    try:
+        with contained():
+            if is_simulated:
+                results: dict[int, torch.Tensor] = {}
+                call.run(lambda handle, tensor: results.update({handle: tensor.clone()}), as_recorded(edge))
+                call = replace(call, results=results)
+            if not call.results:
+                return Missing("the runner logged no layer's value")
+            found = layer_errors(call, with_exact_activations(edge), worst)
+            return found or Missing("no operator of the float model could be paired with one of the program")
+    except HostError as error:
+        return Missing(f"the host can't follow the program's values: {error}")
+
+
+def _forgotten_buffers(lowered: Lowered, method: str) -> tuple[str, ...]:
+    """Those that the program starts at zero, and the model does not. Calibration may have changed the record's."""
+    if lowered.manager is None:
+        return ()
+    edge = records.edge_programs(lowered.record)[method]
+    original = lowered.trace.float_originals.get(method)
+    source = lowered.references.get(method, edge)
+    state = {**edge.state_dict, **edge.constants, **(original.model.members if original and original.model else {})}
+    state |= {} if source is edge else source.state_dict | source.constants
+    zeroed = set(edge.graph_signature.buffers_to_mutate.values()) - programs.initialized_buffers(
+        lowered.manager, method
+    )
+    return tuple(name for name in sorted(zeroed) if isinstance(one := state.get(name), torch.Tensor) and one.any())
+
+
+def _results(
+    method: Method, call: MethodCall, tapped: Mapping[int, torch.Tensor], is_float: Callable[[int], bool]
+) -> tuple[dict[int, torch.Tensor], set[int]]:
+    """For each handle, the last tensor that is its operator's result, or stands in its place. Never a quantized one.
+
+    Also the handles of float operators whose result was seen only after a reader's quantization.
+    """
+    if method.record.reference != EDGE_GRAPH:
+        return {}, set()
+    graph, results, exact = method.record.graph, dict(tapped), dict[int, torch.Tensor]()
     outcomes = {(value.instruction, value.delegate_id, value.position): value for value in method.values.logged}
     for claim in claims_in(method, call):
         if (value := outcomes.get((claim.instruction, claim.delegate_id, claim.position))) is None or value.rearranged:
@@ -80,14 +136,15 @@ def _results(method: Method, call: MethodCall, tapped: Mapping[int, torch.Tensor
         found = value.match or next(iter(value.others), None)
         node = graph.producer(found) if found else graph.named(claim.handles[-1])
         tensor = claim.tensors[0]
-        if (
-            node
-            and node.handle
-            and _is_result(node, graph)
-            and (tensor.is_floating_point() or node.handle not in results)
-        ):
-            results[node.handle] = tensor
-    return results
+        if node and node.handle and _is_result(node, graph):
+            if is_float(node.handle) and not has(node.family, Trait.QUANTIZATION):
+                exact[node.handle] = tensor
+            elif tensor.is_floating_point() or node.handle not in results:
+                results[node.handle] = tensor
+    quantized = {node.handle for node in graph.operators if has(node.family, Trait.QUANTIZES)}
+    return results | exact, {
+        handle for handle in results.keys() - exact.keys() if is_float(handle) and handle in quantized
+    }
 
 
 def _is_result(node: Node, graph: Graph) -> bool:

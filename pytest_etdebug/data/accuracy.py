@@ -1,38 +1,86 @@
-"""How far a method's values are from the float model's. Each figure is a relative L2 distance."""
+"""How far the values of one call are from the float model's. Each figure is a relative L2 distance."""
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Literal
 
+from pytest_etdebug._util.wording import some
 from pytest_etdebug.data.results import Missing
 
 if TYPE_CHECKING:
-    from torch import fx
+    from torch import Tensor, fx
+
+Harm = Literal["weights", "activations", "overflow"]
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class FloatModel:
-    """A graph module as it went into quantization."""
+    """A graph module as it went into PT2E quantization."""
 
     graph: "fx.Graph"
     members: Mapping[str, object]
     """The tensors and modules that the graph names."""
+    buffers: frozenset[str]
+    """The members that a call may write to."""
     ancestors: Mapping[str, str]
     """By each operator's name, as ``Node.ancestor`` has them."""
+    float_results: frozenset[str] = frozenset()
+    """The operators whose result the quantizer left in float. It is quantized only if a reader asks for that."""
+
+
+@dataclass(frozen=True)
+class FloatOriginal:
+    """What was seen of a method before it was quantized."""
+
+    model: FloatModel | None = None
+    weights: Mapping[str, Sequence["Tensor"]] = field(default_factory=dict)
+    """Those that ``quantize_`` replaced, by a digest of the integers that it made of them."""
+
+
+@dataclass(frozen=True)
+class BadChannels:
+    """The slices of an output that are far worse than the whole."""
+
+    output: int
+    axis: int
+    indices: tuple[int, ...]
+    error: float
+
+    def __str__(self) -> str:
+        own = set(self.indices)
+        ends = zip(*([i for i in self.indices if i + step not in own] for step in (-1, 1)), strict=True)
+        spans = some((f"{first}-{last}" if last > first else first for first, last in ends), 4)
+        which = f"channels {spans} (dimension {self.axis}) of output {self.output} have"
+        return f"{which} an error of {self.error:.0%}, far more than the whole output"
+
+
+@dataclass(frozen=True)
+class LayerError:
+    so_far: float | None = None
+    added: float | None = None
+    """Against the float operator on the inputs that the layer really had."""
+    effect: float | None = None
+    """How much the worst output's error would fall without the added error."""
+    harm: Harm | None = None
 
 
 @dataclass(frozen=True)
 class Errors:
     outputs: tuple[float, ...] | Missing
-    so_far: Mapping[int, float]
-    """By handle, for the operators whose value the runtime gave."""
-    added: Mapping[int, float]
-    """The same against the float operator on the inputs that it really had."""
+    by_handle: Callable[[], Mapping[int, LayerError] | Missing]
+    """It takes many runs on the host, so it is computed when someone first asks."""
+    bad_channels: tuple[BadChannels, ...] = ()
+    is_float32: bool = False
+    """The program is its own float model, so only a fault makes an error."""
+    notes: tuple[str, ...] = ()
 
 
 LazyErrors = Callable[[], Errors | Missing]
-"""They take two more runs on the host, so they are computed when someone first asks."""
+NO_FLOAT_MODEL = Missing(
+    "the model is quantized, and its float model was not seen going into prepare_pt2e or quantize_"
+)
+NOT_RUN = Missing("nothing was executed")
 
 
 def not_run() -> Missing:
-    return Missing("nothing was executed")
+    return NOT_RUN

@@ -210,6 +210,8 @@ class Method:
     """By instruction, for the delegates whose blob we can read."""
     errors: LazyErrors = field(default=not_run, compare=False)
     max_error: float | None = None
+    forgotten_buffers: tuple[str, ...] = ()
+    """Those that the program starts at zero, and the model does not."""
     inner_values: Mapping[int, InnerComparison] = field(default_factory=dict)
 
     @property

@@ -166,6 +166,7 @@ class Case:
     passes: tuple[Any, ...] = ()
     runner: Runner | None = None
     tolerance: Tolerance = Tolerance()
+    reference: Any = None
 
 
 @dataclass(frozen=True)

@@ -124,3 +124,10 @@ class WrongValue:
 @dataclass(frozen=True)
 class WrongInBlob:
     """A delegate's serialized graph holds the handle."""
+
+
+@dataclass(frozen=True)
+class ForgottenBuffer:
+    """The program writes to this buffer, and does not store the values that it starts with."""
+
+    name: str

@@ -18,6 +18,7 @@ Kind = Literal["input", "constant", "operator", "item", "output"]
 _OUR_WRAPPER = os.path.join("pytest_etdebug", "lowering", "patches.py")
 """A pass that traces its own stack, for a node that it makes, finds this in it."""
 _TORCHS_STAND_IN = "_empty_nn_module_stack_from_metadata_hook"
+_ADDED_BY_QUANTIZERS = ("activation_post_process", "choose_qparams", "quantize_affine", "dequantize_affine")
 _FRAME = re.compile(r'File "(.*)", line (\d+), in .*(?:\n(?!\s*File ")\s*(.*))?')
 
 
@@ -173,7 +174,7 @@ class Graph:
         for name, step in reversed(steps.items()):
             own = [node for node in self.by_handle.get(step.handle or 0, ()) if node.name not in steps]
             readers = (served.get(user.name, user) for user in self.users[name] if user.kind == "operator")
-            is_added = step.source.startswith(("activation_post_process", "choose_qparams"))
+            is_added = step.source.startswith(_ADDED_BY_QUANTIZERS)
             served[name] = own[-1] if own else next(filter(None, readers), None) if is_added else None
         nodes = (replace(node, serves=served[node.name]) if node.name in served else node for node in self.nodes)
         return replace(self, nodes=tuple(nodes)) if served else self

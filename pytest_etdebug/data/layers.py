@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 
-from pytest_etdebug.data.accuracy import Errors
+from pytest_etdebug.data.accuracy import Harm, LayerError
 from pytest_etdebug.data.answers import EventKey
 from pytest_etdebug.data.capture import DumpEvent, Handles, Method, Program
 from pytest_etdebug.data.graph import Node
@@ -25,6 +25,7 @@ class Layer:
     ms: float | None = None
     error: float | None = None
     added_error: float | None = None
+    effect: float | None = None
     _: KW_ONLY
     method: str = "forward"
     handles: Handles = field(default=(), repr=False)
@@ -32,6 +33,7 @@ class Layer:
     events: tuple[EventKey, ...] = field(default=(), repr=False)
     """Those whose time it has."""
     times: Times | None = field(default=None, repr=False)
+    harm: Harm | None = field(default=None, repr=False)
 
 
 @dataclass
@@ -59,9 +61,14 @@ def layers_of(method: Method) -> list[Layer]:
             home.events += part.events
     kept = set(map(id, layers.values()))
     ordered = [part for part in parts if id(part) in kept]
-    errors = method.errors()
+    measured = method.errors()
+    by_handle = measured if isinstance(measured, Missing) else measured.by_handle()
+    errors = {} if isinstance(by_handle, Missing) else by_handle
     last = {handle: part for part in ordered if not part.only_converts for handle in part.handles}
-    return [_layer(method, part, errors, {h for h in part.handles if last.get(h) is part}) for part in ordered]
+    return [
+        _layer(method, part, [errors[h] for h in part.handles if h in errors and last.get(h) is part])
+        for part in ordered
+    ]
 
 
 def _work_of(method: Method) -> Iterator[_Work]:
@@ -96,24 +103,25 @@ def _in_bodies(program: Program | None) -> dict[int, Handles]:
     return {index: (node.handle,) for index, node in nodes.items() if node.handle}
 
 
-def _layer(method: Method, work: _Work, errors: Errors | Missing, results: set[int]) -> Layer:
-    """``results`` are the handles whose value it gives. Where there are several, it has the largest figure."""
+def _layer(method: Method, work: _Work, errors: Sequence[LayerError]) -> Layer:
+    """``errors`` are those of its results. Where there are several, it has the largest error and all the effects."""
     times, line = method.timeline.sum_of(work.events), work.operators[0].source_line
-    figures = ({}, {}) if isinstance(errors, Missing) else (errors.so_far, errors.added)
-    error, added_error = (max((by[handle] for handle in results & by.keys()), default=None) for by in figures)
+    effects = [one.effect for one in errors if one.effect is not None]
     return Layer(
         tuple(dict.fromkeys(node.label for node in work.operators)),
         _module(work.operators),
         str(line) if line else None,
         work.backend,
         times.ms if times else None,
-        error,
-        added_error,
+        max((one.so_far for one in errors if one.so_far is not None), default=None),
+        max((one.added for one in errors if one.added is not None), default=None),
+        sum(effects) if effects else None,
         method=method.name,
         handles=tuple(sorted(work.handles)),
         instructions=tuple(sorted(set(work.instructions))),
         events=tuple(work.events),
         times=times,
+        harm=max(errors, key=lambda one: (one.effect or 0, one.added or 0), default=LayerError()).harm,
     )
 
 

@@ -45,6 +45,8 @@ class Lowered:
     trace: Trace = NOT_OBSERVED
     exported: Mapping[str, Any] = field(default_factory=dict)
     """The programs that went into ``to_edge``."""
+    references: Mapping[str, Any] = field(default_factory=dict)
+    """The float models that the user gave, exported."""
     files: DeviceFiles | None = None
     refusal: str | None = None
     """Why nothing was lowered."""

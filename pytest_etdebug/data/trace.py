@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from pytest_etdebug.data.accuracy import FloatModel
+from pytest_etdebug.data.accuracy import FloatOriginal
 from pytest_etdebug.data.graph import Graph
 from pytest_etdebug.data.results import DelegateId
 
@@ -71,7 +71,7 @@ class Trace:
     preprocesses: tuple[Preprocess, ...] = ()
     before_emission: Mapping[str, Graph] = field(default_factory=dict)
     calls: tuple[LoweringCall, ...] = ()
-    float_models: Mapping[str, FloatModel] = field(default_factory=dict)
-    """For the methods that PT2E quantized."""
+    float_originals: Mapping[str, FloatOriginal] = field(default_factory=dict)
+    """For the methods that are quantized."""
     unavailable: str | None = None
     """Why nothing can be concluded from it."""

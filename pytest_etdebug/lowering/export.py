@@ -18,6 +18,8 @@ from pytest_etdebug._util.files import shown
 from pytest_etdebug._util.quiet import importing, is_library_file
 from pytest_etdebug.data.case import Case
 
+HALF = (torch.float16, torch.bfloat16)
+
 
 class StageFailed(ETDebugError):
     """torch, ExecuTorch or the user's own code raised."""
@@ -170,8 +172,12 @@ def _quantize(exported: Exported, quantizer: Any, dynamic_shapes: Any) -> Export
     args, kwargs = exported.args, exported.kwargs
     with stage("quantization"):
         made = quantizer if hasattr(quantizer, "annotate") and not isinstance(quantizer, type) else quantizer()
+        own_buffers = set(exported.program.graph_signature.buffers)
         observed = prepare_pt2e(exported.program.module(check_guards=False), made)
+        state = [(buffer, buffer.clone()) for name, buffer in observed.named_buffers() if name in own_buffers]
         with torch.no_grad():
             observed(*cloned(args), **cloned(kwargs))
+            for buffer, start in state:  # calibration is no call of the user's
+                buffer.copy_(start)
         program = torch.export.export(convert_pt2e(observed), *cloned((args, kwargs)), dynamic_shapes=dynamic_shapes)
     return Exported(program, args, kwargs)

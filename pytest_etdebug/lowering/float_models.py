@@ -1,45 +1,67 @@
-"""Keeps each model as it went into PT2E quantization, to measure the quantized one against."""
+"""Keeps each model as it went into quantization, to measure the quantized one against."""
 
-import importlib
 import operator
-from collections import deque
+import weakref
+from collections import defaultdict
 from collections.abc import Mapping
 from functools import partial
+from typing import Any
 
 import torch
 
-from pytest_etdebug.data.accuracy import FloatModel
+from pytest_etdebug.data.accuracy import FloatModel, FloatOriginal
 from pytest_etdebug.data.graph import Graph
 from pytest_etdebug.data.operators import Trait, has
-from pytest_etdebug.lowering.patches import Patches
-from pytest_etdebug.readers.graphs import family, lineage
+from pytest_etdebug.lowering.patches import RAISED, Enter, Leave, Patches
+from pytest_etdebug.readers import internals
+from pytest_etdebug.readers.digests import digest
+from pytest_etdebug.readers.graphs import family, lineage, operators_of
 
-_KEPT = 8
+_KEPT_AFTER_THEIR_TEST = 8
+BY_PROGRAM: weakref.WeakKeyDictionary[Any, Mapping[str, FloatOriginal]] = weakref.WeakKeyDictionary()
+"""For an ``ExecutorchProgramManager`` that is checked after the observation has ended."""
 
 
 class FloatModels:
+    """An exported program may be all that is left of a model, so each is kept until its test or script ends."""
+
     def __init__(self) -> None:
-        self._recent: deque[FloatModel] = deque(maxlen=_KEPT)
+        self._models: list[tuple[weakref.ref[torch.nn.Module], FloatModel]] = []
+        self._weights: list[tuple[weakref.ref[torch.nn.Module], str, torch.Tensor]] = []
+        self._copies: weakref.WeakValueDictionary[str, torch.Tensor] = weakref.WeakValueDictionary()
 
     def watch(self, patches: Patches) -> None:
-        """Each ``prepare`` function calls one of these early, so it is seen however it was imported."""
-        pt2e = importlib.import_module("torchao.quantization.pt2e.quantize_pt2e")
-        patches.wrap(pt2e, "_fuse_conv_bn_", partial(self._keep, will_be_trained=False))
-        patches.wrap(pt2e, "_fuse_conv_bn_qat", partial(self._keep, will_be_trained=True))
+        """The public functions call these, so they are seen however those were imported."""
+        handlers: dict[str, Enter] = {
+            "prepare_pt2e": partial(self._keep, will_be_trained=False),
+            "prepare_qat_pt2e": partial(self._keep, will_be_trained=True),
+            "annotated": self._note_float_results,
+            "quantize_": self._enter_module,
+        }
+        for event, module, name in internals.quantization_hooks():
+            patches.wrap(module, name, handlers[event])
 
-    def of(self, graphs: Mapping[str, Graph]) -> dict[str, FloatModel]:
+    def of(self, graphs: Mapping[str, Graph]) -> dict[str, FloatOriginal]:
         """By method. Quantizing keeps the nodes' oldest ancestors, which tell whose they are."""
-        found = {}
+        found, weights = {}, defaultdict(list)
+        for _, key, weight in self._weights:
+            weights[key].append(weight)
         for method, graph in graphs.items():
-            shared = [(len(graph.origins.intersection(one.ancestors.values())), one) for one in reversed(self._recent)]
-            count, model = max(shared, key=operator.itemgetter(0), default=(0, None))
-            if count and model:
-                found[method] = model
+            if any(has(node.family, Trait.DEQUANTIZES) for node in graph.operators):
+                shared = [(len(graph.origins & set(one.ancestors.values())), one) for _, one in reversed(self._models)]
+                count, model = max(shared, key=operator.itemgetter(0), default=(0, None))
+                found[method] = FloatOriginal(model if count else None, dict(weights))
         return found
+
+    def forget_finished(self) -> None:
+        """A fixture may still hold a module, or a program that it exported from one of the last few."""
+        earlier, last = self._models[:-_KEPT_AFTER_THEIR_TEST], self._models[-_KEPT_AFTER_THEIR_TEST:]
+        self._models = [entry for entry in earlier if entry[0]() is not None] + last
+        self._weights = [entry for entry in self._weights if entry[0]() is not None]
 
     def _keep(self, model: torch.fx.GraphModule, *, will_be_trained: bool) -> None:
         """A model that is trained with fake quantization is held against the weights that it ends up with."""
-        if any(has(family(node.target), Trait.DEQUANTIZES) for node in model.graph.nodes if node.op == "call_function"):
+        if any(has(family(node.target), Trait.DEQUANTIZES) for node in operators_of(model)):
             return
         graph, copies = torch.fx.Graph(), dict[torch.fx.Node, torch.fx.Node]()
         graph.output(graph.graph_copy(model.graph, copies))
@@ -48,8 +70,42 @@ class FloatModels:
             for node in model.graph.nodes
             if node.op in ("get_attr", "call_module")
         }
+        tensors = {name: one for name, one in members.items() if isinstance(one, torch.Tensor)}
         if not will_be_trained:
-            members |= {name: one.detach().clone() for name, one in members.items() if isinstance(one, torch.Tensor)}
-        oldest = {copy.name: lineage(node)[-1:] for node, copy in copies.items() if node.op == "call_function"}
-        ancestors = {name: f"{source.name}.{source.graph_id}" for name, own in oldest.items() for source in own}
-        self._recent.append(FloatModel(graph, members, ancestors))
+            members |= {name: self._copy(name, tensor) for name, tensor in tensors.items()}
+        buffers = frozenset(name for name, tensor in tensors.items() if not isinstance(tensor, torch.nn.Parameter))
+        ancestors = {copy.name: _ancestor(node) for node, copy in copies.items() if _ancestor(node)}
+        self._models.append((weakref.ref(model), FloatModel(graph, members, buffers, ancestors)))
+
+    def _copy(self, name: str, tensor: torch.Tensor) -> torch.Tensor:
+        """A script that prepares one model in many ways costs one copy of its weights."""
+        known = self._copies.get(name)
+        if known is None or (known.dtype, known.device) != (tensor.dtype, tensor.device) or not known.equal(tensor):
+            known = self._copies[name] = tensor.detach().clone()
+        return known
+
+    def _note_float_results(self, annotated: torch.fx.GraphModule, /, *args: Any, **kwargs: Any) -> None:
+        plans = {_ancestor(node): node.meta.get("quantization_annotation") for node in operators_of(annotated)}
+        in_float = {ancestor for ancestor, plan in plans.items() if getattr(plan, "output_qspec", None) is None}
+        for _, model in self._models[-1:]:
+            if not plans.keys().isdisjoint(model.ancestors.values()):
+                model.float_results = frozenset(name for name, one in model.ancestors.items() if one in in_float)
+
+    def _enter_module(self, module: torch.nn.Module, /, *args: Any, **kwargs: Any) -> Leave:
+        """``quantize_`` puts a tensor subclass in a weight's place, whose integers reach the record unchanged."""
+        before = {name: one for name, one in module.named_parameters(recurse=False) if not internals.parts_of(one)}
+
+        def leave(result: Any) -> None:
+            for name, weight in () if result is RAISED else before.items():
+                parts = internals.parts_of(getattr(result, name, None))
+                # After smoothing, the integers stand for another weight, and the inputs are scaled to make up for it.
+                if not any("pre_scale" in part for part in parts):
+                    whole = (one for one in parts.values() if one.shape == weight.shape and not one.is_meta)
+                    self._weights += [(weakref.ref(result), digest(one), weight.detach()) for one in whole]
+
+        return leave
+
+
+def _ancestor(node: torch.fx.Node) -> str:
+    oldest = lineage(node)[-1:] if node.op == "call_function" else []
+    return "".join(f"{source.name}.{source.graph_id}" for source in oldest)

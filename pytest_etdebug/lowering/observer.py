@@ -22,7 +22,7 @@ from pytest_etdebug.data.trace import LoweringCall, Trace
 from pytest_etdebug.lowering.backend_observer import BackendObserver
 from pytest_etdebug.lowering.drafts import Applied, Drafts
 from pytest_etdebug.lowering.export import deep_copy
-from pytest_etdebug.lowering.float_models import FloatModels
+from pytest_etdebug.lowering.float_models import BY_PROGRAM, FloatModels
 from pytest_etdebug.lowering.histories import Histories, History, Lowering, graph_ids
 from pytest_etdebug.lowering.pass_observer import OpenStep, PassObserver
 from pytest_etdebug.lowering.patches import RAISED, Leave, Patches
@@ -72,7 +72,7 @@ class _Observer:
         self.patches = Patches(lambda error: self._listener.on_failure(error))
         self.passes = PassObserver(self.patches, self._enter_loose_pass)
         self._backends = BackendObserver(self.patches, self.passes)
-        self._float_models = FloatModels()
+        self.float_models = FloatModels()
         self._latest = threading.local()
 
     @property
@@ -90,7 +90,7 @@ class _Observer:
         wrap(ExportedProgram, "run_decompositions", _collect_less)  # most of to_edge
         self.passes.install()
         self._backends.install()
-        self._float_models.watch(self.patches)
+        self.float_models.watch(self.patches)
 
     def _enter_constructor(self, manager: exir.EdgeProgramManager, /, *args: Any, **kwargs: Any) -> Leave | None:
         if self._backends.in_preprocess:
@@ -250,8 +250,9 @@ class _Observer:
             tuple(lowering.preprocesses),
             history.graphs,
             history.calls,
-            self._float_models.of(lowering.edge_graphs),
+            self.float_models.of(lowering.edge_graphs),
         )
+        BY_PROGRAM[manager] = trace.float_originals
         if lowering.record is None or internals.record_of(manager) is not None:
             return Emission(manager, trace, lowering.exported)
         record = copy.copy(lowering.record)
@@ -332,6 +333,7 @@ def forget_finished_lowerings() -> None:
     """Those that no manager needs any more, which are otherwise kept a while in case one was copied."""
     for observer in _running:
         observer.histories.recent.clear()
+        observer.float_models.forget_finished()
 
 
 def trace_of(edge: exir.EdgeProgramManager) -> tuple[Trace, Mapping[str, ExportedProgram]]:

@@ -128,6 +128,33 @@ def to_edge_arguments(frame: FrameType) -> dict[str, Any] | None:
     return found | {"compile_config": config, "partitioner": frame.f_locals.get("partitioner")}
 
 
+def quantization_hooks() -> list[tuple[str, Any, str]]:
+    """Each is what its call means, a module of torchao and a function in it. A missing one costs the float model."""
+    hooks = (
+        ("prepare_pt2e", "pt2e.quantize_pt2e", "_fuse_conv_bn_"),
+        ("prepare_qat_pt2e", "pt2e.quantize_pt2e", "_fuse_conv_bn_qat"),
+        ("annotated", "pt2e.quantize_pt2e", "prepare"),
+        ("quantize_", "quant_api", "_replace_with_custom_fn_if_matches_filter"),
+        ("quantize_", "quant_api", "_fqn_to_config_handler"),
+    )
+    found = ((event, _module_or_none(f"torchao.quantization.{module}"), name) for event, module, name in hooks)
+    return [(event, module, name) for event, module, name in found if hasattr(module, name)]
+
+
+def _module_or_none(name: str) -> Any:
+    try:
+        return importlib.import_module(name)
+    except ImportError:
+        return None
+
+
+def parts_of(tensor: Any) -> dict[str, Any]:
+    """The plain tensors inside a tensor subclass, by name. Empty for all else."""
+    names = tensor.__tensor_flatten__()[0] if hasattr(tensor, "__tensor_flatten__") else ()
+    parts = {name: getattr(tensor, name) for name in names}
+    return {f"{name}.{key}": one for name, part in parts.items() for key, one in (parts_of(part) or {"": part}).items()}
+
+
 def program_in(pte: bytes) -> Any:
     return _member(_SERIALIZER, "deserialize_pte_binary")(pte).program
 

@@ -3,7 +3,6 @@
 import copy
 import pickle
 import traceback
-import zlib
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -18,6 +17,7 @@ from pytest_etdebug._util.errors import describe as describe_error
 from pytest_etdebug._util.quiet import silenced
 from pytest_etdebug.data.capture import EDGE_GRAPH, EXPORTED_GRAPH, Delegate, Maps, Record
 from pytest_etdebug.readers import internals
+from pytest_etdebug.readers.digests import digest
 from pytest_etdebug.readers.graphs import as_handles, describe
 
 
@@ -100,14 +100,14 @@ def read(record: etrecord.ETRecord, reference_graph: str | None = None) -> dict[
 
 
 def _extras(record: etrecord.ETRecord) -> dict[str, str]:
-    def digest(tree: object) -> str:
-        return repr([_digest(leaf) if isinstance(leaf, torch.Tensor) else leaf for leaf in pytree.tree_leaves(tree)])
+    def of_tree(tree: object) -> str:
+        return repr([digest(leaf) if isinstance(leaf, torch.Tensor) else leaf for leaf in pytree.tree_leaves(tree)])
 
     outputs = internals.reference_outputs(record) or {}
     return {
         "export_graph_id": str(record.export_graph_id or 0),
-        "representative inputs": digest(internals.representative_inputs(record)),
-        "reference outputs": repr({method: digest(cases) for method, cases in sorted(outputs.items())}),
+        "representative inputs": of_tree(internals.representative_inputs(record)),
+        "reference outputs": repr({method: of_tree(cases) for method, cases in sorted(outputs.items())}),
         "names of the extra graphs": repr(sorted(key.removesuffix("/forward") for key in record.graph_map or ())),
     }
 
@@ -136,17 +136,8 @@ def weights(program: ExportedProgram, digests: dict[int, str]) -> dict[str, str]
     tensors = {name: t for name, t in (program.state_dict | program.constants).items() if isinstance(t, torch.Tensor)}
     for tensor in tensors.values():
         if id(tensor) not in digests:
-            digests[id(tensor)] = _digest(tensor)
+            digests[id(tensor)] = digest(tensor)
     return {name: digests[id(tensor)] for name, tensor in tensors.items()}
-
-
-def _digest(tensor: torch.Tensor) -> str:
-    if tensor.is_meta or type(tensor) not in (torch.Tensor, torch.nn.Parameter):
-        return f"{tensor.dtype} {list(tensor.shape)}"  # no storage of its own to read
-    dense = tensor.detach().cpu()
-    dense = dense.dequantize() if dense.is_quantized else dense.to_dense()
-    content = dense.resolve_conj().reshape(-1).contiguous().view(torch.uint8).numpy() if dense.numel() else b""
-    return f"{tensor.dtype} {list(tensor.shape)} {zlib.crc32(content)}"
 
 
 def add_inputs(record: etrecord.ETRecord, inputs: Mapping[str, list[Any]]) -> None:

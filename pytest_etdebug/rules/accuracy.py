@@ -1,31 +1,81 @@
-"""``accuracy``: each output against the float model's, where the user has set a bound."""
+"""``accuracy``: each output against the float model's, where the user has set a limit."""
 
-from pytest_etdebug.data.accuracy import LazyErrors
-from pytest_etdebug.data.capture import Record
-from pytest_etdebug.data.results import Missing
-from pytest_etdebug.rules.findings import Outcomes, checks, finding
+from collections.abc import Sequence
 
-_NAMED = 3
+from pytest_etdebug._util.wording import some
+from pytest_etdebug.data import facts
+from pytest_etdebug.data.accuracy import NO_FLOAT_MODEL, NOT_RUN, Errors, LazyErrors
+from pytest_etdebug.data.capture import Program, Record
+from pytest_etdebug.data.results import Finding, Missing
+from pytest_etdebug.rules.findings import Outcomes, checks, finding, note
+
+_NAMED, _LEAST_SHARE = 3, 0.01
+_HARMS = {
+    "weights": ", by its weights",
+    "activations": ", by its activations",
+    "overflow": ", which overflows",
+    None: "",
+}
+_REMEDIES = {
+    "weights": "Keep the first of these layers in float, or give its weights finer scales or more bits.",
+    "activations": "Keep the first of these layers in float, or calibrate on inputs like the real ones.",
+    "overflow": "Keep the first of these layers in float32.",
+    None: "Keep the first of these layers in float, or raise the limit.",
+}
 
 
 @checks("accuracy")
-def outputs_are_near(record: Record, max_error: float | None, errors: LazyErrors) -> Outcomes:
+def state_is_stored(forgotten_buffers: Sequence[str]) -> Outcomes:
+    for name in forgotten_buffers:
+        yield finding("accuracy", f"the program starts the buffer {name} at zero", fact=facts.ForgottenBuffer(name))
+
+
+@checks("accuracy")
+def outputs_are_near(
+    record: Record,
+    max_error: float | None,
+    errors: LazyErrors,
+    audited: bool,
+    forgotten_buffers: Sequence[str],
+    program: Program | None = None,
+) -> Outcomes:
     if max_error is None:
         return
-    if isinstance(measured := errors(), Missing):
-        yield measured
+    measured = errors()
+    outputs = measured if isinstance(measured, Missing) else measured.outputs
+    if isinstance(outputs, Missing):
+        yield outputs
+        if program and outputs != NOT_RUN:
+            problem = f"the limit of {max_error:g} on the error can't be checked: {outputs.reason}"
+            yield finding("accuracy", problem, _how_to_measure(outputs, audited=audited), fact=outputs)
         return
-    if isinstance(measured.outputs, Missing):
-        yield measured.outputs
-        return
-    worst, position = max(((error, at) for at, error in enumerate(measured.outputs)), default=(0.0, 0))
-    if worst <= max_error:
-        return
-    which = "the output" if len(measured.outputs) == 1 else f"output {position}"
-    ranked = sorted(measured.added.items(), key=lambda item: -item[1])[:_NAMED]
-    most = [f"{error:.3g} in {record.graph.where(handle)}" for handle, error in ranked if error]
-    problem = f"{which} is {worst:.3g} off the float model's (relative L2), over the limit of {max_error:g}"
-    problem += f". Most was added by: {'; '.join(most)}" if most else ". The runner logged no layer's value"
-    remedy = "Calibrate on inputs like the real ones, keep the first of these layers in float, or raise the limit."
-    handle = ranked[0][0] if most else None
-    yield finding("accuracy", problem, remedy if most else "", handle=handle)
+    assert isinstance(measured, Errors)
+    yield from (note("accuracy", str(bad)) for bad in measured.bad_channels if bad.error > max_error)
+    if (worst := max(outputs, default=0.0)) > max_error:
+        which = "the output" if len(outputs) == 1 else f"output {outputs.index(worst)}"
+        problem = f"{which} is {worst:.3g} off the float model's (relative L2), over the limit of {max_error:g}"
+        if forgotten_buffers:  # no layer is to blame for the values that it was given
+            problem += f". The program starts {some(forgotten_buffers)} at zero, and the float model does not"
+            yield finding("accuracy", problem, "Mend that first, with InitializedMutableBufferPass.")
+        else:
+            yield _with_layers(problem, worst, measured, record)
+
+
+def _how_to_measure(missing: Missing, *, audited: bool) -> str:
+    if missing != NO_FLOAT_MODEL:
+        return "Mend that, or set no limit for this program."
+    if audited:
+        return "Quantize it in the code that is audited, or check it with etdebug.check(..., reference=float_model)."
+    return "Add reference=, with the nn.Module or ExportedProgram from before quantization."
+
+
+def _with_layers(problem: str, worst: float, errors: Errors, record: Record) -> Finding:
+    if isinstance(layers := errors.by_handle(), Missing):
+        return finding("accuracy", f"{problem}. There is no error by layer: {layers.reason}")
+    effects = {handle: layer.effect or 0.0 for handle, layer in layers.items()}
+    ranked = sorted((h for h in effects if effects[h] >= _LEAST_SHARE * worst), key=lambda h: -effects[h])[:_NAMED]
+    if not ranked:
+        return finding("accuracy", f"{problem}. No single layer accounts for {_LEAST_SHARE:.0%} of that")
+    most = (f"{effects[h]:.3g} for {record.graph.where(h)}{_HARMS[layers[h].harm]}" for h in ranked)
+    problem += f". With one layer exact, it would fall by: {'; '.join(most)}"
+    return finding("accuracy", problem, _REMEDIES[layers[ranked[0]].harm], handle=ranked[0])

@@ -33,6 +33,7 @@ class Needs:
         self.plan, self.calls, self.probed, self.inside = method.plan, method.calls, method.probed, method.inside
         self.failed_calls, self.logs_ids = method.failed_calls, method.logs_ids
         self.errors, self.max_error = method.errors, method.max_error
+        self.forgotten_buffers = method.forgotten_buffers
         self.parsed_difference, self.inner_values = method.values.parsed_difference, method.inner_values
 
     @property

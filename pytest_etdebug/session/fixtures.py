@@ -37,10 +37,12 @@ class ETDebug:
         rtol: float | None = None,
         atol: float | None = None,
         max_error: float | None = None,
+        reference: Any = None,
     ) -> Run:
         """Export, lower, run and inspect a model, and apply the rules. Asserts nothing."""
         __tracebackhide__ = True
-        case = Case(model, inputs, kwargs, dynamic_shapes, backend, as_tuple(passes), runner, Tolerance(rtol, atol))
+        tolerance = Tolerance(rtol, atol)
+        case = Case(model, inputs, kwargs, dynamic_shapes, backend, as_tuple(passes), runner, tolerance, reference)
         return self._checks.perform(backend, partial(pipeline.check_case, case), as_tuple(allow), max_error)
 
     def check(
@@ -59,6 +61,7 @@ class ETDebug:
         name: str | None = None,
         snapshot: bool = True,
         max_error: float | None = None,
+        reference: Any = None,
     ) -> Run:
         """The same as ``run``, and fail on any error or on a changed snapshot."""
         __tracebackhide__ = True
@@ -74,6 +77,7 @@ class ETDebug:
             rtol=rtol,
             atol=atol,
             max_error=max_error,
+            reference=reference,
         )
         return self._asserted(run, name, snapshot=snapshot)
 

@@ -12,17 +12,25 @@ from pytest_etdebug.data.case import Backend, Case, Settings
 from pytest_etdebug.data.lowered import NOT_OBSERVED, Lowered
 from pytest_etdebug.lowering import export
 from pytest_etdebug.lowering.backends import as_backend, is_delegating
+from pytest_etdebug.lowering.float_models import BY_PROGRAM
 from pytest_etdebug.lowering.lower import Lowerer, inputs_by_method
 from pytest_etdebug.lowering.observer import Emission, observing
 from pytest_etdebug.lowering.presets import backend_for
 from pytest_etdebug.readers import internals, programs, records
 from pytest_etdebug.runners.chosen import ChosenRunner, chosen_runner
 from pytest_etdebug.runners.jobs import Refusal
+from pytest_etdebug.sources.references import exported_references, given_references
 
 _NO_RECORD = "the program carries no ETRecord; lower it with generate_etrecord=True"
 
 
 def lower_case(case: Case, settings: Settings, folder: Path) -> Lowered:
+    given = given_references(case)
+    lowered = _lowered(case, settings, folder)
+    return replace(lowered, references=exported_references(case, lowered)) if given and lowered.record else lowered
+
+
+def _lowered(case: Case, settings: Settings, folder: Path) -> Lowered:
     with export.stage("making the backend"):
         backend = as_backend(case.backend)
     backend = replace(backend, delegates=is_delegating(backend))
@@ -74,4 +82,5 @@ def _from_manager(case: Case, lowered: Lowered) -> Lowered:
         if found is None:
             raise ETDebugError(f"the record has no example inputs for {name}, so inputs= is needed")
         inputs[name] = found
-    return replace(lowered, record=record, manager=manager, inputs=inputs_by_method(manager, inputs))
+    trace = replace(NOT_OBSERVED, float_originals=BY_PROGRAM.get(manager, {}))
+    return replace(lowered, record=record, manager=manager, inputs=inputs_by_method(manager, inputs), trace=trace)

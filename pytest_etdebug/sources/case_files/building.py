@@ -30,9 +30,8 @@ class _Builder:
 
     def arguments(self, backend: str | Reference) -> dict[str, Any]:
         spec, keys = self._spec, self._spec.keys
-        for seed in (torch.manual_seed, random.seed, numpy.random.seed):
-            seed(keys.seed)
-        model, own_inputs = self._model()
+        reference = self._model("reference")[0] if keys.reference else None
+        model, own_inputs = self._model("model")
         passes = [self._pass(reference, position) for position, reference in enumerate(keys.passes)]
         inputs = tuple(keys.inputs) if isinstance(keys.inputs, list) else keys.inputs
         position = spec.backends.index(backend) if backend in spec.backends else None
@@ -48,6 +47,7 @@ class _Builder:
             "rtol": keys.rtol,
             "atol": keys.atol,
             "max_error": keys.max_error,
+            "reference": reference,
             "snapshot": keys.snapshot,
         }
 
@@ -68,14 +68,16 @@ class _Builder:
         with self._at(f"calling {reference}", "passes", position):
             return found() if isinstance(found, type) else found
 
-    def _model(self) -> tuple[Any, Any]:
-        reference, args = self._spec.keys.model, self._spec.keys.args
-        model = self._import(reference, "model")
+    def _model(self, key: str) -> tuple[Any, Any]:
+        for seed in (torch.manual_seed, random.seed, numpy.random.seed):
+            seed(self._spec.keys.seed)
+        reference, args = getattr(self._spec.keys, key), self._spec.keys.args
+        model = self._import(reference, key)
         if callable(model) and not isinstance(model, torch.nn.Module | torch.export.ExportedProgram):
-            with self._at(f"calling {reference}", "model"):
+            with self._at(f"calling {reference}", key):
                 model = model(**args) if isinstance(args, dict) else model(*args)
         elif args:
-            raise self._spec.mistake(f"args are given, and {reference} is already made", "model")
+            raise self._spec.mistake(f"args are given, and {reference} is already made", key)
         return model if isinstance(model, tuple) and len(model) == 2 else (model, ())
 
     def _made(self, value: Any, *keys: object) -> Any:

@@ -114,6 +114,8 @@ class CaseKeys(Section):
     """Absolute tolerance for values."""
     max_error: Annotated[Size, AfterValidator(_above_zero)] | None = None
     """The largest relative distance of an output from the float model's."""
+    reference: ReferenceText | None = None
+    """The float model, for one that is quantized already. It is made as model is, with the same args and seed."""
     snapshot: bool = True
     """Whether to compare a snapshot."""
     seed: Annotated[Count, Field(lt=2**32)] = 0

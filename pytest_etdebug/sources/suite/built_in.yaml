@@ -41,4 +41,7 @@ cases:
   - {name: cache, model: "pytest_etdebug.sources.suite.models:Cache", inputs: [{shape: [1, 8]}, {values: [2]}]}
   - {name: tied_weights, model: "pytest_etdebug.sources.suite.models:TiedWeights"}
   # Quantization
-  - {name: quantized_add, model: "pytest_etdebug.sources.suite.models:QuantizedAdd", inputs: [{shape: [2, 8]}, {shape: [2, 8]}]}
+  - name: quantized_add
+    model: &quantized_add "pytest_etdebug.sources.suite.models:QuantizedAdd"
+    reference: *quantized_add  # its rounding is the model's own, and no error of a backend
+    inputs: [{shape: [2, 8]}, {shape: [2, 8]}]
