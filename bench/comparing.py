@@ -10,7 +10,8 @@ import tuning  # noqa: F401
 from pytest_etdebug.data.case import Tolerance
 from pytest_etdebug.readers.graphs import operators_of
 from pytest_etdebug.runners.node_values import NodeValues
-from pytest_etdebug.values.matching import Claim, Replay
+from pytest_etdebug.values.logged import Logged
+from pytest_etdebug.values.matching import Matching
 
 
 class Drift(torch.nn.Module):
@@ -32,12 +33,12 @@ def seconds(size):
     for handle, node in enumerate(nodes, 1):
         node.meta["debug_handle"] = handle
     NodeValues(program, values).interpret(inputs)
-    claims = [Claim(n, (n + (6 if n % 10 == 0 else 1),), values[node.name]) for n, node in enumerate(nodes)]
+    logged = [Logged(n, (n + (6 if n % 10 == 0 else 1),), values[node.name]) for n, node in enumerate(nodes)]
 
     started = time.perf_counter()
-    replay = Replay(program, claims, Tolerance(), keep=True, careful=True)
-    replay.interpret(inputs)
-    assert sum(bool(value.others) for value in replay.logged_values()) == size // 10
+    matching = Matching(program, logged, Tolerance(), lambda node: None)
+    matching.replay.interpret(inputs)
+    assert sum(bool(value.others) for value in matching.values()) == size // 10
     return time.perf_counter() - started
 
 

@@ -16,7 +16,6 @@ from pytest_etdebug.data.graph import Graph, Node
 from pytest_etdebug.rules.alignment import Alignment
 from pytest_etdebug.rules.value_check import ValueCheck
 from pytest_etdebug.sources.generated.models import made_from, source_of
-from pytest_etdebug.values.matching import Replay
 
 
 @pytest.mark.parametrize("name", WRONG_ORDERS)
@@ -123,12 +122,11 @@ def test_quantization_that_a_pass_moved_into_the_meta_is_not_taken_for_a_wrong_r
 
 
 @pytest.mark.needs_tracing
-def test_a_value_that_matches_is_not_replaced_by_a_sibling_that_nan_excuses(etdebug, monkeypatch):
+def test_a_value_that_matches_is_not_replaced_by_a_sibling_that_nan_excuses(etdebug):
     def rotate(x):
         real, imaginary = (x * 1e30 * 0.0 + x).unbind(-1)
         return real[1:] * 2, imaginary[1:] * 3
 
-    monkeypatch.setattr(Replay, "has_mismatch", True)  # excuses are made only after a mismatch, anywhere in the model
     x = torch.tensor([[1e30, 1e30], [1.0, -5.0], [2.0, 7.0]])
 
     assert [error.message for error in etdebug.run(Fn(rotate), (x,)).errors] == []

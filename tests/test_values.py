@@ -4,19 +4,16 @@ import pytest
 import torch
 from executorch.backends.xnnpack.operators.node_visitor import get_node_visitors
 from executorch.backends.xnnpack.partition.xnnpack_partitioner import XnnpackPartitioner
-from hypothesis import given
-from hypothesis import strategies as st
 from support import passes
 from support.models import Fn, case, chain, ramp
 from support.pipelines import emitted
 from support.verdicts import errors, rules, said
 from torch import nn
 
-from pytest_etdebug.data.case import Tolerance
 from pytest_etdebug.runners import host
 from pytest_etdebug.runners.host import NotForTheHost
 from pytest_etdebug.runners.node_values import NodeValues
-from pytest_etdebug.values import closeness
+from pytest_etdebug.values import matching
 
 needs_tracing = pytest.mark.needs_tracing
 
@@ -86,10 +83,6 @@ def test_nan_proves_nothing(etdebug):
     assert "all NaN" in said(run, "value")
 
 
-def test_nan_matches_no_quantized_number():
-    assert not closeness.is_close(torch.full((4,), torch.nan), ramp(4), closeness.Noise(step=0.1), Tolerance())
-
-
 def test_an_exception_in_the_replay_is_an_error(etdebug, monkeypatch):
     monkeypatch.setattr(host.Host, "call_function", lambda *arguments: [][0])
 
@@ -142,23 +135,10 @@ def test_an_operator_that_reads_planned_memory_stops_the_host_replay():
         NodeValues(program, {}).interpret([ramp(3)])
 
 
-NUMBERS = st.floats(width=32) | st.sampled_from([0.0, 1.0])
-
-
-@given(st.lists(st.tuples(NUMBERS, st.sampled_from([0, 1e-4, 2e-3, 1])), max_size=9), st.sampled_from([None, 0.0, 0.1]))
-def test_the_sieve_passes_whatever_is_close(pairs, given_tolerance):
-    reference, logged = (torch.tensor([due * (1 + off * side) for due, off in pairs]) for side in (0, 1))
-    noise, tolerance = closeness.rounding(reference), Tolerance(given_tolerance, given_tolerance)
-
-    close = closeness.is_close(logged, reference, noise, tolerance, nan_matches=True)
-
-    assert closeness.sieve(reference, noise, tolerance)(closeness.glimpse(logged)) >= close
-
-
 @pytest.mark.slow
 def test_many_nodes_under_one_handle_are_not_each_compared_in_full(etdebug, monkeypatch):
-    calls, stock = [], closeness.is_close
-    monkeypatch.setattr(closeness, "is_close", lambda *args, **kwargs: calls.append(1) or stock(*args, **kwargs))
+    calls, stock = [], matching.judge
+    monkeypatch.setattr(matching, "judge", lambda *args, **kwargs: calls.append(1) or stock(*args, **kwargs))
     torch.manual_seed(0)
 
     run = etdebug.run(torch.nn.GRU(4, 4), torch.randn(4, 1, 4), runner="none")

@@ -24,7 +24,7 @@ from pytest_etdebug.readers import programs, records
 from pytest_etdebug.readers.dumps import MethodCall
 from pytest_etdebug.runners.host import HostError, tensors_of
 from pytest_etdebug.runners.jobs import RunnerOutput
-from pytest_etdebug.values.compare import claims_in
+from pytest_etdebug.values.logged import logged_in
 
 _EXACT = 1e-5
 """An output's error that is not worth dividing between the layers."""
@@ -60,7 +60,7 @@ def errors_of(call: MeasuredCall, edge: ExportedProgram, returned: Sequence[Any]
 def _of_first_call(
     method: Method, lowered: Lowered, ran: RunnerOutput, tapped: Mapping[int, torch.Tensor]
 ) -> Errors | Missing:
-    name, logged = method.name, ran.dump.replayable_call
+    name, logged = method.name, ran.call
     if name not in lowered.inputs or (ran.outputs is None and method.values.skipped):
         return Missing(method.values.skipped or lowered.inputs_missing_because)
     try:
@@ -130,7 +130,7 @@ def _results(
         return {}, set()
     graph, results, exact = method.record.graph, dict(tapped), dict[int, torch.Tensor]()
     outcomes = {(value.instruction, value.delegate_id, value.position): value for value in method.values.logged}
-    for claim in claims_in(method, call):
+    for claim in logged_in(method, call):
         if (value := outcomes.get((claim.instruction, claim.delegate_id, claim.position))) is None or value.rearranged:
             continue
         found = value.match or next(iter(value.others), None)

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from importlib import import_module
 from typing import Protocol
 
+from pytest_etdebug.data.approximation import Approximation
 from pytest_etdebug.data.capture import DumpEvent, Instruction
 from pytest_etdebug.data.graph import Graph
 from pytest_etdebug.data.inside import Inside, TappedCopy
@@ -38,6 +39,8 @@ class Reader(Protocol):
 class BlobFormat:
     module: str
     """Its reader, in this folder. It is imported on first use, since it imports the backend."""
+    numerics: str | None = None
+    """The module whose ``APPROXIMATIONS`` list all that the backend does not compute to a few roundings."""
 
     @property
     def reader(self) -> Reader:
@@ -45,6 +48,12 @@ class BlobFormat:
 
 
 FORMATS = {
-    "XnnpackBackend": BlobFormat("xnnpack.reader"),
+    "XnnpackBackend": BlobFormat("xnnpack.reader", "xnnpack.numerics"),
 }
 """By backend id."""
+
+
+def declared_approximations(backend: str) -> Sequence[Approximation] | None:
+    """``None`` if we don't know how exactly it computes."""
+    module = FORMATS[backend].numerics if backend in FORMATS else None
+    return import_module(f"{__package__}.{module}").APPROXIMATIONS if module else None

@@ -169,6 +169,10 @@ class ValueComparison:
     """The known defect behind ``skipped``."""
     wrong_outputs: Mapping[int, str] = field(default_factory=dict)
     """How an output differs from the model's, by its position counted from the end: -1 is the last."""
+    unjudged_outputs: str | None = None
+    """Why some of what was returned proves nothing."""
+    only_outputs: bool = False
+    """No other tensor was logged."""
     parsed_difference: str | None = None
     failure: str | None = None
     """Why values that were due could not be checked."""

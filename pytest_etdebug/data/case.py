@@ -13,7 +13,7 @@ FailureKind = Literal["crashed", "timed out", "failed", "no dump", "damaged dump
 TICKS_PER_MILLISECOND = {"ns": 1e6, "us": 1e3, "ms": 1.0, "s": 1e-3, "cycles": 1.0}
 _READY_FLAGS = {
     "executor_runner": "--model_path={pte} --method_name={method} --inputs={inputs} --data_path={ptd} "
-    "--num_executions={calls} --etdump_path={etdump}",
+    "--num_executions={calls} --etdump_path={etdump} --output_file={outputs}",
     "example_runner": "--bundled_program_path={bpte} --etdump_path={etdump} --debug_output_path={debug_buffer} "
     "--debug_buffer_size={debug_buffer_size} --dump_intermediate_outputs={log_tensors}",
 }

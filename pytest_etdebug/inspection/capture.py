@@ -160,7 +160,7 @@ class _RecordQuestions:
             self.round_trip_error, inspectors = str(failure), replace(inspectors, file=None)
 
         parsed = self.parsed() if self._live else None
-        method, tapped = with_values(method, self._lowered, ran, parsed, self._settings)
+        method, ran, tapped = with_values(method, self._lowered, ran, parsed, self._settings)
         method = with_errors(method, self._lowered, ran, tapped)
         gap = self._gap(method, ran)
         of_file = self._with_gap(method, from_file, self.parsed(), gap) if from_file else None
@@ -178,7 +178,7 @@ class _RecordQuestions:
             return NEEDS_THE_LIVE_RECORD
         if method.record.hidden:
             return Missing("the record's graph holds a module that was lowered beforehand")
-        if reason := method.values.skipped or method.values.failure:
+        if reason := ran.values_skipped or method.values.skipped or method.values.failure:
             return Missing(reason)
         if not method.values.logged:
             return None

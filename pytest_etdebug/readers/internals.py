@@ -168,9 +168,11 @@ def with_program(manager: Any, program: Any, named_data: Any) -> Any:
     """A shallow copy of a manager that writes another program."""
     duplicate = copy.copy(manager)
     duplicate._emitter_output, duplicate._buffer = replace(_read(manager, "_emitter_output"), program=program), None
-    file = _member(_SERIALIZER, "PTEFile")(
-        program, named_data=named_data if named_data and named_data.pte_data else None
+    state, named_data = (
+        duplicate._emitter_output.mutable_data,
+        named_data if named_data and named_data.pte_data else None,
     )
+    file = _member(_SERIALIZER, "PTEFile")(program, mutable_data=state, named_data=named_data)
     duplicate._pte_data = _member(_SERIALIZER, "serialize_pte_binary")(file, extract_delegate_segments=True)
     return duplicate
 

@@ -55,7 +55,7 @@ def _values(method: Method, needs: Needs) -> _Counts:
     inner = [value for comparison in method.inner_values.values() for value in comparison.values]
     proven = set() if isinstance(values, Missing) else values.proven_handles
     proven |= {handle for value in inner if not value.unchecked for handle in value.tap.handles}
-    wrong = {handle for value in inner if value.difference for handle in value.tap.handles}
+    wrong = {handle for value in inner if value.difference or value.unchecked for handle in value.tap.handles}
     return _operators_under(method.record.graph, proven - wrong)
 
 

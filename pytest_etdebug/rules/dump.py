@@ -17,10 +17,13 @@ _CALLS = {"OPERATOR_CALL": "kernel", "DELEGATE_CALL": "delegate"}
 
 
 @checks("runtime")
-def runner_succeeded(runtime_error: str | None, failed_calls: Sequence[FailedCall]) -> Outcomes:
+def runner_succeeded(
+    runtime_error: str | None, failed_calls: Sequence[FailedCall], events_are_made_up: bool
+) -> Outcomes:
+    """With made-up events the lowering was still checked, so a baseline may accept the failure."""
     if runtime_error:
         index = failed_calls[0].instruction if failed_calls else None
-        yield finding("runtime", runtime_error, instruction=index, nothing_checked=True)
+        yield finding("runtime", runtime_error, instruction=index, nothing_checked=not events_are_made_up)
 
 
 @checks("wrong-node", "missing-handle")

@@ -23,6 +23,7 @@ from pytest_etdebug.data.case import (
 from pytest_etdebug.data.timeline import Timeline
 from pytest_etdebug.readers import dumps
 from pytest_etdebug.runners import command, libraries, local, ready
+from pytest_etdebug.runners.command_files import raw_outputs
 from pytest_etdebug.runners.jobs import Job, RunFailure, RunnerOutput
 
 _FAILED_AT = re.compile(rb"(?:KernelCall|CALL_DELEGATE execute) failed at instruction (?:\d+:)?(\d+)")
@@ -57,6 +58,10 @@ class ChosenRunner:
             command.check_ready(self.runner)
         elif self.runner == "local":
             local.check_ready(self.backend, self.settings, folder)
+
+    @property
+    def returns_outputs(self) -> bool:
+        return self.runner == "local" or (isinstance(self.runner, ReadyRunner) and self._takes("outputs"))
 
     def why_no_values(self, job: Job) -> str | None:
         if not self._takes("debug_buffer"):
@@ -151,7 +156,7 @@ class ChosenRunner:
             ran = {event.instruction for event in dump.events}
             if any(i.index in ran and self._ought_to_log(i) for i in job.program.operators):
                 lost = "logged no operator's value into it" if buffer.exists() else "did not write it"
-        results = torch.load(outputs, weights_only=True) if outputs.exists() else None
+        results = torch.load(outputs, weights_only=True, mmap=True) if outputs.exists() else raw_outputs(job)
         lost = lost and f"the runner was given a debug buffer, and {lost}"
         return RunnerOutput(dump, results, values_lost=lost, job=job)
 

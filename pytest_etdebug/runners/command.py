@@ -41,6 +41,7 @@ def _filled(runner: CommandRunner, job: Job) -> Iterator[str]:
         "bpte": command_files.bundled_program(job) if takes(runner, "bpte") else "",
         "ptd": job.weights or "",
         "inputs": ",".join(inputs),
+        "outputs": job.file("output"),
         "etdump": job.file("etdump"),
         "debug_buffer": job.file("debug.bin"),
         "debug_buffer_size": job.debug_buffer_size,

@@ -3,10 +3,13 @@
 import struct
 from pathlib import Path
 
+import numpy as np
 import torch
 from executorch.exir import schema
+from executorch.exir.tensor import get_scalar_type
 from flatbuffers.table import Table
 
+from pytest_etdebug.readers.programs import plan_of
 from pytest_etdebug.runners.jobs import Job, Refusal
 
 _SCALAR_TYPES = {bool: torch.bool, int: torch.int64, float: torch.float64}
@@ -15,9 +18,26 @@ _PLANS_SLOT = 6  # Program.execution_plan in ExecuTorch's program.fbs
 
 def declared_inputs(job: Job) -> list[schema.KernelTypes]:
     """As the program has them. A dynamic size stands at its upper bound."""
-    assert job.manager is not None
-    plan = next(plan for plan in job.manager.executorch_program.execution_plan if plan.name == job.method)
+    plan = plan_of(job.manager, job.method)
     return [plan.values[index].val for index in plan.inputs]
+
+
+def raw_outputs(job: Job) -> list[torch.Tensor | None] | None:
+    """As executor_runner writes them: only tensors, each as bare bytes. Those of another size can't be read."""
+    if job.manager is None:
+        return None
+    plan, outputs = plan_of(job.manager, job.method), list[torch.Tensor | None]()
+    for position, declared in enumerate(plan.values[index].val for index in plan.outputs):
+        outputs.append(None)
+        if isinstance(declared, schema.Tensor) and (path := job.file(f"output-{position}.bin")).exists():
+            tensor = torch.empty_permuted(
+                declared.sizes, declared.dim_order, dtype=get_scalar_type(declared.scalar_type)
+            )
+            if path.stat().st_size == tensor.nbytes:
+                tensor.permute(declared.dim_order).view(-1).view(torch.uint8).numpy()[:] = np.fromfile(path, np.uint8)
+                outputs[-1] = tensor
+            path.unlink()
+    return outputs if any(output is not None for output in outputs) else None
 
 
 def program_with_method_first(job: Job) -> Path:

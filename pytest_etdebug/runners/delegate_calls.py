@@ -9,7 +9,8 @@ from executorch.exir import schema
 from pytest_etdebug.data.capture import Instruction
 from pytest_etdebug.readers import programs
 from pytest_etdebug.readers.graphs import lowered_module
-from pytest_etdebug.runners.delegate_copies import NoValues, Slot, is_complete
+from pytest_etdebug.runners.changed_programs import NoValues
+from pytest_etdebug.runners.delegate_copies import Slot
 
 if TYPE_CHECKING:
     from executorch.exir import ExecutorchProgramManager
@@ -45,7 +46,7 @@ def call_of(
         raise NoValues("it lies in a control-flow body")
     if instruction.kept_results:
         raise NoValues("it keeps a buffer to itself")
-    if not is_complete(logged, len(call.args)):
+    if len(logged) != len(call.args) or not all(isinstance(tensor, torch.Tensor) for tensor in logged):
         raise NoValues("the runtime did not log its inputs and outputs")
     slots: list[Slot | int] = []
     for position, (index, tensor) in enumerate(zip(call.args, logged, strict=True)):

@@ -11,10 +11,12 @@ from pytest_etdebug.data.checked import Files
 from pytest_etdebug.data.lowered import DeviceFiles, Lowered
 from pytest_etdebug.data.timeline import FailedCall, Timeline
 from pytest_etdebug.defects.registry import predicting
-from pytest_etdebug.readers import dumps, internals, programs, synthetic_dumps
+from pytest_etdebug.readers import dumps, internals, programs, records, synthetic_dumps
 from pytest_etdebug.runners.chosen import ChosenRunner
 from pytest_etdebug.runners.failed_calls import failed_calls, place
+from pytest_etdebug.runners.host import HostError
 from pytest_etdebug.runners.jobs import Job, Refusal, RunFailure, RunnerOutput
+from pytest_etdebug.runners.node_values import NodeValues
 
 
 @dataclass
@@ -144,10 +146,24 @@ def _if_possible(runner: ChosenRunner, job: Job, method: Method, obtained: Metho
         except RunFailure as failure:
             if not (is_local and runner.fails_untraced(job)):
                 raise
-            headline = _with_place(failure, method, lowered).splitlines()[0]
-            reason = f"it fails on the local runtime, also without tracing: {headline}"
+            reason = f"it fails on the local runtime, also without tracing: {_with_place(failure, method, lowered)}"
+            if failure.kind != "timed out" and _runs_on_the_host(method, lowered):
+                obtained.errors[job.method] = f"its own example runs in torch, but {reason}"
+                if failure.instruction is not None:
+                    obtained.stopped[job.method] = FailedCall(failure.instruction, reason)
+            reason = reason.splitlines()[0]
     obtained.not_run_because = reason
     return None
+
+
+def _runs_on_the_host(method: Method, lowered: Lowered) -> bool:
+    """An example that was meant only for tracing may hold any numbers, such as indices that are out of range."""
+    program = records.programs_of(lowered.record, method.name)[method.record.reference]
+    try:
+        NodeValues(program, {}).interpret(lowered.inputs[method.name])
+    except HostError:
+        return False
+    return True
 
 
 def read_given(lowered: Lowered, files: DeviceFiles, methods: list[Method], folder: Path) -> MethodDumps:

@@ -1,6 +1,6 @@
 """Runs an exported graph on the host, node by node."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 import torch
@@ -8,6 +8,7 @@ from executorch.exir import memory
 from torch.export.graph_signature import InputKind
 
 from pytest_etdebug._util.errors import headline
+from pytest_etdebug.data.operators import Trait, has
 from pytest_etdebug.readers.graphs import all_nodes, family
 from pytest_etdebug.readers.internals import schema_name, schema_of
 
@@ -60,14 +61,17 @@ class Host(torch.fx.Interpreter):
         with torch.no_grad():
             return self.run(*arguments, enable_io_processing=False)
 
-    def compute(self, node: Any) -> Any:
+    def compute(self, node: Any, how: Callable[[], Any] | None = None) -> Any:
         try:
-            return super().run_node(node)
+            return how() if how else super().run_node(node)
         except HostError:
             raise
         except NotImplementedError as error:
             raise NotForTheHost(f"{getattr(node.target, '__name__', node.target)} has no kernel on the host") from error
         except Exception as error:
+            operands = (tensor for operand in node.all_input_nodes for tensor in tensors_of(self.env.get(operand)))
+            if has(family(node.target), Trait.CHOOSES_SCALE) and any(tensor.isnan().any() for tensor in operands):
+                raise NotForTheHost(f"{family(node.target)} refuses NaN on the host") from error
             raise HostFailure(self._prefix + node.name, error) from error
 
 
@@ -81,10 +85,10 @@ def results_of(program: Any, outputs: Sequence[Any]) -> list[Any]:
 
 def writes_in_place(program: Any) -> bool:
     """Apart from the write-back that emission adds at the end."""
-    return any(_written(n) and not (family(n.target) == "copy" and "spec" in n.meta) for n in all_nodes(program))
+    return any(written_by(n) and not (family(n.target) == "copy" and "spec" in n.meta) for n in all_nodes(program))
 
 
-def _written(node: Any) -> list[Any]:
+def written_by(node: Any) -> list[Any]:
     arguments = getattr(schema_of(node.target), "arguments", ())
     given = zip(arguments, node.args, strict=False)
     return [value for argument, value in given if argument.alias_info and argument.alias_info.is_write]
@@ -93,7 +97,7 @@ def _written(node: Any) -> list[Any]:
 def changeable_state(program: Any) -> dict[str, Any]:
     """Copies of the tensors that running the program may write to."""
     specs = dict(zip(program.graph.find_nodes(op="placeholder"), program.graph_signature.input_specs, strict=False))
-    written = (value for node in program.graph.nodes for value in _written(node) if isinstance(value, torch.fx.Node))
+    written = (value for node in program.graph.nodes for value in written_by(node) if isinstance(value, torch.fx.Node))
     names = {specs[value].target for value in written if value in specs}
     names |= set(program.graph_signature.buffers_to_mutate.values())
     if writes_in_place(program):  # perhaps through a view

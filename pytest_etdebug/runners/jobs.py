@@ -1,13 +1,13 @@
 """What a runner is asked to do, and how it can fail."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from pytest_etdebug.data.capture import Delegate, Program
 from pytest_etdebug.data.case import FailureKind
-from pytest_etdebug.readers.dumps import Dump
+from pytest_etdebug.readers.dumps import Dump, MethodCall
 
 if TYPE_CHECKING:
     from executorch.exir import ExecutorchProgramManager
@@ -68,6 +68,14 @@ class RunnerOutput:
     values_lost: str | None = None
     """How the runner failed to give the values that it was asked for."""
     job: Job | None = None
+    tensors: MethodCall | None = None
+    """If they are not just the dump's."""
+
+    @property
+    def call(self) -> MethodCall:
+        """The tensors that were logged and returned."""
+        call = self.tensors or self.dump.replayable_call
+        return replace(call, outputs=self.outputs) if self.outputs and not self.tensors else call
 
 
 def lacks(runner: str, what: str, how_to_add: str) -> Refusal:

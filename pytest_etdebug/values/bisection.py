@@ -16,12 +16,13 @@ from pytest_etdebug._util.quiet import silenced
 from pytest_etdebug.data.case import Tolerance
 from pytest_etdebug.data.inside import InnerValue, Tap
 from pytest_etdebug.readers.graphs import user_inputs
+from pytest_etdebug.runners.changed_programs import NoValues
 from pytest_etdebug.runners.chosen import ChosenRunner
 from pytest_etdebug.runners.delegate_calls import DelegateCall
-from pytest_etdebug.runners.delegate_copies import DelegateCopy, NoValues, Slot, run_copies
+from pytest_etdebug.runners.delegate_copies import DelegateCopy, Slot, run_copies
 from pytest_etdebug.runners.jobs import Job
 from pytest_etdebug.runners.node_values import NodeValues
-from pytest_etdebug.values.taps import judged
+from pytest_etdebug.values.taps import Tapped
 
 if TYPE_CHECKING:
     from torch.export import ExportedProgram
@@ -34,7 +35,7 @@ class Bisection:
         self._call, self._runner, self._job, self._tolerance = call, runner, job, tolerance
         self._program = call.lowered.original_module
         self._prefix = call.instruction.partition[0].rpartition("/")[0]
-        self._due: dict[str, list[torch.Tensor]] = {}
+        self._expected: dict[str, list[torch.Tensor]] = {}
         self._seen: dict[torch.fx.Node, torch.Tensor] = {}
         self._cuts = 0
 
@@ -44,7 +45,7 @@ class Bisection:
         wrong = next((node for node, tensor in outputs.items() if self._fault(node, {node: tensor})), None)
         if wrong is None:
             return None
-        NodeValues(self._program, self._due).interpret(self._call.inputs)
+        NodeValues(self._program, self._expected).interpret(self._call.inputs)
         if not self._is_wrong(wrong):
             raise NoValues("lowered again by itself, the wrong output is right")
         cleared: set[torch.fx.Node] = set()
@@ -78,7 +79,7 @@ class Bisection:
 
     def _is_wrong(self, node: torch.fx.Node) -> bool:
         self._cuts += 1
-        cut, due = _cut(self._program, node), self._due[node.name][0]
+        cut, expected = _cut(self._program, node), self._expected[node.name][0]
         slots = dict(zip((one.name for one in user_inputs(self._program)), self._call.slots, strict=False))
         arguments = [slots[one.name] for one in user_inputs(cut)]
         try:
@@ -86,7 +87,7 @@ class Bisection:
                 lowered = to_backend(self._call.lowered.backend_id, cut, self._call.lowered.compile_specs)
         except Exception as error:  # the backend's own, on a graph that its partitioner did not choose
             raise NoValues(f"the backend can't lower a cut: {headline(error)}") from error
-        output = Slot(due.dtype, due.shape, node.meta["val"].dim_order())
+        output = Slot(expected.dtype, expected.shape, node.meta["val"].dim_order())
         made = DelegateCopy(self._call.delegate, lowered.processed_bytes, [*arguments, output])
         self._seen[node] = run_copies([made], self._runner, self._job, lowered.named_data_store_output)[0][-1]
         return self._fault(node, {node: self._seen[node]}) is not None
@@ -97,7 +98,7 @@ class Bisection:
         """The host goes on from each of these tensors, up to the node's."""
         names = tuple(f"{self._prefix}/{one.name}" for one in group)
         taps = {Tap("", 0, one.name, names if one is node else (), ()): tensor for one, tensor in tensors.items()}
-        values = judged(self._program, self._call.inputs, taps, list(taps), self._tolerance).values
+        values = Tapped(self._call, taps, self._tolerance).values
         return next((value for value in values if value.tap.holder == node.name and value.difference), None)
 
 
@@ -111,14 +112,14 @@ def _with_ancestors(node: torch.fx.Node) -> set[torch.fx.Node]:
 
 def _cut(program: "ExportedProgram", last: torch.fx.Node) -> "ExportedProgram":
     cut, kept = copy.deepcopy(program), _with_ancestors(last)
-    twins = dict(zip(program.graph.nodes, cut.graph.nodes, strict=True))
+    copies = dict(zip(program.graph.nodes, cut.graph.nodes, strict=True))
     output, signature = cut.graph.output_node(), cut.graph_signature
-    output.args, output.meta["val"] = ((twins[last],),), (last.meta["val"],)
-    for node in reversed(twins):
+    output.args, output.meta["val"] = ((copies[last],),), (last.meta["val"],)
+    for node in reversed(copies):
         if node not in kept and node.op != "output":
-            cut.graph.erase_node(twins[node])
+            cut.graph.erase_node(copies[node])
     specs = zip(program.graph.find_nodes(op="placeholder"), signature.input_specs, strict=True)
     signature.input_specs = [spec for node, spec in specs if node in kept]
-    signature.output_specs = [OutputSpec(OutputKind.USER_OUTPUT, TensorArgument(twins[last].name), None)]
+    signature.output_specs = [OutputSpec(OutputKind.USER_OUTPUT, TensorArgument(copies[last].name), None)]
     cut.graph_module.recompile()
     return cut

@@ -1,8 +1,9 @@
 """Gets the tensors inside a method's delegates, and holds them against the host's."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import cache, partial
 
 import torch
 
@@ -14,14 +15,16 @@ from pytest_etdebug.data.emitted import hidden_instructions
 from pytest_etdebug.data.inside import InnerComparison, Tap
 from pytest_etdebug.readers import internals
 from pytest_etdebug.readers.dumps import MethodCall
+from pytest_etdebug.runners.changed_programs import NoValues
 from pytest_etdebug.runners.chosen import ChosenRunner
 from pytest_etdebug.runners.delegate_calls import DelegateCall, call_of
-from pytest_etdebug.runners.delegate_copies import DelegateCopy, NoValues, Slot, run_copies
+from pytest_etdebug.runners.delegate_copies import DelegateCopy, Slot, run_copies
 from pytest_etdebug.runners.host import HostError
 from pytest_etdebug.runners.jobs import Job
-from pytest_etdebug.values import closeness
 from pytest_etdebug.values.bisection import Bisection
-from pytest_etdebug.values.taps import judged, outputs_on_the_host
+from pytest_etdebug.values.compare import StandIns
+from pytest_etdebug.values.judge import Expected, judge
+from pytest_etdebug.values.taps import Tapped, outputs_on_the_host
 
 _NO_ANSWER = (NoValues, HostError, UnreadableBlob)
 
@@ -54,7 +57,7 @@ class InnerValues:
         for call, own in parts.items():
             if call.instruction.index not in self.found:
                 with self._noting_why_not(call.instruction.index):
-                    self._judge(call, [(taps, call.logged if copy is None else logged[copy]) for taps, copy in own])
+                    self._judge(call, [(taps, call.outputs if copy is None else logged[copy]) for taps, copy in own])
 
     def bisect(self, indices: Sequence[int]) -> None:
         """Those of these delegates that could not be tapped."""
@@ -68,19 +71,18 @@ class InnerValues:
             except _NO_ANSWER as error:
                 self.found[index] = replace(earlier, not_narrowed=str(error))
 
-    def stand_ins(self) -> dict[tuple[int, int], torch.Tensor]:
-        """The host's outputs from the same inputs, for each delegate that needs no verdict but the one on its inside.
+    def stand_ins(self) -> StandIns:
+        """For each delegate that needs no verdict but the one on its inside.
 
-        Either an operator in it is wrong, and is named. Or each is right, and only rounding adds up, which is a fault
-        only under a tolerance of the user's own.
+        Either an operator in it is wrong, and is named. Or none is, and only rounding adds up, which is a fault only
+        under a tolerance of the user's own.
         """
-        found = {}
+        found: dict[tuple[int, int], Callable[[], torch.Tensor]] = {}
         for index, inner in self.found.items():
-            is_right = inner.values and not any(value.unchecked for value in inner.values)
-            if inner.wrong or (is_right and self._tolerance == Tolerance()):
+            if inner.wrong or (inner.values and self._tolerance == Tolerance()):
                 call = self._call(self._instructions[index])
-                outputs = outputs_on_the_host(call.lowered.original_module, call.inputs, call.outputs)
-                found.update({(index, position): tensor for position, tensor in enumerate(outputs)})
+                outputs = cache(partial(outputs_on_the_host, call))
+                found |= {(index, at): partial(_nth, outputs, at) for at in range(len(call.outputs))}
         return found
 
     def _call(self, instruction: Instruction) -> DelegateCall:
@@ -88,14 +90,13 @@ class InnerValues:
 
     def _judge(self, call: DelegateCall, parts: Sequence[tuple[list[Tap], list[torch.Tensor]]]) -> None:
         for _, logged in parts:
-            for original, own in zip(call.outputs, logged[len(call.inputs) :], strict=False):
-                if not closeness.is_close(own, original, closeness.rounding(original), Tolerance()):
-                    raise NoValues(f"its tapped copy computes something else: {closeness.difference(own, original)}")
-        tensors = {tap: logged[tap.argument] for taps, logged in parts for tap in taps}
-        returned = [tap for tap in tensors if tap.argument < len(call.slots)]
-        found = judged(call.lowered.original_module, call.inputs, tensors, returned, self._tolerance)
-        self.found[call.instruction.index] = InnerComparison(found.values)
-        self.tensors.update(found.tensors)
+            for original, own in zip(call.outputs, logged, strict=False):
+                if difference := judge(own, Expected(original, approximate=True)).difference:
+                    raise NoValues(f"its tapped copy computes something else: {difference}")
+        tensors = {tap: logged[tap.argument - len(call.inputs)] for taps, logged in parts for tap in taps}
+        found = Tapped(call, tensors, self._tolerance)
+        self.found[call.instruction.index] = InnerComparison(tuple(found.values))
+        self.tensors.update(found.by_handle)
 
     @contextmanager
     def _noting_why_not(self, *indices: int) -> Iterator[None]:
@@ -107,3 +108,7 @@ class InnerValues:
 
 def _slot(tap: Tap) -> Slot:
     return Slot(getattr(torch, tap.dtype), tap.dims, range(len(tap.dims)))
+
+
+def _nth(outputs: Callable[[], list[torch.Tensor]], position: int) -> torch.Tensor:
+    return outputs()[position]

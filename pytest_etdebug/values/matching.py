@@ -1,217 +1,162 @@
-"""Replays the record's graph on the host, and finds the node that has each value which the runtime logged.
-
-A node whose value the runtime confirmed continues with the runtime's tensor. Each comparison is then local, and
-rounding can't build up along the graph or tip a later argmax.
-"""
+"""Finds, for each logged tensor, the node of the record's graph that has its value."""
 
 import operator
 from collections import defaultdict
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
 import torch
-from torch.utils import _pytree as pytree
+from torch import Tensor
+from torch.fx import Node
 
-from pytest_etdebug.data.capture import Handles, LoggedValue
+from pytest_etdebug.data.capture import LoggedValue
 from pytest_etdebug.data.case import Tolerance
-from pytest_etdebug.data.operators import Trait, has
-from pytest_etdebug.data.results import DelegateId
-from pytest_etdebug.readers.graphs import bodies, family, handle_of, node_name
-from pytest_etdebug.readers.internals import is_random
-from pytest_etdebug.runners.host import HostError, HostFailure, results_of, tensors_of
-from pytest_etdebug.values import closeness
-from pytest_etdebug.values.closeness import Noise
-from pytest_etdebug.values.lookup import ValueIndex
-from pytest_etdebug.values.noisy_host import NoisyHost
+from pytest_etdebug.readers.graphs import family, handle_of, node_name
+from pytest_etdebug.runners.host import tensors_of
+from pytest_etdebug.values.judge import Expected, Verdict, judge
+from pytest_etdebug.values.logged import Logged
+from pytest_etdebug.values.lookup import ValueIndex, gap, glimpse
+from pytest_etdebug.values.replay import Replay
 
 _QUANTIZED = (torch.int8, torch.uint8, torch.int16)
-_FEW_CLAIMS = 4
+_NEAR = 0.2
+"""The gap between glimpses, beyond which a tensor is not compared in full with a node that it was not logged for."""
 
 
-@dataclass(frozen=True, eq=False)
-class Claim:
-    """The runtime says that these tensors are the value of a node under these handles."""
-
-    instruction: int
-    handles: Handles
-    tensors: Sequence[Any]
-    decisive: int = 1
-    """How many of them must match. A kernel's later results, such as indices among ties, may differ."""
-    kernel: str | None = None
-    delegate_id: DelegateId | None = None
-    position: int = 0
-    node: str | None = None
-    real: Sequence[Any] = ()
-    """What the runtime went on with, if ``tensors`` only stand in for it."""
-
-    @cached_property
-    def glimpse(self) -> list[float]:
-        return closeness.glimpse(self.tensors[0])
-
-
-class Replay(NoisyHost):
+class Matching:
     def __init__(
-        self, program: Any, claims: Sequence[Claim], tolerance: Tolerance, *, keep: bool, careful: bool = False
+        self,
+        program: Any,
+        logged: Sequence[Logged],
+        tolerance: Tolerance,
+        backend_of: Callable[[Node], str | None],
+        *,
+        keep: bool = True,
     ) -> None:
-        super().__init__(program, keep=keep, careful=careful)
-        self._claims, self._tolerance = claims, tolerance
-        self._by_handle: dict[int | None, list[Claim]] = defaultdict(list)
-        for claim in claims:
-            for handle in set(claim.handles):
-                self._by_handle[handle].append(claim)
-        self._nodes: dict[int | None, list[Any]] = defaultdict(list)
-        for node in self.graph.nodes:
+        """Without ``keep``, only ``matches`` is known after the replay."""
+        self.replay = Replay(program, self._observe, backend_of, keep=keep)
+        self._logged, self._tolerance = logged, tolerance
+        self._by_handle: dict[int | None, list[Logged]] = defaultdict(list)
+        for one in logged:
+            for handle in set(one.handles):
+                self._by_handle[handle].append(one)
+        self._nodes: dict[int | None, list[Node]] = defaultdict(list)
+        for node in program.graph.nodes:
             self._nodes[handle_of(node)].append(node)
-        self._last = {handle_of(node): node for node in self.graph.nodes if node.target is not operator.getitem}
-        self._tested_with: dict[Any, Noise] = {}
-        self._unknown: dict[Any, str] = {}
-        self._unknown_handles: dict[int | None, str] = {}
-        self._inconclusive: dict[Claim, str] = {}
-        self.matches: dict[Claim, Any] = {}
+        self._last = {handle_of(node): node for node in program.graph.nodes if node.target is not operator.getitem}
+        self._undecided: dict[Logged, str] = {}
+        self._unknown: dict[int | None, str] = {}
+        self.matches: dict[Logged, Node] = {}
 
-    def run_node(self, node: Any) -> Any:
-        value = self._value_of(node)
-        tensors = tensors_of(value)
-        self._tested_with[node] = noise = self.track(node, value, is_computed=node not in self._unknown)
+    def values(self) -> tuple[LoggedValue, ...]:
+        return tuple(map(self._outcome, self._logged))
 
-        adopted = None
-        claims = self._by_handle.get(handle_of(node), ()) if node.op == "call_function" else ()
-        # An LSTM has hundreds of nodes under one handle, and as many claims.
-        sieve = closeness.sieve(tensors[0], noise, self._tolerance) if tensors and len(claims) > _FEW_CLAIMS else None
-        kernel = family(node.target)
-        is_result = node is self._last.get(handle_of(node)) or node.target is operator.getitem
-        for claim in claims:
-            same_kernel = claim.kernel == kernel
-            close = (not sieve or sieve(claim.glimpse)) and self._agrees(claim, tensors, noise, nan_matches=True)
-            if close and not closeness.is_informative(tensors[0]):
-                self._inconclusive[claim] = closeness.ALL_NAN
-            elif close and (same_kernel or not self._is_kernel_of(claim)):
-                self.matches[claim] = node
-            elif not close and (excuse := self._excuse(claim, node, tensors, is_own=same_kernel or is_result)):
-                close, self._inconclusive[claim] = True, excuse
-            is_its_place = same_kernel or claim.real or (is_result and not self._is_kernel_of(claim))
-            # The parts of an unbind share a handle, and an excuse fits each of them.
-            is_weaker = adopted and self.matches.get(adopted) is node and self.matches.get(claim) is not node
-            if not is_weaker and ((close and is_its_place) or (same_kernel and node in self._unknown)):
-                adopted = claim if _same_layout(claim.real or claim.tensors, tensors) else adopted
-        if adopted is None or not isinstance(value, torch.Tensor | list | tuple):
-            return value
-        self._unknown.pop(node, None)
-        logged = adopted.real or adopted.tensors
-        is_only_near = has(kernel, Trait.DEQUANTIZES) and not torch.equal(logged[0], tensors[0])
-        value = self.adopt(node, value, logged)
-        if is_only_near:  # a delegate may have returned it before it was quantized
-            self.noise[node] = noise
-        return value
-
-    @property
-    def has_mismatch(self) -> bool:
-        return any(claim not in self.matches and claim not in self._inconclusive for claim in self._claims)
-
-    def logged_values(self) -> tuple[LoggedValue, ...]:
-        return tuple(self._outcome(claim) for claim in self._claims)
-
-    def wrong_outputs(self, outputs: Sequence[Any]) -> dict[int, str] | None:
-        """How these differ from the graph's own. ``None`` if they are of another kind, as when they stay quantized."""
-        nodes, wrong = results_of(self._program, self.graph.output_node().args[0]), {}
-        if len(nodes) != len(outputs):
+    def _observe(self, node: Node) -> Sequence[Tensor] | None:
+        """A tensor may match any node under its handle. The replay goes on from it only at the node that gave it."""
+        if reason := self.replay.unknown.get(node):
+            self._unknown[handle_of(node)] = reason
+        tensors, name = tensors_of(self.replay.env[node]), family(node.target)
+        logged = self._by_handle.get(handle_of(node), ()) if node.op == "call_function" else ()
+        if not (logged := [one for one in logged if one.tensors[0].shape == tensors[0].shape]):
             return None
-        for position, (node, output) in enumerate(zip(nodes, outputs, strict=True), -len(nodes)):
-            for ours, due in zip(tensors_of(output), tensors_of(self.env[node]), strict=False):
-                if ours.is_floating_point() != due.is_floating_point():
-                    return None
-                close = closeness.is_close(ours, due, self._tested_with[node], self._tolerance, nan_matches=True)
-                if not close and node not in self._unknown:
-                    wrong[position] = closeness.difference(ours, due)
-        return wrong
-
-    def _value_of(self, node: Any) -> Any:
-        reason = next((self._unknown[operand] for operand in node.all_input_nodes if operand in self._unknown), None)
-        try:
-            value = self.compute(node)
-        except HostError as error:
-            # The nodes after it can still be checked, from the value that the runtime logged.
-            if (isinstance(error, HostFailure) and reason is None) or (value := _stand_in(node)) is None:
-                raise
-            reason = reason or str(error)
-        if _is_unpredictable(node):
-            reason = "they depend on random numbers or unset memory"
+        # An LSTM has hundreds of nodes under one handle, and as many logged tensors.
+        seen = glimpse(tensors[0])
+        gaps = {one: gap(one.glimpse, seen) for one in logged}
+        own = [one for one in logged if self._is_its_place(one, node)]
         if reason:
-            self._unknown[node] = self._unknown_handles[handle_of(node)] = reason
-        return value
+            return next((one.tensors for one in own if one.operator == name and _same_shapes(one, tensors)), None)
+        verdicts = {one: self._verdict(one, node, in_full=False) for one in logged if gaps[one] <= _NEAR}
+        open_ones = [one for one in own if one not in self.matches and verdicts.get(one) != Verdict()]
+        if open_ones and not any(verdicts.get(one) == Verdict() and one not in self.matches for one in own):
+            nearest = min(open_ones, key=lambda one: (one in self._undecided, gaps[one]))
+            verdicts[nearest] = self._verdict(nearest, node, in_full=True)
+        for one, verdict in verdicts.items():
+            if verdict.undecided:
+                self._undecided[one] = verdict.undecided
+            elif not verdict.difference and (one.operator == name or not self._met_its_operator(one)):
+                self.matches[one] = node
+        fitting = [
+            one for one in own if one in verdicts and not verdicts[one].difference and _same_shapes(one, tensors)
+        ]
+        return min(fitting, key=lambda one: (bool(verdicts[one].undecided), gaps[one])).tensors if fitting else None
 
-    def _excuse(self, claim: Claim, node: Any, tensors: list[Any], *, is_own: bool) -> str | None:
-        rounding = self.rounding_excuse(node, claim.tensors[: claim.decisive], tensors) if is_own else None
-        return rounding or self.overflow_excuse(node, [*claim.tensors, *tensors])
+    def _is_its_place(self, logged: Logged, node: Node) -> bool:
+        is_result = node is self._last[handle_of(node)] or node.target is operator.getitem
+        return logged.operator == family(node.target) or (is_result and not self._met_its_operator(logged))
+
+    def _met_its_operator(self, logged: Logged) -> bool:
+        return logged in self.matches and logged.operator == family(self.matches[logged].target)
+
+    def _verdict(self, logged: Logged, node: Node, *, in_full: bool) -> Verdict:
+        count, verdict = len(tensors_of(self.replay.env[node])), Verdict()
+        if 1 < count < len(logged.decisive):
+            return Verdict(f"it has {len(logged.decisive)} parts, not {count}")
+        for position, tensor in enumerate(logged.decisive[:count]):
+            expected = self.replay.expected(node, position, by_its_kernel=logged.operator == family(node.target))
+            if (
+                in_full
+                and logged.stand_in
+                and judge(tensor, replace(expected, trials=tuple), self._tolerance) != verdict
+            ):
+                tensor = logged.stand_in()
+            verdict = self.judged(tensor, expected if in_full else replace(expected, trials=tuple))
+            if verdict.difference:
+                break
+        return verdict
+
+    def judged(self, tensor: Tensor, expected: Expected) -> Verdict:
+        """The user's tolerance stands in place of the trials, unless it leaves one operator's rounding to us."""
+        has_trials = self._tolerance == Tolerance() or (self._tolerance.atol is None and not expected.approximate)
+        return judge(tensor, expected if has_trials else replace(expected, trials=tuple), self._tolerance)
 
     @cached_property
     def _index(self) -> ValueIndex:
-        return ValueIndex({node: tensors_of(value) for node, value in self.env.items() if node.op != "output"})
+        return ValueIndex({node: tensors_of(value) for node, value in self.replay.env.items() if node.op != "output"})
 
-    def _is_kernel_of(self, claim: Claim) -> bool:
-        """Whether it has met its own kernel's node. A later node of that handle is at most near it."""
-        return claim in self.matches and claim.kernel == family(self.matches[claim].target)
-
-    def _agrees(self, claim: Claim, tensors: list[Any], noise: Noise, *, nan_matches: bool = False) -> bool:
-        if not tensors or (len(tensors) > 1 and len(tensors) < claim.decisive):
-            return False
-        return all(
-            closeness.is_close(ours, theirs, noise, self._tolerance, nan_matches=nan_matches)
-            for ours, theirs in zip(claim.tensors[: claim.decisive], tensors, strict=False)
-        )
-
-    def _outcome(self, claim: Claim) -> LoggedValue:
-        value = LoggedValue(claim.instruction, claim.handles, claim.delegate_id, claim.position, node=claim.node)
-        if claim in self.matches:
-            return replace(value, match=_producer(self.matches[claim]).name)
-        unknown = (self._unknown_handles[handle] for handle in claim.handles if handle in self._unknown_handles)
-        if reason := self._inconclusive.get(claim) or next(unknown, None):
+    def _outcome(self, logged: Logged) -> LoggedValue:
+        value = LoggedValue(logged.instruction, logged.handles, logged.delegate_id, logged.position, node=logged.node)
+        if logged in self.matches:
+            return replace(value, match=_producer(self.matches[logged]).name)
+        if reason := self._undecided.get(logged) or next(filter(None, map(self._unknown.get, logged.handles)), None):
             return replace(value, unchecked=reason)
-        own = {node: tensors_of(self.env[node]) for handle in claim.handles for node in self._nodes.get(handle, ())}
-        if not (own := {node: tensors for node, tensors in own.items() if tensors}):
+        nodes = [node for handle in logged.handles for node in self._nodes.get(handle, ())]
+        if not (own := {node: tensors[0] for node in nodes if (tensors := tensors_of(self.replay.env[node]))}):
             return replace(value, unchecked="their handles name no value")
-        logged, noise = claim.tensors[0], self._tested_with
-        result = next((node for node in reversed(own) if family(node.target) == claim.kernel), list(own)[-1])
-        if claim.delegate_id is not None and logged.is_floating_point() != own[result][0].is_floating_point():
+        tensor = logged.tensors[0]
+        result = next((node for node in reversed(own) if family(node.target) == logged.operator), list(own)[-1])
+        if logged.delegate_id is not None and tensor.is_floating_point() != own[result].is_floating_point():
             return replace(value, unchecked="the delegate logs them quantized")
-        candidates = self._index.nearest(logged) if closeness.is_informative(logged) else []
-        others = tuple(node_name(n) for n in candidates if self._agrees(claim, tensors_of(self.env[n]), noise[n]))
-        if not others and logged.dtype in _QUANTIZED and own[result][0].is_floating_point():
+        near = [n for n in self._index.nearest(tensor) if gap(logged.glimpse, self._glimpse(n)) <= _NEAR]
+        holders = [node for node in near if self._verdict(logged, node, in_full=True) == Verdict()]
+        if late := [node for node in holders if node in own]:
+            return replace(value, match=_producer(late[-1]).name)
+        if not holders and tensor.dtype in _QUANTIZED and own[result].is_floating_point():
             return replace(value, unchecked="a pass has quantized them; the next float result is checked")
         return replace(
             value,
-            others=others,
-            rearranged=any(closeness.is_rearranged(logged, own[n][0], noise[n], self._tolerance) for n in own),
-            difference=closeness.difference(logged, own[result][0]),
+            others=tuple(map(node_name, holders)),
+            rearranged=any(self._is_rearranged(tensor, node) for node in own),
+            difference=self._verdict(logged, result, in_full=False).difference,
         )
 
+    def _glimpse(self, node: Node) -> list[float]:
+        return glimpse(tensors_of(self.replay.env[node])[0])
 
-def _stand_in(node: Any) -> Any:
-    """Zeros in the shape of a node's value."""
-
-    def zeros(fake: Any) -> Any:
-        return torch.zeros(
-            [size if isinstance(size, int) else size.node.hint or 0 for size in fake.shape], dtype=fake.dtype
-        )
-
-    return pytree.tree_map_only(torch.Tensor, zeros, node.meta.get("val"))
+    def _is_rearranged(self, tensor: Tensor, node: Node) -> bool:
+        expected = self.replay.expected(node, by_its_kernel=False)
+        if tensor.numel() != expected.tensor.numel() or tensor.is_complex() or expected.tensor.is_complex():
+            return False
+        ours, theirs = (one.reshape(-1).sort().values for one in (tensor, expected.tensor))
+        return not judge(ours, replace(expected, tensor=theirs, trials=tuple), self._tolerance).difference
 
 
-def _producer(node: Any) -> Any:
+def _producer(node: Node) -> Node:
     while node.target is operator.getitem:
         node = node.args[0]
     return node
 
 
-def _same_layout(ours: Sequence[Any], theirs: Sequence[Any]) -> bool:
-    return [tensor.shape for tensor in ours] == [tensor.shape for tensor in theirs]
-
-
-def _is_unpredictable(node: Any) -> bool:
-    if node.op != "call_function":
-        return False
-    if is_random(node.target) or has(family(node.target), Trait.LEAVES_MEMORY_UNSET):
-        return True
-    return any(_is_unpredictable(inner) for body in bodies(node) for inner in body.graph.nodes)
+def _same_shapes(logged: Logged, tensors: Sequence[Tensor]) -> bool:
+    return [tensor.shape for tensor in logged.tensors] == [tensor.shape for tensor in tensors]

@@ -24,7 +24,8 @@ const Flags kExampleFlags = {
     {"bundled_program_path", ""}, {"etdump_path", ""},             {"debug_output_path", ""},
     {"dump_outputs", "false"},    {"debug_buffer_size", "262144"}, {"dump_intermediate_outputs", "false"}};
 const Flags kExecutorFlags = {{"model_path", ""},  {"etdump_path", ""}, {"inputs", ""},
-                              {"method_name", ""}, {"data_path", ""},   {"num_executions", "1"}};
+                              {"method_name", ""}, {"data_path", ""},   {"num_executions", "1"},
+                              {"output_file", ""}};
 Flags flags;
 std::vector<TensorPtr> tensors;
 
@@ -158,7 +159,14 @@ void executor_runner() {
   Module module(flags["model_path"], flags["data_path"], Module::LoadMode::File, std::make_unique<ETDumpGen>());
   require(module.load_method(method) == Error::Ok, "loading failed");
   for (int call = 0; call < std::stoi(flags["num_executions"]); call++) {
-    require(module.execute(method, raw_inputs(*module.method_meta(method))).ok(), "execution failed");
+    const auto outputs = module.execute(method, raw_inputs(*module.method_meta(method)));
+    require(outputs.ok(), "execution failed");
+    for (size_t position = 0; position < outputs->size() && !flags["output_file"].empty(); position++) {
+      if (const EValue& output = outputs->at(position); output.isTensor()) {
+        const auto tensor = output.toTensor();
+        write_file(flags["output_file"] + "-" + std::to_string(position) + ".bin", tensor.const_data_ptr(), tensor.nbytes());
+      }
+    }
   }
   write_dump(module);
 }

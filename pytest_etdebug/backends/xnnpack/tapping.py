@@ -11,8 +11,8 @@ from pytest_etdebug.backends.xnnpack.layers import computed_handles, served_by
 from pytest_etdebug.backends.xnnpack.pairing import Pairing
 from pytest_etdebug.data.inside import Tap, TappedCopy
 
-# A dynamically quantized tensor can't be an output, and a 16-bit one can't be logged.
-_DTYPES = {"fp32": "float32", "qint8": "int8", "quint8": "uint8"}
+# A dynamically quantized tensor can't be an output.
+_DTYPES = {"fp32": "float32", "fp16": "float16", "bf16": "bfloat16", "qint8": "int8", "quint8": "uint8"}
 _MOST_ARGUMENTS = 4096
 """The runtime refuses a blob with more external values."""
 

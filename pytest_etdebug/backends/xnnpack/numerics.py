@@ -1,0 +1,67 @@
+"""Where XNNPACK computes something else than the graph says."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import torch
+
+from pytest_etdebug.data.approximation import Approximation
+from pytest_etdebug.data.operators import Trait, has
+from pytest_etdebug.readers.graphs import family
+
+_SCHEMES = ("per_tensor", "per_token", "affine")
+_BETWEEN_GELUS = 4.8e-4
+"""The largest difference between the exact GELU and the one with tanh."""
+_INT4 = (-8, 7)
+
+
+def _quantized_by_row(node: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> torch.Tensor | None:
+    """The result is dequantized already, since the graph has no place for the scales."""
+    sources = (source for operand in node.all_input_nodes for source in operand.all_input_nodes)
+    if not any(has(family(source.target), Trait.CHOOSES_SCALE) for source in sources):
+        return None
+    tensor, readers = args[0].float(), [reader for user in node.users for reader in user.users]
+    dims = tuple(range(1, tensor.dim())) if any(family(one.target) == "convolution" for one in readers) else -1
+    width = tensor.amax(dims, keepdim=True).clamp(min=0) - tensor.amin(dims, keepdim=True).clamp(max=0)
+    step = (width / 255).where(width != 0, 1)
+    return (tensor / step).round() * step
+
+
+def _dequantized_already(node: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> torch.Tensor | None:
+    return args[0].to(node.meta["val"].dtype) if args[0].is_floating_point() else None
+
+
+def _with_bfloat16_scales(node: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> torch.Tensor | None:
+    """Only the scales of groups. One group for each row counts as such only in int4."""
+    weight, at = args[0], 2 if family(node.target) == "dequantize_affine" else 1
+    if weight.dim() != 2 or weight.is_floating_point() or args[at].numel() < len(weight):
+        return None
+    limits = tuple(args[5:7] if at == 2 else args[3:5])
+    if args[at].numel() == len(weight) and limits != _INT4:
+        return None
+    return node.target(*args[:at], args[at].bfloat16().to(args[at].dtype), *args[at + 1 :], **kwargs)
+
+
+APPROXIMATIONS = (
+    Approximation(
+        [f"quantize_{scheme}" for scheme in _SCHEMES],
+        "dynamic quantization takes a scale for each row, or each image: num_nonbatch_dims in quant_params.py",
+        instead=_quantized_by_row,
+    ),
+    Approximation(
+        ["choose_qparams"],
+        "the same; so a NaN spoils only its row",
+        instead=lambda node, args, kwargs: node.target(args[0].nan_to_num(0, 0, 0), *args[1:], **kwargs),
+    ),
+    Approximation([f"dequantize_{scheme}" for scheme in _SCHEMES], "the same", instead=_dequantized_already),
+    Approximation(
+        ["dequantize_affine", "dequantize_per_channel_group"],
+        "the scales of a weight's groups are stored as bfloat16: get_quant_params in node_visitor.py",
+        instead=_with_bfloat16_scales,
+    ),
+    Approximation(
+        ["gelu"],
+        "before 1.6.0, the exact GELU stands for the one with tanh: pytorch/executorch#22851",
+        error=lambda node, args, result: _BETWEEN_GELUS * (node.kwargs.get("approximate") == "tanh"),
+    ),
+)

@@ -1,0 +1,140 @@
+"""Runs a graph on the host, and goes on from the runtime's own tensor wherever that is known.
+
+So each operator is judged on the operands that it really had. Rounding can't build up along the graph, or tip a later
+argmax, and one fault spoils no other operator.
+"""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.fx import Node
+from torch.utils import _pytree as pytree
+
+from pytest_etdebug.data.approximation import Approximation
+from pytest_etdebug.data.operators import Trait, has
+from pytest_etdebug.readers.graphs import bodies, family
+from pytest_etdebug.readers.internals import is_random
+from pytest_etdebug.runners.host import Host, HostError, HostFailure, tensors_of
+from pytest_etdebug.values import allowances, trials
+from pytest_etdebug.values.judge import Expected
+
+_IN_A_DELEGATE = "rounding, or what the backend approximates, decides them on these inputs"
+
+
+class Replay(Host):
+    def __init__(
+        self,
+        program: Any,
+        observe: Callable[[Node], Sequence[Tensor] | None],
+        backend_of: Callable[[Node], str | None],
+        *,
+        keep: bool = False,
+    ) -> None:
+        """``observe`` is called once a node is computed, and may give the runtime's tensors to go on with."""
+        super().__init__(program, keep=keep)
+        self._observe, self._backend_of = observe, backend_of
+        self._trials = [trials.Trial(self, number) for number in range(trials.COUNT)]
+        self._exact: set[Node] = set()
+        """The nodes whose value is the runtime's, bit for bit."""
+        self._steps: dict[Node, float] = {}
+        self.seen: dict[Node, Any] = {}
+        """The graph's inputs, and what the runtime gave."""
+        self.dtypes: dict[Node, torch.dtype] = {}
+        self.unknown: dict[Node, str] = {}
+        """Why the host can't know a node's value."""
+
+    def run_node(self, node: Node) -> Any:
+        self.env[node] = value = self._value_of(node)
+        if node.op != "call_function":
+            self.seen[node] = value
+        if tensors := tensors_of(value):
+            self.dtypes[node] = tensors[0].dtype
+        if node in self.seen or (trials.only_moves_data(node) and self._exact.issuperset(node.all_input_nodes)):
+            self._exact.add(node)
+        given = self._observe(node) if tensors and node.op != "output" else None
+        if not given or not isinstance(value, Tensor | list | tuple):
+            return value
+        given = [ours.to(theirs.dtype) for ours, theirs in zip(given, tensors, strict=True)]
+        self.seen[node] = given[0] if isinstance(value, Tensor) else given
+        self._exact.add(node)
+        self.unknown.pop(node, None)
+        return _laid_out_as(given[0], value) if isinstance(value, Tensor) else given
+
+    def expected(self, node: Node, position: int = 0, *, by_its_kernel: bool = True) -> Expected:
+        """``by_its_kernel`` is false if a pass or a backend may have computed the node in some other way."""
+        is_direct = by_its_kernel and (node in self.seen or self._exact.issuperset(node.all_input_nodes))
+        tensor = tensors_of(self.env[node])[position]
+        tried = partial(self._tried, node, position, tensor.shape) if node.op == "call_function" else tuple
+        doubt = _IN_A_DELEGATE if self._backend_of(node) else Expected.doubt
+        return Expected(tensor, self._steps.get(node, 0.0), not is_direct, tried, doubt)
+
+    def call(self, node: Node, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+        for row in self.approximations(node):
+            if row.instead and (value := row.instead(node, args, kwargs)) is not None:
+                return value
+        return self.call_function(node.target, args, kwargs)
+
+    def approximations(self, node: Node) -> Sequence[Approximation]:
+        return allowances.approximations(family(node.target), self._backend_of(node))
+
+    def hidden_step(self, node: Node, args: Sequence[Any]) -> float:
+        """The step of a delegate's quantization of a tensor that was not seen."""
+        if not (has(family(node.target), Trait.DEQUANTIZES) and self._backend_of(node)) or node.args[0] in self._exact:
+            return 0.0
+        return 0.0 if self._exact.issuperset(node.args[0].all_input_nodes[:1]) else _scale(node, args)
+
+    def _tried(self, node: Node, position: int, shape: torch.Size) -> Iterator[Tensor]:
+        for trial in self._trials:
+            yield from (tensor for tensor in trial.tensors(node)[position : position + 1] if tensor.shape == shape)
+
+    def _value_of(self, node: Node) -> Any:
+        reason = next((self.unknown[operand] for operand in node.all_input_nodes if operand in self.unknown), None)
+        try:
+            value = self.compute(node, partial(self._called, node) if node.op == "call_function" else None)
+        except HostError as error:
+            # The nodes after it can still be checked, from the value that the runtime logged.
+            if (isinstance(error, HostFailure) and reason is None) or (value := _zeros_for(node)) is None:
+                raise
+            reason = reason or str(error)
+        if reason := "they depend on random numbers or unset memory" if is_unpredictable(node) else reason:
+            self.unknown[node] = reason
+        return value
+
+    def _called(self, node: Node) -> Any:
+        args, kwargs = self.fetch_args_kwargs_from_env(node)
+        value, name = self.call(node, args, kwargs), family(node.target)
+        if has(name, Trait.QUANTIZES) or name.startswith(("quantized_", "requantize")):
+            self._steps[node] = float(isinstance(value, Tensor) and not value.is_floating_point())
+        elif has(name, Trait.DEQUANTIZES) and node.args[0] not in self._exact:
+            self._steps[node] = _scale(node, args) * 1.001
+        elif trials.only_moves_data(node) and node.all_input_nodes and node.all_input_nodes[0] not in self._exact:
+            self._steps[node] = self._steps.get(node.all_input_nodes[0], 0.0)
+        return value
+
+
+def is_unpredictable(node: Node) -> bool:
+    if node.op != "call_function":
+        return False
+    if is_random(node.target) or has(family(node.target), Trait.LEAVES_MEMORY_UNSET):
+        return True
+    return any(is_unpredictable(inner) for body in bodies(node) for inner in body.graph.nodes)
+
+
+def _scale(dequantize: Node, args: Sequence[Any]) -> float:
+    return float(torch.as_tensor(args[2 if family(dequantize.target).endswith("affine") else 1]).max())
+
+
+def _zeros_for(node: Node) -> Any:
+    def zeros(fake: Tensor) -> Tensor:
+        sizes = [size if isinstance(size, int) else size.node.hint or 0 for size in fake.shape]
+        return torch.zeros(sizes, dtype=fake.dtype)
+
+    return pytree.tree_map_only(Tensor, zeros, node.meta.get("val"))
+
+
+def _laid_out_as(tensor: Tensor, model: Tensor) -> Tensor:
+    """A later view may rely on the strides."""
+    return tensor if tensor.stride() == model.stride() else torch.empty_like(model).copy_(tensor)
