@@ -56,6 +56,7 @@ inside: $(VENV)/.installed
 layers: $(VENV)/.installed
 	$(INSTALL) --editable '.[models]'
 	PYTHONPATH=tests $(BIN)/python bench/harmed_layers.py
+	PYTHONPATH=tests $(BIN)/python bench/harmed_layers.py minilm
 	$(BIN)/python bench/profiling.py
 
 survey: $(VENV)/.installed

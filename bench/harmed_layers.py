@@ -1,5 +1,10 @@
-"""Harms one layer of generated int8 models, and counts how often that layer has the largest ``added_error``."""
+"""Is the layer with the largest ``effect`` the one to keep in float? Proved by quantizing again, once for each layer.
 
+Arguments: a number of generated int8 models, each with one harmed layer, or ``minilm``.
+"""
+
+import copy
+import itertools
 import random
 import sys
 import tempfile
@@ -11,6 +16,7 @@ from executorch.backends.xnnpack.partition.xnnpack_partitioner import XnnpackPar
 from executorch.backends.xnnpack.quantizer.xnnpack_quantizer import XNNPACKQuantizer, get_symmetric_quantization_config
 from support import shortcuts
 from torch import nn
+from torch.utils import _pytree as pytree
 from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e, prepare_pt2e
 
 from pytest_etdebug import Backend, pipeline
@@ -20,92 +26,168 @@ from pytest_etdebug.policy.policy import Policy
 from pytest_etdebug.reports.run import Run
 from pytest_etdebug.sources.generated.models import made_from, source_of
 
-WEIGHTED = (torch.ops.aten.conv2d.default, torch.ops.aten.linear.default)
+ENOUGH, MOST_CASES = 0.8, 0.9
+SENTENCES = (
+    "The train to the coast leaves at nine.", "Please water the plants while I am away for the week.",
+    "Prices rose again.", "She tuned the old piano before the concert began.", "How do I reset my password?",
+    "A storm closed the mountain road last night.", "The recipe calls for two eggs and some flour.",
+    "Nobody had read the manual.", "Our team lost the final by one point.", "Bees find flowers by colour and smell.",
+)  # fmt: skip
 
 
-def bad_observer(observed, layer):
-    """Its range is 30 times too wide, as after one wild calibration input."""
-    node = layer
-    while node.op != "call_module":
-        [node] = node.users
-    observer = observed.get_submodule(node.target)
-    observer.min_val, observer.max_val = observer.min_val * 30, observer.max_val * 30
+def live_outlier(layer):
+    """One weight sets the whole tensor's scale, and dominates its output channel."""
+    layer.weight.data.view(-1)[-1] = 60 * layer.weight.abs().max()
 
 
-def outlier_weight(layer):
-    """It sets the whole tensor's scale. Its input channel is dead, so the float model stays as it was.
-
-    On a live channel it would be most of the layer's output, beside which the other weights' rounding is small.
-    """
+def dead_outlier(layer):
+    """The same on an input channel that is always zero, so the float model stays as it was."""
     padding = (0, 0, 0, 0, 0, 1) if isinstance(layer, nn.Conv2d) else (0, 1)
-    weight = nn.functional.pad(layer.weight.data, padding)
-    weight.view(-1)[-1] = 60 * weight.abs().max()
-    layer.weight = nn.Parameter(weight)
+    layer.weight = nn.Parameter(nn.functional.pad(layer.weight.data, padding))
+    live_outlier(layer)
     layer.register_forward_pre_hook(lambda _, inputs: nn.functional.pad(inputs[0], padding))
 
 
-def models():
+def mask(layer):
+    """The layer's result becomes the scores of a masked softmax."""
+
+    def attend(_, inputs, scores):
+        return (scores + (torch.arange(scores.shape[-1]) % 3 == 2) * -1e4).softmax(-1) * scores.shape[-1]
+
+    layer.weight.data *= 4
+    layer.register_forward_hook(attend)
+
+
+def bad_observer(layer):
+    """``quantized`` makes the range of its result 30 times too wide, as after one wild calibration input."""
+
+
+class Quantization:
+    def __init__(self, model, calibration, badly_observed=None):
+        self.exported = torch.export.export(model, calibration[0]).module(check_guards=False)
+        self.calibration, self.badly_observed = calibration, badly_observed
+        self.annotated = set()
+
+    def quantized(self, in_float=()):
+        quantizer = XNNPACKQuantizer().set_global(get_symmetric_quantization_config())
+        quantizer.set_filter_function(lambda node: node.name not in in_float)
+        observed = prepare_pt2e(copy.deepcopy(self.exported), quantizer)
+        for inputs in self.calibration:
+            observed(*inputs)
+        for node in observed.graph.nodes:
+            if node.meta.get("quantization_annotation") and node.meta["quantization_annotation"].input_qspec_map:
+                self.annotated.add(node.name)
+                if self.badly_observed in [path for path, _ in node.meta.get("nn_module_stack", {}).values()]:
+                    while node.op != "call_module":
+                        [node] = node.users
+                    observer = observed.get_submodule(node.target)
+                    observer.min_val, observer.max_val = observer.min_val * 30, observer.max_val * 30
+        return convert_pt2e(observed)
+
+    def lowered(self, _, inputs):
+        program = torch.export.export(self.quantized(), inputs)
+        return exir.to_edge_transform_and_lower(program, partitioner=[XnnpackPartitioner()]).to_executorch()
+
+    def errors(self, in_float=()):
+        """For each input, the worst output's relative L2 error. None of the plugin's code takes part."""
+        model, found = self.quantized(in_float), []
+        for inputs in self.calibration:
+            pairs = zip(*(pytree.tree_leaves(one(*inputs)) for one in (model, self.exported)), strict=True)
+            found.append(max(float((got - want).double().norm() / want.double().norm()) for got, want in pairs))
+        return found
+
+
+def checked(model, inputs, backend="portable"):
+    with tempfile.TemporaryDirectory() as folder:
+        run = Run(pipeline.check_case(Case(model, inputs, backend=backend), Settings(), Policy(), Path(folder)))
+        return run, run.layers
+
+
+def verdicts(title, quantization, tables):
+    """For each input's layers, whether the first by ``effect``, and by ``added_error``, gains enough."""
+    before = quantization.errors()
+    candidates = dict.fromkeys(layer.operators for layer in tables[0] if quantization.annotated & {*layer.operators})
+    after = {operators: quantization.errors(operators) for operators in candidates}
+    for at, layers in enumerate(tables):
+        gains = {operators: before[at] - errors[at] for operators, errors in after.items()}
+        best = max(gains, key=gains.get)
+        first, most = (max(layers, key=lambda one: getattr(one, by) or 0) for by in ("effect", "added_error"))
+        outcome = [gains.get(layer.operators, 0) >= ENOUGH * gains[best] for layer in (first, most)]
+        print(
+            f"{title}: error {before[at]:.4f}; first {'+'.join(first.operators)} ({first.harm}), effect "
+            f"{first.effect or 0:.4f}, gains {gains.get(first.operators, 0):.4f}; best {'+'.join(best)} gains "
+            f"{gains[best]:.4f}{'' if outcome[0] else '  MISS'}",
+            flush=True,
+        )
+        yield outcome
+
+
+def sources():
     """Those with at least three layers that have weights, each used once."""
-    for number in range(10**6):
+    for number in itertools.count():
         source = source_of(f"random-1-{number}")
         calls = sum(source.count(f"nn.{kind}(") for kind in ("Conv2d", "Linear"))
-        if (
-            calls >= 3
-            and calls > source.count("groups=")
-            and not any(word in source for word in ("amax", ".max(", ".tanh())", "state"))
-        ):
+        is_smooth = not any(word in source for word in ("amax", ".max(", ".tanh())", "state"))
+        if calls >= 3 and calls > source.count("groups=") and is_smooth:
             yield f"random-1-{number}", source
 
 
-def worst_is_the_harmed(name: str, source: str, harm_the_observer: bool) -> bool | None:
-    """``None`` where XNNPACK fails, or computes a wrong result, of itself."""
-    harmed = []
-
-    def lower(model: nn.Module, inputs):
-        layers = {path: one for path, one in model.named_modules() if type(one) in (nn.Conv2d, nn.Linear)}
-        path = random.Random(name).choice([path for path, one in layers.items() if getattr(one, "groups", 1) == 1])
-        if not harm_the_observer:
-            outlier_weight(layers[path])
-        module = torch.export.export(model, inputs).module()
-        weighted = (node for node in module.graph.nodes if node.target in WEIGHTED)
-        layer = next(node for node in weighted if node.args[1].target == f"{path}.weight")
-        harmed.append(layer.name)
-        observed = prepare_pt2e(module, XNNPACKQuantizer().set_global(get_symmetric_quantization_config()))
-        observed(*inputs)
-        if harm_the_observer:
-            bad_observer(observed, next(node for node in observed.graph.nodes if node.name == layer.name))
-        program = torch.export.export(convert_pt2e(observed), inputs)
-        return exir.to_edge_transform_and_lower(program, partitioner=[XnnpackPartitioner()]).to_executorch()
-
-    with tempfile.TemporaryDirectory() as folder:
-        case = Case(*made_from(source, name), backend=Backend("harmed", lower_module=lower))
-        try:
-            run = Run(pipeline.check_case(case, Settings(), Policy(), Path(folder)))
-        except StageFailed as error:
-            print(f"{name}: not counted: {str(error).splitlines()[0]}", flush=True)
-            return None
-        layers = run.layers
-    if run.errors:
-        print(f"{name}: not counted: {run.errors[0].rule}: {run.errors[0].message[:150]!r}", flush=True)
-        return None
-    ranked = sorted((layer for layer in layers if layer.added_error), key=lambda layer: -layer.added_error)
-    figures = ", ".join(f"{'+'.join(layer.operators)} {layer.added_error:.3f}" for layer in ranked[:3])
-    print(f"{name}: {'observer' if harm_the_observer else 'weight'} of {harmed[0]}: {figures}", flush=True)
-    return bool(ranked) and harmed[0] in ranked[0].operators
+def generated():
+    candidates = sources()
+    for harm in itertools.cycle((bad_observer, live_outlier, mask, dead_outlier)):
+        for name, source in candidates:
+            model, inputs = made_from(source, name)
+            layers = {path: one for path, one in model.eval().named_modules() if type(one) in (nn.Conv2d, nn.Linear)}
+            path = random.Random(name).choice([path for path, one in layers.items() if getattr(one, "groups", 1) == 1])
+            harm(layers[path])
+            quantization = Quantization(model, [inputs], path if harm is bad_observer else None)
+            try:
+                run, table = checked(model, inputs, Backend("harmed", lower_module=quantization.lowered))
+            except StageFailed as error:
+                print(f"{name}: not counted: {str(error).splitlines()[0][:150]}", flush=True)
+                continue
+            if run.errors:  # XNNPACK fails, or computes a wrong result, of itself
+                print(f"{name}: not counted: {run.errors[0].rule}: {run.errors[0].message[:150]!r}", flush=True)
+                continue
+            yield from verdicts(f"{name}, {harm.__name__} in {path}", quantization, [table])
+            break
 
 
-def main(count: int) -> int:
+def minilm():
+    """One lowering, checked on each of ten padded sentences."""
+    from transformers import AutoModel, AutoTokenizer
+
+    class Encoder(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.bert = AutoModel.from_pretrained(name, attn_implementation="eager")
+
+        def forward(self, tokens, attention_mask):
+            return self.bert(tokens, attention_mask).last_hidden_state
+
+    name = "sentence-transformers/all-MiniLM-L6-v2"
+    encoded = AutoTokenizer.from_pretrained(name)(
+        list(SENTENCES), padding="max_length", max_length=16, return_tensors="pt"
+    )
+    batches = [
+        (ids[None].clone(), own[None].clone())
+        for ids, own in zip(encoded.input_ids, encoded.attention_mask, strict=True)
+    ]
+    quantization = Quantization(model := Encoder().eval(), batches)
+    run, first = checked(model, batches[0], Backend("int8", lower_module=quantization.lowered))
+    yield from verdicts("MiniLM", quantization, [first, *(checked(run.program, inputs)[1] for inputs in batches[1:])])
+
+
+def main(which: str = "40") -> int:
     import executorch.kernels.quantized  # noqa: F401
 
     shortcuts.take()
-    outcomes, candidates = [], models()
-    while len(outcomes) < count:
-        if (outcome := worst_is_the_harmed(*next(candidates), len(outcomes) % 2 == 0)) is not None:
-            outcomes.append(outcome)
-    hits = sum(outcomes)
-    print(f"the harmed layer added most in {hits} of {count}")
-    return int(hits < count * 28 / 30)
+    with torch.no_grad():
+        outcomes = list(minilm() if which == "minilm" else itertools.islice(generated(), int(which)))
+    by_effect, by_added = map(sum, zip(*outcomes, strict=True))
+    print(f"the first by effect gains enough in {by_effect} of {len(outcomes)}; by added error, in {by_added}")
+    return int(by_effect < MOST_CASES * len(outcomes))
 
 
 if __name__ == "__main__":
-    sys.exit(main(int(sys.argv[1]) if sys.argv[1:] else 30))
+    sys.exit(main(*sys.argv[1:]))

@@ -181,7 +181,9 @@ def test_half_precision_is_held_against_float32(etdebug):
 @pytest.mark.parametrize(("start", "backend"), [(1.0, "portable"), (0.0, "xnnpack-int8-dynamic")])
 @pytest.mark.quick("1.0-portable")
 def test_the_float_model_starts_from_the_users_buffers(etdebug, start, backend):
-    model = Fn(lambda self, x: self.level.add_(self.fc(x)).cumsum(1), {"level": torch.full((2, 8), start)}, fc=nn.Linear(8, 8))
+    model = Fn(
+        lambda self, x: self.level.add_(self.fc(x)).cumsum(1), {"level": torch.full((2, 8), start)}, fc=nn.Linear(8, 8)
+    )
 
     run = etdebug.run(model, torch.randn(2, 8), backend=backend, max_error=0.05)
 
