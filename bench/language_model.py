@@ -23,7 +23,9 @@ class Logits(torch.nn.Module):
 
 model = Logits(int(sys.argv[1])).eval()
 quantize_(model, Int8DynamicActivationIntxWeightConfig(torch.int4, PerGroup(32)))
-prompt = AutoTokenizer.from_pretrained(NAME)("The shortest way from the station to the harbour is to", return_tensors="pt")
+prompt = AutoTokenizer.from_pretrained(NAME)(
+    "The shortest way from the station to the harbour is to", return_tensors="pt"
+)
 with torch.no_grad():
     program = torch.export.export(model, (prompt.input_ids,))
 to_edge_transform_and_lower(program, partitioner=[XnnpackPartitioner()]).to_executorch()

@@ -49,8 +49,6 @@ class FloatGraph:
     """The handles whose result is quantized only for a reader's sake."""
     widens: bool = True
     """Whether it computes in float32 where the graph has a 16-bit type."""
-    is_the_program: bool = False
-    """Nothing was quantized or halved."""
 
 
 def float_graph_of(lowered: Lowered, method: str, graph: Graph) -> FloatGraph | Missing:
@@ -112,9 +110,8 @@ def _unquantized(program: ExportedProgram, original: FloatOriginal) -> FloatGrap
             weights[node] = weight
         elif _is(node, Trait.QUANTIZATION) or (schema_name(node.target) or "").startswith(_QUANTIZED_LIBRARIES):
             return NO_FLOAT_MODEL
-    is_same = not (bypassed or weights or has_half(program))
     constants = {**graph.constants, **weights}
-    return replace(graph, constants=constants, bypassed=bypassed, widens=True, is_the_program=is_same)
+    return replace(graph, constants=constants, bypassed=bypassed, widens=True)
 
 
 def _float_weight(step: fx.Node, constants: Mapping[fx.Node, Any], original: FloatOriginal) -> torch.Tensor | None:

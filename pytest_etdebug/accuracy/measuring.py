@@ -54,7 +54,7 @@ def errors_of(call: MeasuredCall, edge: ExportedProgram, returned: Sequence[Any]
     if count := sum(int(tensor.isnan().sum()) for tensor in alone.outputs):
         notes.append(f"The float model's outputs have NaN in {count} of their elements, whose error is unknown.")
     lazy = functools.cache(partial(by_handle, worst))
-    return Errors(outputs, lazy, tuple(filter(None, channels)), call.graph.is_the_program, tuple(notes))
+    return Errors(outputs, lazy, tuple(filter(None, channels)), tuple(notes))
 
 
 def _of_first_call(

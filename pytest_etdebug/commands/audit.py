@@ -33,12 +33,14 @@ def audit_script(
     arguments: Mapping[str, Any],
     finish: Callable[[FinalSummary, Options, Ledger, int], None],
     on_program: Callable[[Checked], None] | None = None,
+    on_start: Callable[[], None] | None = None,
     **settings: Any,
 ) -> int:
     """Runs the script that the command line names, and gives the exit status.
 
     ``finish`` gets the script's status, and fills the summary. ``on_program`` gets each emitted program while its
-    files exist; with it, nothing but those is checked. ``settings`` replace fields of ``Settings``.
+    files exist; with it, nothing but those is checked. ``on_start`` is called once the command line is found good.
+    ``settings`` replace fields of ``Settings``.
     """
     options = Options.parse(arguments, verbose=arguments["verbose"], allow=rule_ids(arguments["allow"]))
     is_module = arguments["module"] is not None
@@ -71,6 +73,8 @@ def audit_script(
             shutil.rmtree(folder, ignore_errors=True)  # after os._exit, nothing else would
             return status or int(closing.has_failed)
 
+        if on_start:
+            on_start()
         with session.listening():
             return run_as_python_would(words, end, is_module=is_module)
 

@@ -1,7 +1,8 @@
 """``etdebug profile``: runs an export script, and gives the time and error of each program that it emits, by layer."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -12,9 +13,10 @@ from pytest_etdebug.checking.options import Options
 from pytest_etdebug.commands.audit import audit_script
 from pytest_etdebug.data.checked import Checked
 from pytest_etdebug.data.layers import layers_of
-from pytest_etdebug.reports import artifacts, kept_profiles, layer_files, summary
+from pytest_etdebug.policy.baseline import Outcome
+from pytest_etdebug.reports import layer_files, summary
 from pytest_etdebug.reports.closing import FinalSummary
-from pytest_etdebug.reports.kept_profiles import Profiled
+from pytest_etdebug.reports.kept_profiles import KeptFolder, Profiled
 from pytest_etdebug.reports.layer_text import table_lines
 from pytest_etdebug.reports.layers import layer_tables
 from pytest_etdebug.reports.names import one_line
@@ -25,22 +27,22 @@ def profile(arguments: Mapping[str, Any]) -> int:
     if arguments["repeat"] < 1:
         raise ETDebugError(f"--repeat takes a number of calls, 1 or more, not {arguments['repeat']}")
     # The script may change the working directory.
-    paths = (arguments[name] and arguments[name].expanduser().absolute() for name in ("keep", "csv", "trace"))
-    session = _Session(*paths)
-    if session.keep and session.keep.exists() and not session.keep.is_dir():
-        raise ETDebugError(f"--keep takes a folder, and {shown(session.keep)} is a file")
-    return audit_script(arguments, session.finish, session.add, repeat=arguments["repeat"])
+    keep, *paths = (arguments[name] and arguments[name].expanduser().absolute() for name in ("keep", "csv", "trace"))
+    session = _Session(keep and KeptFolder(keep), *paths)
+    begin = session.keep.begin if session.keep else None
+    return audit_script(arguments, session.finish, session.add, begin, repeat=arguments["repeat"])
 
 
 @dataclass
 class _Session:
-    keep: Path | None
+    keep: KeptFolder | None
     csv: Path | None
     trace: Path | None
     programs: list[Profiled] = field(default_factory=list)
     events: list[layer_files.TraceEvent] = field(default_factory=list)
     commands: list[str] = field(default_factory=list)
     untimed: list[str] = field(default_factory=list)
+    not_kept: str | None = None
 
     def add(self, checked: Checked) -> None:
         place, number = checked.lowered.emitted_at or "", len(self.programs) + 1
@@ -52,13 +54,11 @@ class _Session:
             elif self.trace:
                 process = 1 + sum(event["name"] == "process_name" for event in self.events)
                 self.events += layer_files.trace_events(method, layers_of(method), process, f"{method.name} ({place})")
-        if self.keep:
-            files = checked.artifacts.files
-            timed = {name: path.with_suffix(".timed.etdump") for name, path in files.dumps.items()}
-            folder = self.keep / f"program-{number}"
-            artifacts.keep(files, folder)
-            timed_files = replace(files, dumps={n: p for n, p in timed.items() if p.exists()}, debug_buffers={})
-            self.commands += artifacts.keep(timed_files, folder)
+        try:
+            if self.keep and not self.not_kept:
+                self.commands += self.keep.add(self.programs, checked.artifacts.files)
+        except (ETDebugError, OSError) as error:  # it must not reach the script
+            self.not_kept = f"can't keep program {number}: {error}"
 
     def finish(self, closing: FinalSummary, options: Options, ledger: Ledger, scripts_status: int) -> None:
         for number, program in enumerate(self.programs, 1):
@@ -72,24 +72,37 @@ class _Session:
         if self.untimed and options.runner != "none":
             closing.add([*self.untimed, "To time it, give a --runner that can run it."], fails=True)
         closing.add(summary.unchecked_lines(ledger.cases, everything=options.verbose))
-        if not ledger.cases:
-            closing.add(["FAILED: the script emitted no program: it never called to_executorch()."], fails=True)
-        if self.programs:
-            self._write(closing)
+        if options.baseline:  # the script's passes were not checked, so none of its entries counts as mended
+            closing.add_baseline(options.baseline, Outcome([ledger.met()], []), updating=options.baseline_update)
+        failure = self.not_kept or _failure(ledger, scripts_status)
+        closing.add([f"FAILED: {failure}."] if self.not_kept or not ledger.cases else [], fails=bool(failure))
+        self._write(closing, failure)
 
-    def _write(self, closing: FinalSummary) -> None:
-        texts = {
-            "CSV": (self.csv, layer_files.csv_text([program["tables"] for program in self.programs])),
-            "trace": (self.trace, layer_files.trace_text(self.events)),
-            "for etdebug diff": (self.keep and self.keep / kept_profiles.NAME, kept_profiles.text(self.programs)),
-        }
-        lines = list(self.commands)
-        closing.has_failed |= any(line.startswith("can't keep") for line in lines)
-        for kind, (path, text) in texts.items():
+    def _write(self, closing: FinalSummary, failure: str | None) -> None:
+        lines, tables = list(self.commands), [program["tables"] for program in self.programs]
+        writers: list[tuple[str, Path, Callable[[], None]]] = []
+        if self.csv and tables:
+            writers.append(("CSV", self.csv, partial(write_atomically, self.csv, layer_files.csv_text(tables))))
+        if self.trace and tables:
+            writers.append(
+                ("trace", self.trace, partial(write_atomically, self.trace, layer_files.trace_text(self.events)))
+            )
+        if self.keep:
+            kind = "marked as failed" if failure else "for etdebug diff"
+            writers.append((kind, self.keep.index, partial(self.keep.finish, failure)))
+        for kind, path, write in writers:
             try:
-                if path:
-                    write_atomically(path, text)
-                    lines.append(f"{kind}: {shown(path)}")
+                write()
+                lines.append(f"{kind}: {shown(path)}")
             except ETDebugError as error:
                 closing.add([f"FAILED: {error}"], fails=True)
         closing.add(lines)
+
+
+def _failure(ledger: Ledger, scripts_status: int) -> str | None:
+    """Why the profile may lack a program."""
+    if scripts_status:
+        return "the script failed" if ledger.cases else "the script failed before it emitted a program"
+    if not ledger.cases:
+        return "the script emitted no program: no call of to_executorch() returned one"
+    return "a program could not be checked" if any(case["error"] for case in ledger.cases) else None

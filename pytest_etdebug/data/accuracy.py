@@ -70,8 +70,6 @@ class Errors:
     by_handle: Callable[[], Mapping[int, LayerError] | Missing]
     """It takes many runs on the host, so it is computed when someone first asks."""
     bad_channels: tuple[BadChannels, ...] = ()
-    is_float32: bool = False
-    """The program is its own float model, so only a fault makes an error."""
     notes: tuple[str, ...] = ()
 
 

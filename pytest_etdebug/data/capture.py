@@ -11,7 +11,7 @@ from pytest_etdebug.data.inside import InnerComparison, Inside
 from pytest_etdebug.data.operators import family_of
 from pytest_etdebug.data.results import DelegateId
 from pytest_etdebug.data.timeline import FailedCall, Timeline
-from pytest_etdebug.data.trace import Preprocess
+from pytest_etdebug.data.trace import Preprocess, Reasons
 
 Handles = tuple[int, ...]
 EDGE_GRAPH = "edge"
@@ -102,6 +102,7 @@ class Program:
     """The families of the custom operators that went into ``to_executorch`` wrapped and with handles, if we saw."""
     logged_dtypes: frozenset[str] = frozenset()
     returns_none: bool = False
+    reasons: Reasons = field(default_factory=dict)
 
     @property
     def operators(self) -> list[Instruction]:

@@ -17,7 +17,9 @@ NOT_A_HANDLE = -1
 Kind = Literal["input", "constant", "operator", "item", "output"]
 _OUR_WRAPPER = os.path.join("pytest_etdebug", "lowering", "patches.py")
 """A pass that traces its own stack, for a node that it makes, finds this in it."""
-_TORCHS_STAND_IN = "_empty_nn_module_stack_from_metadata_hook"
+_MADE_UP_MODULE = re.compile(r"_empty_nn_module_stack_from_metadata_hook|\bG\[['\"]|__import_")
+"""Names that torch gives, for a node that it added and for a module that the model reaches through a global."""
+_RANDOM = ("rand", "bernoulli", "normal", "uniform", "multinomial", "exponential", "native_dropout")
 _ADDED_BY_QUANTIZERS = ("activation_post_process", "choose_qparams", "quantize_affine", "dequantize_affine")
 _FRAME = re.compile(r'File "(.*)", line (\d+), in .*(?:\n(?!\s*File ")\s*(.*))?')
 
@@ -85,8 +87,13 @@ class Node:
         return has(self.family, Trait.PLUMBING)
 
     @property
+    def module_paths(self) -> list[str]:
+        """Of the modules around it that the model has, the outermost first."""
+        return [path for path, _ in self.modules if not _MADE_UP_MODULE.search(path)]
+
+    @property
     def module(self) -> str:
-        return "" if self.stored_module == _TORCHS_STAND_IN else self.stored_module
+        return next(reversed(self.module_paths), "")
 
     @property
     def stored_module(self) -> str:
@@ -123,6 +130,7 @@ class Graph:
     returns_number: bool = False
     has_tuple_argument: bool = False
     has_shape_nodes: bool = False
+    written_buffers: frozenset[str] = frozenset()
 
     @cached_property
     def by_name(self) -> dict[str, Node]:
@@ -166,6 +174,19 @@ class Graph:
                 for operand in self.operands[node.name]:
                     found[operand.name].append(node)
         return {node.name: found[node.name] for node in self.nodes}
+
+    @cached_property
+    def varying(self) -> frozenset[str]:
+        """The nodes whose value depends on an input, on state or on chance."""
+        causes = (
+            node
+            for node in self.nodes
+            if node.kind == "input"
+            or (node.kind == "constant" and node.params in self.written_buffers)
+            or node.family.startswith(_RANDOM)
+            or node.in_body
+        )
+        return frozenset(node.name for node in reach(causes, lambda node: self.users[node.name]))
 
     def with_served_operators(self) -> "Graph":
         """A quantizer's step belongs to the operator whose handle it has, or else to the first that reads it."""

@@ -1,13 +1,14 @@
 """A method's layers: each operator of the model, or each group that ran as one."""
 
+import re
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from dataclasses import KW_ONLY, dataclass, field
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, field, replace
 
 from pytest_etdebug.data.accuracy import Harm, LayerError
 from pytest_etdebug.data.answers import EventKey
 from pytest_etdebug.data.capture import DumpEvent, Handles, Method, Program
-from pytest_etdebug.data.graph import Node
+from pytest_etdebug.data.graph import Graph, Node
 from pytest_etdebug.data.operators import Trait, has
 from pytest_etdebug.data.resolver import resolve_handles
 from pytest_etdebug.data.results import Missing
@@ -26,6 +27,7 @@ class Layer:
     error: float | None = None
     added_error: float | None = None
     effect: float | None = None
+    reason: str | None = None
     _: KW_ONLY
     method: str = "forward"
     handles: Handles = field(default=(), repr=False)
@@ -34,6 +36,11 @@ class Layer:
     """Those whose time it has."""
     times: Times | None = field(default=None, repr=False)
     harm: Harm | None = field(default=None, repr=False)
+    kind: str = field(default="", repr=False)
+    """Of its first operator, such as ``linear``."""
+    is_constant: bool = field(default=False, repr=False)
+    kernels: Mapping[str, float] = field(default_factory=dict, repr=False, compare=False)
+    """The time of each kind, the largest first."""
 
 
 @dataclass
@@ -65,10 +72,53 @@ def layers_of(method: Method) -> list[Layer]:
     by_handle = measured if isinstance(measured, Missing) else measured.by_handle()
     errors = {} if isinstance(by_handle, Missing) else by_handle
     last = {handle: part for part in ordered if not part.only_converts for handle in part.handles}
+    kinds, kernels = _kinds(method.record.graph), _kernel_names(method)
     return [
-        _layer(method, part, [errors[h] for h in part.handles if h in errors and last.get(h) is part])
+        replace(
+            _layer(method, part, [errors[h] for h in part.handles if h in errors and last.get(h) is part]),
+            kind=kinds[part.operators[0].label],
+            kernels={} if part.backend else _kernel_times(method, part, kernels),
+        )
         for part in ordered
     ]
+
+
+def _kinds(graph: Graph) -> dict[str, str]:
+    """By label. Export names an operator after its function, but a strict one after the variable that takes it."""
+    stems = {node.label: re.sub(r"_\d+$", "", node.label) for node in graph.operators}
+    steps = defaultdict(list)
+    for node in sorted(graph.operators, key=lambda node: node.is_plumbing):
+        steps[node.label].append(node)
+    families = {label: nodes[0].family.strip("_").removesuffix("_copy") for label, nodes in steps.items()}
+    alike = sum(stem[:4] in families[label] or stem == "linear" for label, stem in stems.items())
+    if 2 * alike >= len(stems):
+        return stems
+    return {
+        label: families[label] if sum(not n.is_plumbing for n in steps[label]) < 2 else stems[label] for label in stems
+    }
+
+
+def _kernel_names(method: Method) -> dict[int, str]:
+    logged = {event.instruction: event.kernel for event in method.logged or () if event.kernel}
+    return logged | {one.index: one.family for one in method.instructions if one.kind == "kernel"}
+
+
+def _kernel_times(method: Method, work: _Work, names: Mapping[int, str]) -> dict[str, float]:
+    events: dict[str, list[EventKey]] = {names[index]: [] for index in work.instructions if index in names}
+    for key in work.events:
+        events.get(names.get(key[0], ""), []).append(key)
+    times = {name: own.median if (own := method.timeline.sum_of(keys)) else 0.0 for name, keys in events.items()}
+    return dict(sorted(times.items(), key=lambda item: -item[1]))
+
+
+def _reason(program: Program | None, work: _Work) -> str | None:
+    """A partitioner may refuse a node in one way and take it in another, so only the kernels that remain count."""
+    if program is None or work.backend is not None:
+        return None
+    names = (program.instructions[index].node for index in work.instructions if index < len(program.instructions))
+    nodes = sorted((program.graph.by_name[name] for name in names if name), key=lambda node: node.is_plumbing)
+    reasons = (program.reasons.get((node.ancestor, node.family)) for node in nodes)
+    return "; ".join(dict.fromkeys(filter(None, reasons))) or None
 
 
 def _work_of(method: Method) -> Iterator[_Work]:
@@ -106,6 +156,7 @@ def _in_bodies(program: Program | None) -> dict[int, Handles]:
 def _layer(method: Method, work: _Work, errors: Sequence[LayerError]) -> Layer:
     """``errors`` are those of its results. Where there are several, it has the largest error and all the effects."""
     times, line = method.timeline.sum_of(work.events), work.operators[0].source_line
+    graph = method.record.graph
     effects = [one.effect for one in errors if one.effect is not None]
     return Layer(
         tuple(dict.fromkeys(node.label for node in work.operators)),
@@ -116,11 +167,13 @@ def _layer(method: Method, work: _Work, errors: Sequence[LayerError]) -> Layer:
         max((one.so_far for one in errors if one.so_far is not None), default=None),
         max((one.added for one in errors if one.added is not None), default=None),
         sum(effects) if effects else None,
+        _reason(method.program, work),
         method=method.name,
         handles=tuple(sorted(work.handles)),
         instructions=tuple(sorted(set(work.instructions))),
         events=tuple(work.events),
         times=times,
+        is_constant=not any(node.name in graph.varying for handle in work.handles for node in graph.by_handle[handle]),
         harm=max(errors, key=lambda one: (one.effect or 0, one.added or 0), default=LayerError()).harm,
     )
 
@@ -149,5 +202,5 @@ def _module(nodes: Sequence[Node]) -> str:
     """That of the first operator, since the others were fused into it. A whole partition has the one that holds it."""
     if len(nodes) <= 4:
         return nodes[0].module
-    paths = [[path for path, _ in node.modules] for node in nodes]
+    paths = [node.module_paths for node in nodes]
     return next((path for path in reversed(paths[0]) if all(path in other for other in paths)), "")

@@ -9,6 +9,8 @@ from pytest_etdebug.data.graph import Graph
 from pytest_etdebug.data.results import DelegateId
 
 EARLIER_EMISSION = "an earlier to_executorch on the same manager"
+Reasons = Mapping[tuple[str, str], str]
+"""Why partitioners left nodes to kernels, by each node's ``ancestor`` and ``family``."""
 
 
 @dataclass(frozen=True)
@@ -73,5 +75,6 @@ class Trace:
     calls: tuple[LoweringCall, ...] = ()
     float_originals: Mapping[str, FloatOriginal] = field(default_factory=dict)
     """For the methods that are quantized."""
+    reasons: Reasons = field(default_factory=dict)
     unavailable: str | None = None
     """Why nothing can be concluded from it."""

@@ -15,7 +15,7 @@ from pytest_etdebug.data.operators import Trait, has
 from pytest_etdebug.lowering.patches import RAISED, Enter, Leave, Patches
 from pytest_etdebug.readers import internals
 from pytest_etdebug.readers.digests import digest
-from pytest_etdebug.readers.graphs import family, lineage, operators_of
+from pytest_etdebug.readers.graphs import ancestor_of, family, operators_of
 
 _KEPT_AFTER_THEIR_TEST = 8
 BY_PROGRAM: weakref.WeakKeyDictionary[Any, Mapping[str, FloatOriginal]] = weakref.WeakKeyDictionary()
@@ -74,7 +74,7 @@ class FloatModels:
         if not will_be_trained:
             members |= {name: self._copy(name, tensor) for name, tensor in tensors.items()}
         buffers = frozenset(name for name, tensor in tensors.items() if not isinstance(tensor, torch.nn.Parameter))
-        ancestors = {copy.name: _ancestor(node) for node, copy in copies.items() if _ancestor(node)}
+        ancestors = {copy.name: ancestor_of(node) for node, copy in copies.items() if ancestor_of(node)}
         self._models.append((weakref.ref(model), FloatModel(graph, members, buffers, ancestors)))
 
     def _copy(self, name: str, tensor: torch.Tensor) -> torch.Tensor:
@@ -85,7 +85,7 @@ class FloatModels:
         return known
 
     def _note_float_results(self, annotated: torch.fx.GraphModule, /, *args: Any, **kwargs: Any) -> None:
-        plans = {_ancestor(node): node.meta.get("quantization_annotation") for node in operators_of(annotated)}
+        plans = {ancestor_of(node): node.meta.get("quantization_annotation") for node in operators_of(annotated)}
         in_float = {ancestor for ancestor, plan in plans.items() if getattr(plan, "output_qspec", None) is None}
         for _, model in self._models[-1:]:
             if not plans.keys().isdisjoint(model.ancestors.values()):
@@ -104,8 +104,3 @@ class FloatModels:
                     self._weights += [(weakref.ref(result), digest(one), weight.detach()) for one in whole]
 
         return leave
-
-
-def _ancestor(node: torch.fx.Node) -> str:
-    oldest = lineage(node)[-1:] if node.op == "call_function" else []
-    return "".join(f"{source.name}.{source.graph_id}" for source in oldest)

@@ -12,7 +12,7 @@ from executorch.exir import EdgeProgramManager
 from torch.export import ExportedProgram
 
 from pytest_etdebug.data.graph import Graph
-from pytest_etdebug.data.trace import LoweringCall, Preprocess, Step
+from pytest_etdebug.data.trace import LoweringCall, Preprocess, Reasons, Step
 from pytest_etdebug.readers.graphs import lineage
 
 _KEPT_WITHOUT_A_MANAGER = 4
@@ -75,6 +75,7 @@ class History:
     steps_seen: int = 0
     """How many steps its lowering had by then."""
     record_lost_in: str | None = None
+    reasons: Reasons = field(default_factory=dict)
 
 
 def graph_ids(modules: Mapping[str, torch.fx.GraphModule]) -> frozenset[int]:

@@ -24,6 +24,7 @@ from pytest_etdebug.lowering.drafts import Applied, Drafts
 from pytest_etdebug.lowering.export import deep_copy
 from pytest_etdebug.lowering.float_models import BY_PROGRAM, FloatModels
 from pytest_etdebug.lowering.histories import Histories, History, Lowering, graph_ids
+from pytest_etdebug.lowering.partition_reasons import PartitionReasons
 from pytest_etdebug.lowering.pass_observer import OpenStep, PassObserver
 from pytest_etdebug.lowering.patches import RAISED, Leave, Patches
 from pytest_etdebug.lowering.steps import (
@@ -73,6 +74,7 @@ class _Observer:
         self.passes = PassObserver(self.patches, self._enter_loose_pass)
         self._backends = BackendObserver(self.patches, self.passes)
         self.float_models = FloatModels()
+        self._reasons = PartitionReasons()
         self._latest = threading.local()
 
     @property
@@ -185,9 +187,12 @@ class _Observer:
         note_draft = None if self.passes.open_steps else self._drafting()
         self.passes.open(opened)
         collect_as_before = _collect_less()
+        if name == "to_backend":
+            self._reasons.start(self.patches)
 
         def leave(result: Any) -> None:
             collect_as_before(result)
+            reasons = self._reasons.stop() if name == "to_backend" else {}
             self.passes.close()
             after = {} if result is RAISED else opened.before_emission or self.passes.graphs_of(result)
             place = replace(place_of(inside_decorators(getattr(exir.EdgeProgramManager, name))), name=name)
@@ -204,9 +209,8 @@ class _Observer:
                 lost = history.record_lost_in
                 if internals.record_of(manager) is not None and internals.record_of(result) is None:
                     lost = str(place)
-                later = History(
-                    name, after, (*history.calls, call), (*history.steps, *steps), len(lowering.steps), lost
-                )
+                past = (*history.calls, call), (*history.steps, *steps)
+                later = History(name, after, *past, len(lowering.steps), lost, {**history.reasons, **reasons})
                 if name == "to_executorch":  # it leaves instruction numbers in the manager's own graphs
                     self.histories.remember(manager, lowering, replace(history, stage=name, graphs=before))
                     emission = self._emission(result, lowering, later)
@@ -251,6 +255,7 @@ class _Observer:
             history.graphs,
             history.calls,
             self.float_models.of(lowering.edge_graphs),
+            history.reasons,
         )
         BY_PROGRAM[manager] = trace.float_originals
         if lowering.record is None or internals.record_of(manager) is not None:

@@ -93,6 +93,12 @@ def lineage(node: fx.Node) -> list[NodeSource]:
     return found
 
 
+def ancestor_of(node: fx.Node) -> str:
+    """As ``Node.ancestor`` has it."""
+    oldest = lineage(node)[-1:] if node.op == "call_function" else []
+    return "".join(f"{source.name}.{source.graph_id}" for source in oldest)
+
+
 def describe(program: ExportedProgram | fx.GraphModule, *, open_delegates: bool = True) -> Graph:
     return Description(program, open_delegates=open_delegates).graph
 
@@ -114,6 +120,7 @@ class Description:
             self._returns_number,
             self._has_tuple_argument,
             self._has_shape_nodes,
+            frozenset(signature.buffers_to_mutate.values() if signature else ()),
         ).with_served_operators()
 
     def _add_graph(self, module: fx.GraphModule, prefix: str, constants: dict[int, str], *, in_body: bool) -> None:

@@ -82,6 +82,7 @@ def read(manager: Any, method: str, trace: Trace) -> Program:
         unwrapped=_wrapped_with_handles(trace),
         logged_dtypes=frozenset(tensor.scalar_type.name for tensor in _logged_tensors(plan)),
         returns_none=any(isinstance(plan.values[index].val, schema.Null) for index in plan.outputs),
+        reasons=trace.reasons,
     )
 
 

@@ -11,12 +11,12 @@ from pytest_etdebug.data.checked import Files
 def keep(files: Files, folder: Path) -> list[str]:
     """Returns the commands that open them."""
     try:
-        return _copy(files, folder)
+        return copy_files(files, folder)
     except OSError as error:
         return [f"can't keep the artifacts in {shown(folder)}: {error.strerror}"]
 
 
-def _copy(files: Files, folder: Path) -> list[str]:
+def copy_files(files: Files, folder: Path) -> list[str]:
     def kept(path: Path) -> str:
         folder.mkdir(parents=True, exist_ok=True)
         if not (folder / path.name).exists() or not path.samefile(folder / path.name):

@@ -13,6 +13,7 @@ _ROWS = 15
 _LEAST_SHARE = 0.05
 """Of the value itself. Two runs differ by more than the calls of one."""
 _LEAST_MS, _LEAST_ERROR = 0.002, 1e-3
+_NUMBER = re.compile(r"_\d+$")
 
 Key = tuple[str, str, int]
 
@@ -45,6 +46,13 @@ def compare(before: LayerTable, after: LayerTable, *, everything: bool) -> tuple
         lines.append("times were not compared: that needs several timed calls on each side")
     elif _exceeds(before["total"], after["total"], before["spread"] + after["spread"]):
         lines.append(f"a call: {time_text(before['total'], unit)} → {time_text(after['total'], unit)} {unit}")
+    errors = [max(table["output_errors"], default=None) for table in (before, after)]
+    is_lost = None in errors and any((error or 0) > _LEAST_ERROR for error in errors)
+    if is_lost or _exceeds(errors[0], errors[1], _LEAST_ERROR):
+        texts = ("unknown" if error is None else error_text(error) for error in errors)
+        lines.append(f"the outputs' error: {' → '.join(texts)}")
+    if None not in (counts := (before["delegates"], after["delegates"])) and counts[0] != counts[1]:
+        lines.append(f"delegates: {counts[0]} → {counts[1]}")
     for title, own in sections.items():
         if own:
             own.sort(key=lambda group: -abs((_time(group.sides[1]) or 0) - (_time(group.sides[0]) or 0)))
@@ -59,8 +67,8 @@ def _keyed(table: LayerTable) -> Iterator[tuple[LayerRow, list[Key]]]:
     """Operators are numbered through the model, so a new one renames all later ones. Within a module it does not."""
     names = {member["name"]: member["module"] for row in table["rows"] for member in row["members"]}
     seen, keys = Counter[tuple[str, str]](), {}
-    for name in sorted(names, key=lambda name: int(re.sub(r"^.*?(?:_(\d+))?$", r"0\1", name, count=1))):
-        kind = names[name], re.sub(r"_\d+$", "", name)
+    for name in sorted(names, key=lambda name: (len(number := "".join(_NUMBER.findall(name))), number)):
+        kind = names[name], _NUMBER.sub("", name)
         keys[name] = (*kind, seen[kind])
         seen[kind] += 1
     for row in table["rows"]:

@@ -1,17 +1,16 @@
-"""The table of layers as the terminal shows it: the costliest first, then the sums."""
+"""The table of layers as the terminal shows it: the costliest first, then the sums, then what to do."""
 
 from collections.abc import Iterator, Sequence
 from pathlib import PurePath
-from typing import Literal
 
 from pytest_etdebug._util.wording import plural, some
-from pytest_etdebug.reports.layers import INFINITE_ERROR, KERNELS, LayerRow, LayerTable, sums
+from pytest_etdebug.reports.layer_groups import Grouping, by_role, count_of, left_to_kernels, sums
+from pytest_etdebug.reports.layers import INFINITE_ERROR, KERNELS, NOTABLE_ERROR, LayerRow, LayerTable
 from pytest_etdebug.reports.names import one_line
 
-_ROWS, _SUMS, _HARMFUL = 12, 8, 5
+_ROWS, _SUMS, _KINDS, _HARMFUL, _KERNELS = 12, 5, 5, 5, 3
 _NAME_WIDTH, _MODULE_WIDTH = 26, 38
-_NOTABLE_ERROR = 5e-4
-_NUMBERS = ("ms", "cycles", "spread", "share", "error", "added")
+_NUMBERS = ("ms", "cycles", "spread", "share", "error", "added", "effect")
 
 
 def time_text(time: float | None, unit: str) -> str:
@@ -19,11 +18,13 @@ def time_text(time: float | None, unit: str) -> str:
 
 
 def error_text(error: float | None) -> str:
-    return "-" if error is None else "inf" if error >= INFINITE_ERROR else f"{error:.1%}"
+    if error is None or error >= INFINITE_ERROR:
+        return "-" if error is None else "inf"
+    return f"{error:.2%}" if NOTABLE_ERROR <= error < 1e-3 else f"{error:.1%}"
 
 
 def _percent(share: float | None) -> str:
-    return "-" if share is None else "<1%" if 0 < share < 0.005 else f"{share:.0%}"
+    return "-" if share is None else "<1%" if 0 < share < 0.01 else f"{share:.0%}"
 
 
 def backend_text(backend: str | None) -> str:
@@ -42,42 +43,82 @@ def aligned(headings: Sequence[str], rows: Sequence[Sequence[str]]) -> list[str]
 
 
 def table_lines(table: LayerTable, *, everything: bool) -> Iterator[str]:
+    yield from map(one_line, _headlines(table))
+    sections = [_layer_lines(table, everything)]
+    if table["total"]:
+        sections += [_sum_lines(table, by, everything) for by in ("operator", "module", "backend")]
+    for lines in (*sections, _kernel_lines(table, everything), _harm_lines(table, everything)):
+        yield from ("", *lines) if lines else ()
+
+
+def _headlines(table: LayerTable) -> Iterator[str]:
     unit, total = table["unit"], table["total"]
     if total is not None:
         calls = f"the median of {table['calls']} calls" if table["calls"] > 1 else "from one call"
         spread = "" if table["spread"] is None else f" (spread {time_text(table['spread'], unit)})"
         yield f"{time_text(total, unit)} {unit} a call{spread}, {calls}"
-    if errors := table["output_errors"]:
+    if table["delegates"]:
+        outside = sum(bool(row["operators"]) and row["backend"] is None for row in table["rows"])
+        yield f"{plural(table['delegates'], 'delegate')}, and {plural(outside, 'layer')} left to kernels"
+    if (error := max(errors := table["output_errors"], default=0)) >= NOTABLE_ERROR:
         worst = f"the worst of {len(errors)} outputs" if len(errors) > 1 else "the output"
-        yield f"{worst} has an error of {error_text(max(errors))} against the float model"
-    yield from map(one_line, table["notes"])
-    layers = sorted(
-        (row for row in table["rows"] if row["operators"]), key=lambda row: (-(row["time"] or 0), -(row["cycles"] or 0))
-    )
-    shown = [row for rank, row in enumerate(layers) if everything or rank < _ROWS or len(layers) == _ROWS + 1]
-    shown += [row for row in layers[len(shown) :] if row["warning"]][:_ROWS]
-    rest = [row for row in layers if not any(row is other for other in shown)]
-    has_errors = any((row["error"] or 0) >= _NOTABLE_ERROR for row in layers)
+        yield f"{worst} has an error of {error_text(error)} against the float model"
+    yield from table["notes"]
 
-    headings = ["layer", "module", "line", "backend", unit, "spread", "share", *(["error", "added"] * has_errors), ""]
+
+def _layer_lines(table: LayerTable, everything: bool) -> list[str]:
+    unit, layers = table["unit"], [row for row in table["rows"] if row["operators"]]
+    has_errors = any((row["error"] or 0) >= NOTABLE_ERROR for row in layers)
+    if not everything and len(layers) > _ROWS + 1:
+        layers = by_role(layers)
+    layers.sort(key=lambda row: (-(row["time"] or 0), -(row["cycles"] or 0)))
+    shown = layers[: len(layers) if everything or len(layers) == _ROWS + 1 else _ROWS]
+    shown += [row for row in layers[len(shown) :] if row["warning"]][:_ROWS]
+    rest = [row for row in layers if not any(row is other for other in shown)] if len(shown) < len(layers) else []
+
+    headings = ["layer", "module", "line", "backend", unit, "spread", "share", *(["error", "effect"] * has_errors), ""]
     lines = [_cells(row, unit, has_errors) for row in (shown if everything else map(_shortened, shown))]
     if rest:
-        time = sum(row["time"] or 0 for row in rest) if total else None
-        more = [f"({plural(len(rest), 'more layer')})", "-v shows all", "", "", time_text(time, unit), ""]
-        lines.append(
-            [*more, _percent(time / total if time is not None and total else None), *(["", ""] * has_errors), ""]
-        )
+        time, share = (sum(row[key] or 0 for row in rest) if table["total"] else None for key in ("time", "share"))
+        more = [f"({plural(sum(map(count_of, rest)), 'more layer')})", "-v shows all", "", ""]
+        lines.append([*more, time_text(time, unit), "", _percent(share), *(["", ""] * has_errors), ""])
     lines += [_cells(row, unit, has_errors) for row in table["rows"] if not row["operators"]]
-    yield from ("", *aligned(headings, lines))
-    if total:
-        yield from ("", *_sum_lines(table, "module", total, everything), "", *_sum_lines(table, "backend", total, True))
-    if harmful := [row for row in layers if (row["added_error"] or 0) >= _NOTABLE_ERROR]:
-        harmful.sort(key=lambda row: -(row["added_error"] or 0))
-        cells = [
-            [*_place(row), error_text(row["added_error"]), error_text(row["error"])]
-            for row in map(_shortened, harmful[:_HARMFUL])
+    return aligned(headings, lines)
+
+
+def _kernel_lines(table: LayerTable, everything: bool) -> list[str]:
+    """Without a partitioner, every layer is left to kernels."""
+    rows = left_to_kernels(table)
+    if not rows or not (table["delegates"] or any(row["reason"] for row in rows)):
+        return []
+    cells = [
+        [
+            f"{row['kind']}{_times(row)}",
+            time_text(row["time"], table["unit"]),
+            _percent(row["share"]),
+            some((_kernel_text(row, name) for name in row["kernels"]), len(row["kernels"]) if everything else _KERNELS),
+            row["reason"] or "-",
         ]
-        yield from ("", *aligned(["most error added by", "module", "line", "added", "error"], cells))
+        for row in (rows if everything else rows[:_KINDS])
+    ]
+    lines = aligned(["left to kernels", table["unit"], "share", "its kernels by time", "partitioner's reason"], cells)
+    return lines + [f"({plural(len(rows) - len(cells), 'more kind')}; -v shows all)"] * (len(cells) < len(rows))
+
+
+def _kernel_text(row: LayerRow, name: str) -> str:
+    whole = sum(row["kernels"].values())
+    return f"{name} {_percent(row['kernels'][name] / whole)}" if whole and len(row["kernels"]) > 1 else name
+
+
+def _harm_lines(table: LayerTable, everything: bool) -> list[str]:
+    """Layer by layer, since each can stay in float alone."""
+    rows = [row for row in table["rows"] if max(row["effect"] or 0, row["added_error"] or 0) >= NOTABLE_ERROR]
+    rows.sort(key=lambda row: (-(row["effect"] or 0), -(row["added_error"] or 0)))
+    cells = [
+        [*_place(row), error_text(row["effect"]), error_text(row["added_error"]), row["harm"] or ""]
+        for row in (rows if everything else map(_shortened, rows[:_HARMFUL]))
+    ]
+    return aligned(["most harm done by", "module", "line", "effect", "added", "through"], cells) if cells else []
 
 
 def _shortened(row: LayerRow) -> LayerRow:
@@ -91,24 +132,30 @@ def _shortened(row: LayerRow) -> LayerRow:
     return short
 
 
+def _times(row: LayerRow) -> str:
+    return f" × {count_of(row)}" if count_of(row) > 1 else ""
+
+
 def _place(row: LayerRow) -> list[str]:
-    return [row["name"], row["module"] or "", line_text(row["source"])]
+    return [row["name"], f"{row['module'] or ''}{_times(row)}".strip(), line_text(row["source"])]
 
 
 def _cells(row: LayerRow, unit: str, has_errors: bool) -> list[str]:
     backend = backend_text(row["backend"]) if row["operators"] or row["backend"] else ""
     time = time_text(row["time"], unit) if row["cycles"] is None else f"{row['cycles']:.0f} cycles"
     times = [time, time_text(row["spread"], unit), _percent(row["share"])]
-    errors = [error_text(row["error"]), error_text(row["added_error"])] if row["operators"] else ["", ""]
-    return [*_place(row), backend, *times, *(errors * has_errors), f"! {row['warning']}" if row["warning"] else ""]
+    errors = [error_text(row["error"]), error_text(row["effect"])] if row["operators"] else ["", ""]
+    marks = ["constant"] * row["constant"] + [f"! {row['warning']}"] * bool(row["warning"])
+    return [*_place(row), backend, *times, *(errors * has_errors), " ".join(marks)]
 
 
-def _sum_lines(table: LayerTable, by: Literal["module", "backend"], total: float, everything: bool) -> list[str]:
+def _sum_lines(table: LayerTable, by: Grouping, everything: bool) -> list[str]:
     rows = list(sums(table, by).items())
-    if not everything and len(rows) > _SUMS + 1:
+    whole = sum(time for _, time in rows)
+    if not everything and by != "backend" and len(rows) > _SUMS + 1:
         rows[_SUMS:] = [(f"({plural(len(rows) - _SUMS, f'more {by}')})", sum(time for _, time in rows[_SUMS:]))]
     cells = [
-        [time_text(time, table["unit"]), _percent(time / total), backend_text(name) if by == "backend" else name]
+        [time_text(time, table["unit"]), _percent(time / whole), backend_text(name) if by == "backend" else name]
         for name, time in rows
     ]
     return aligned([table["unit"], "share", f"time by {by}"], cells)

@@ -1,12 +1,13 @@
-"""The one table of layers, as JSON-ready data. Its rows add up to the time of a call."""
+"""The one table of layers, as JSON-ready data. Its rows divide the time of a call between them."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from typing import Literal
+from typing import Literal, NotRequired
 
 from typing_extensions import TypedDict  # pydantic needs this one before Python 3.12
 
 from pytest_etdebug._util.wording import some
+from pytest_etdebug.data.accuracy import Harm
 from pytest_etdebug.data.answers import EventKey
 from pytest_etdebug.data.capture import Method
 from pytest_etdebug.data.checked import Checked
@@ -17,7 +18,9 @@ from pytest_etdebug.data.timeline import WHOLE_CALL, Times
 KERNELS = "kernels"
 INFINITE_ERROR = 1e30
 """Stands for a NaN or an infinity that the float model lacks, which JSON can't hold."""
-_NO_LAYER, _NOISE = "(no layer)", "(noise between calls)"
+NOTABLE_ERROR = 5e-5
+"""Above the rounding of float32, and below that of float16."""
+_NOTABLE_NOISE, _NOTABLE_CONSTANTS = 0.05, 0.01
 _CALLS = ("OPERATOR_CALL", "DELEGATE_CALL")
 _ABOUT_THE_INSPECTOR = ("parity", "resolution", "round-trip", "numeric-gap", "accuracy")
 
@@ -45,6 +48,14 @@ class LayerRow(TypedDict):
     warning: str | None
     handles: list[int]
     instructions: list[int]
+    kind: str | None
+    effect: float | None
+    harm: Harm | None
+    reason: str | None
+    kernels: dict[str, float]
+    constant: bool
+    count: NotRequired[int]
+    """Only in a row that stands for several."""
 
 
 class LayerTable(TypedDict):
@@ -53,6 +64,7 @@ class LayerTable(TypedDict):
     calls: int
     total: float | None
     spread: float | None
+    delegates: int | None
     output_errors: list[float]
     notes: list[str]
     rows: list[LayerRow]
@@ -75,26 +87,22 @@ def table_of(method: Method, layers: Sequence[Layer], findings: Sequence[Finding
         if found.severity == "error" or found.accepted
     ]
     rows = [_layer_row(method, layer, broken) for layer in layers]
-    total = None
     if whole:
         rows += _unexplained(method, layers, broken)
         calls = [key for key in timeline.times if key[1] in _CALLS]
-        rows.append(_with_times(_row("(between instructions)"), timeline.sum_of([WHOLE_CALL], less=calls), method))
-        # A disturbance hits some layer in most calls, and any one layer in few, so medians add up to less.
-        total = max(whole.median, explained := sum(row["time"] or 0 for row in rows))
-        if total - explained > total / 100:
-            rows.append(_row(_NOISE))
-        rows[-1]["time"] = (rows[-1]["time"] or 0) + total - explained
+        rows.append(_with_times(empty_row("(between instructions)"), timeline.sum_of([WHOLE_CALL], less=calls), method))
+    explained = sum(row["time"] or 0 for row in rows)
     for row in rows:
-        row["share"] = row["time"] / total if total and row["time"] is not None else None
+        row["share"] = row["time"] / explained if explained and row["time"] is not None else None
     return LayerTable(
         method=method.name,
         unit="cycles" if timeline.unit == "cycles" else "ms",
         calls=len(timeline.measured),
-        total=total,
+        total=whole.median if whole else None,
         spread=whole.spread if whole else None,
+        delegates=len(method.record.maps.delegates),
         output_errors=[min(error, INFINITE_ERROR) for error in _output_errors(method)],
-        notes=list(_notes(method, rows)),
+        notes=[*_notes(method, rows), *_error_notes(method)],
         rows=rows,
     )
 
@@ -104,26 +112,27 @@ def _output_errors(method: Method) -> tuple[float, ...]:
     return () if isinstance(errors, Missing) or isinstance(errors.outputs, Missing) else errors.outputs
 
 
-def sums(table: LayerTable, by: Literal["module", "backend"]) -> dict[str, float]:
-    """The largest first. A module's sum has those of the modules inside it, as far down as makes a short list."""
-    rows = [row for row in table["rows"] if row["time"]]
-    if by == "backend":
-        names = [row["backend"] or (KERNELS if row["instructions"] else _NO_LAYER) for row in rows]
-    else:
-        paths = [(row["module"] or "").split(".") for row in rows if row["operators"]]
-        depth = max((d for d in range(1, 20) if len({tuple(path[:d]) for path in paths}) <= 12), default=1)
-        modules = (".".join((row["module"] or "(top level)").split(".")[:depth]) for row in rows)
-        names = [module if row["operators"] else _NO_LAYER for module, row in zip(modules, rows, strict=True)]
-    found: dict[str, float] = defaultdict(float)
-    for name, row in zip(names, rows, strict=True):
-        found[name] += row["time"] or 0
-    return dict(sorted(found.items(), key=lambda item: -item[1]))
+def _error_notes(method: Method) -> Iterator[str]:
+    if not (method.program and method.timeline.calls):
+        return
+    if isinstance(errors := method.errors(), Missing):
+        yield f"There is no error by layer: {errors.reason}."
+        return
+    if method.forgotten_buffers:
+        yield f"The program starts {some(method.forgotten_buffers)} at zero, and the float model does not."
+    if isinstance(errors.outputs, Missing):
+        yield f"The outputs' error is unknown: {errors.outputs.reason}."
+    elif max(errors.outputs, default=0) >= NOTABLE_ERROR and isinstance(layers := errors.by_handle(), Missing):
+        yield f"There is no error by layer: {layers.reason}."
+    yield from (f"{str(bad).capitalize()}." for bad in errors.bad_channels)
+    yield from errors.notes
 
 
-def _row(name: str, backend: str | None = None, instructions: Sequence[int] = ()) -> LayerRow:
+def empty_row(name: str, backend: str | None = None, instructions: Sequence[int] = ()) -> LayerRow:
     return LayerRow(
         name=name, operators=[], members=[], module=None, source=None, backend=backend, time=None, spread=None,
         share=None, cycles=None, error=None, added_error=None, warning=None, handles=[], instructions=[*instructions],
+        kind=None, effect=None, harm=None, reason=None, kernels={}, constant=False,
     )  # fmt: skip
 
 
@@ -138,7 +147,7 @@ def _with_times(row: LayerRow, times: Times | None, method: Method) -> LayerRow:
 def _layer_row(method: Method, layer: Layer, broken: Sequence[Finding]) -> LayerRow:
     nodes = (node.principal for handle in layer.handles if (node := method.record.graph.named(handle)))
     modules = {node.label: node.module for node in nodes}
-    row = _row(name_of(layer.operators), layer.backend, layer.instructions)
+    row = empty_row(name_of(layer.operators), layer.backend, layer.instructions)
     row.update(
         {
             "operators": list(layer.operators),
@@ -149,6 +158,12 @@ def _layer_row(method: Method, layer: Layer, broken: Sequence[Finding]) -> Layer
             "added_error": _finite(layer.added_error),
             "warning": some(found.rule for found in broken if _rests_on(layer, found)) or None,
             "handles": list(layer.handles),
+            "kind": layer.kind,
+            "effect": _finite(layer.effect),
+            "harm": layer.harm,
+            "reason": layer.reason,
+            "kernels": dict(layer.kernels),
+            "constant": layer.is_constant,
         }
     )
     return _with_times(row, layer.times, method)
@@ -181,7 +196,7 @@ def _unexplained(method: Method, layers: Sequence[Layer], broken: Sequence[Findi
     for backend, keys in calls.items():
         indices = {key[0] for key in keys}
         if backend is None:
-            row = _with_times(_row("(kernels of no layer)", None, sorted(indices)), timeline.sum_of(keys), method)
+            row = _with_times(empty_row("(kernels of no layer)", None, sorted(indices)), timeline.sum_of(keys), method)
             rules = (found.rule for found in broken if found.instruction in indices or found.rule == "missing-handle")
             row["warning"] = some(rules) or None
             yield row
@@ -194,9 +209,9 @@ def _unexplained(method: Method, layers: Sequence[Layer], broken: Sequence[Findi
         ]
         same_unit = [key for key in inner if timeline.times[key].in_cycles == in_cycles]
         if strays := timeline.sum_of([key for key in same_unit if key not in taken]):
-            yield _with_times(_row("(events of no layer)", backend, sorted(indices)), strays, method)
+            yield _with_times(empty_row("(events of no layer)", backend, sorted(indices)), strays, method)
         name = "(delegate's overhead)" if inner and same_unit == inner else "(delegate's whole call)"
-        yield _with_times(_row(name, backend, sorted(indices)), timeline.sum_of(keys, less=same_unit), method)
+        yield _with_times(empty_row(name, backend, sorted(indices)), timeline.sum_of(keys, less=same_unit), method)
 
 
 def _notes(method: Method, rows: Sequence[LayerRow]) -> Iterator[str]:
@@ -207,14 +222,18 @@ def _notes(method: Method, rows: Sequence[LayerRow]) -> Iterator[str]:
         yield "A first call is cold, and a kernel may take 100 times longer in it than later."
     if len({call.shapes for call in timeline.measured}) > 1:
         yield "These calls differ in shape; --call N shows one."
-    if any(row["name"] == _NOISE and (row["share"] or 0) > 0.1 for row in rows):
-        yield "The calls were disturbed unevenly, as on a busy machine."
+    # A disturbance hits some layer in most calls, and any one layer in few, so the medians add up to less.
+    whole, explained = timeline.times.get(WHOLE_CALL), sum(row["time"] or 0 for row in rows)
+    if whole and abs(whole.median - explained) > _NOTABLE_NOISE * whole.median > 0:
+        noise = f"the rows add up to {explained / whole.median:.0%} of the median call"
+        yield f"The calls were noisy, as on a busy machine: {noise}. Shares are of the rows."
+    if (share := sum(row["share"] or 0 for row in rows if row["constant"])) >= _NOTABLE_CONSTANTS:
+        which = f"Constant layers, which depend on no input, take {share:.0%} of the time"
+        yield f"{which}. ExecuTorch's constant_prop_pass can fold them."
     if timeline.logs_tensors:
         yield "Tensors were logged, and copying them is part of these times."
     if backends := some(row["backend"] for row in rows if row["cycles"] is not None):
         yield f"{backends} counts cycles, which stay apart from the times. For another unit, give Backend(time_unit=)."
-    if method.program and timeline.calls and isinstance(errors := method.errors(), Missing):
-        yield f"There is no error by layer: {errors.reason}."
     unmapped = {index for index, delegate in method.record.maps.delegates.items() if not delegate.ids}
     if not (method.program or method.plan) and any(key[0] in unmapped and key[2] for key in timeline.times):
         yield "A delegate without a map of ids is one row. For XNNPACK, --pte divides it between its layers."

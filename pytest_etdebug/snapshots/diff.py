@@ -7,7 +7,7 @@ from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from enum import IntEnum, auto
 from typing import Any
 
-from pytest_etdebug._util.wording import plural
+from pytest_etdebug._util.wording import plural, some
 from pytest_etdebug.snapshots.model import Entry, Snapshot, Sources
 
 
@@ -22,6 +22,7 @@ class _Rank(IntEnum):
     OPERATOR = auto()
     REMOVED = auto()
     ADDED = auto()
+    REGROUPED = auto()
     ORDER = auto()
     RENUMBERED = auto()
 
@@ -156,6 +157,7 @@ class _MethodDiff:
 
     def _node_changes(self) -> Iterator[_Change]:
         partners = {old.index: new.index for old, new in self._delegates}
+        regrouped: dict[tuple[int, int], list[str]] = defaultdict(list)
         for handle, name in self._old_names.items():
             before = self._old_places[handle]
             if handle not in self._handles:
@@ -169,6 +171,9 @@ class _MethodDiff:
             left = [index for index in old_calls if partners.get(index) not in new_calls]
             joined = [index for index in new_calls if index not in map(partners.get, old_calls)]
             old_ops, new_ops = ([entry.op for entry in _kernels(entries)] for entries in (before, after))
+            if left and joined and {e.backend for e in before} == {e.backend for e in after}:
+                regrouped[left[0], joined[0]].append(name)  # a delegate was split or merged, by some other change
+                left = joined = []
             if left:
                 yield _Rank.PLACEMENT, f"{name} left delegate {left[0]}; it now runs as {_runs_as(after)}"
             elif joined:
@@ -182,6 +187,8 @@ class _MethodDiff:
                     self._instructions[old.index] = new.index
                     if old.num_outs != new.num_outs:
                         yield _Rank.NUM_OUTS, f"{name}: num outs {old.num_outs} → {new.num_outs}"
+        for (was, now), names in regrouped.items():
+            yield _Rank.REGROUPED, f"{some(names, 3)} moved from the old delegate {was} to the new delegate {now}"
         kept = set(self._handles.values())
         for handle, name in self._new_names.items():
             if handle not in kept:
