@@ -71,7 +71,8 @@ def _parser() -> argparse.ArgumentParser:
     for writer in (show, profile):
         writer.add_argument("--csv", type=Path, metavar="PATH", help="write the layers, for a spreadsheet")
         writer.add_argument("--trace", type=Path, metavar="PATH", help="write the events, for Perfetto")
-    _add_script_options(profile, ["runner", "timeout", "max_error", "baseline", "baseline_update", "json", "html"])
+    shared = ["runner", "library", "timeout", "max_error", "baseline", "baseline_update", "json", "html"]
+    _add_script_options(profile, shared)
     for name, summary in (("review", "accept, reject or skip each pending snapshot"), ("accept", "accept them all")):
         command(name, summary).add_argument(
             "paths", nargs="*", type=Path, metavar="PATH", help="folders, snapshots or pending files (default: .)"

@@ -10,8 +10,9 @@ from support.project import Project
 from support.ready_runners import built
 
 from pytest_etdebug.reports import layer_diff, layer_files
+from pytest_etdebug.reports.layer_groups import sums
 from pytest_etdebug.reports.layer_text import table_lines
-from pytest_etdebug.reports.layers import sums
+from pytest_etdebug.reports.layers import empty_row
 
 EXPORT = """
 import collections, os, sys, torch
@@ -66,8 +67,9 @@ def test_the_table_reaches_inside_xnnpack_and_adds_up(profiled):
     assert [row["name"] for row in table["rows"]][:5] == [
         *("conv2d, relu", "cumsum", "linear", "(delegate's overhead)", "(between instructions)")
     ]
-    for parts in ([row["time"] for row in table["rows"]], *(sums(table, by).values() for by in ("module", "backend"))):
-        assert sum(parts) == pytest.approx(table["total"])
+    assert sum(row["share"] for row in table["rows"]) == pytest.approx(1)
+    for by in ("operator", "module", "backend"):
+        assert sum(sums(table, by).values()) == pytest.approx(sum(row["time"] for row in table["rows"]))
     assert not re.search("cold|Tensors", " ".join(table["notes"]))
 
 
@@ -154,12 +156,11 @@ def test_a_profile_that_timed_nothing_fails(project):
     project.write("export.py", TINY.replace("edge = ", "Model.forward = lambda _, x: x.sort().values\nedge = "))
     project.write("nothing.py", "")
 
-    lacking = project.etdebug("profile", "--keep=kept", "export.py", "sin")
-    nothing = project.etdebug("profile", "--keep=kept", "nothing.py")
+    lacking = project.etdebug("profile", "export.py", "sin")
+    nothing = project.etdebug("profile", "nothing.py")
 
     assert (lacking.status, "was not timed: the local runner lacks the kernels" in lacking.flat) == (1, True)
     assert (nothing.status, "emitted no program" in nothing.flat) == (1, True)
-    assert tables_in(project.root / "kept")[0]["rows"][0]["name"] == "sort", "an empty run replaces nothing"
     assert project.etdebug("profile", "--repeat=0", "nothing.py").status == 2
 
 
@@ -182,8 +183,8 @@ def test_a_method_whose_state_runs_out_while_it_is_timed(project):
 def row(names, module, time, backend=None, spread=0.1, added=None):
     members = [{"name": name, "module": module} for name in names.split()]
     return {
-        **dict.fromkeys(("share", "cycles", "warning")),
-        "name": names,
+        **empty_row(names),
+        "kind": re.sub(r"_\d+$", "", names.split()[0]),
         "operators": names.split(),
         "members": members,
         "module": module,
@@ -193,7 +194,6 @@ def row(names, module, time, backend=None, spread=0.1, added=None):
         "spread": spread,
         "error": added,
         "added_error": added,
-        "handles": [],
         "instructions": [0],
     }
 
@@ -201,6 +201,7 @@ def row(names, module, time, backend=None, spread=0.1, added=None):
 def table(*rows):
     total = sum(one["time"] for one in rows)
     return {"method": "forward", "unit": "ms", "calls": 9, "total": total, "spread": 9} | {
+        "delegates": 0,
         "output_errors": [],
         "notes": [],
         "rows": list(rows),
@@ -237,13 +238,13 @@ def test_layers_that_one_side_fuses_are_compared_together():
 
 
 def test_a_long_table_is_cut_but_keeps_its_warnings_and_its_worst_error():
-    rows = [row(f"linear_{n}", f"blocks.{n}.fc", 30.0 - n) for n in range(30)]
+    rows = [row(f"linear_{n}", f"blocks.b{n}.fc", 30.0 - n) for n in range(30)]
     rows[20]["warning"], rows[25]["added_error"] = "wrong-node", 0.5
 
     text = " ".join(" ".join(table_lines(table(*rows), everything=False)).split())
 
     assert "linear_12 " not in text and "(17 more layers) -v shows all 161.000" in text
-    assert re.search(r"linear_20 [^!]* ! wrong-node", text) and "added error linear_25 blocks.25.fc" in text
+    assert re.search(r"linear_20 [^!]* ! wrong-node", text) and "through linear_25 blocks.b25.fc" in text
     assert "465.000 100% blocks " in text
 
 

@@ -67,8 +67,8 @@ class _Session:
                 closing.add([title, *table_lines(table, everything=options.verbose)])
         if any(row["warning"] for p in self.programs for table in p["tables"] for row in table["rows"]):
             closing.add(["! marks a row that a rule has failed on, so its figures may be another operator's."])
-        for failure in dict.fromkeys(ledger.failures):
-            closing.add([failure], fails=True)
+        for message in dict.fromkeys(ledger.failures):
+            closing.add([message], fails=True)
         if self.untimed and options.runner != "none":
             closing.add([*self.untimed, "To time it, give a --runner that can run it."], fails=True)
         closing.add(summary.unchecked_lines(ledger.cases, everything=options.verbose))

@@ -12,6 +12,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 _LAST_LINES = 25
+_LONGEST_WAIT = 2**31 // 1000
+"""In seconds, about 25 days. ``poll`` takes milliseconds, as a 32-bit number."""
 
 
 @dataclass(frozen=True)
@@ -43,7 +45,7 @@ def run_forked(work: Callable[[], None], log: Path, timeout: float) -> Exit:
     process = multiprocessing.get_context("fork").Process(target=_be_child, args=(work, log))
     process.start()
     with _ending(process.pid, process.kill, process.join):
-        process.join(timeout)
+        process.join(min(timeout, _LONGEST_WAIT))
         return Exit(process.exitcode, _tail(log))
 
 

@@ -70,17 +70,19 @@ function showMethod() {
   const rows = rowsOf(method, current.causes.flatMap(findingsOf).filter((finding) => finding.method === method.name));
   for (const pane of rowPanes) pane.show(rows[pane.id]);
   layerPane.showTable(method.layers);
-  // Without a time or an error, it would only repeat the graph.
-  byId("layers-part").hidden = !layerPane.columns.some((column) => column.hasBar);
+  // Without a time, an error or a reason, it would only repeat the graph.
+  byId("layers-part").hidden = !layerPane.columns.some((column) => column.hasBar || column.key === "reason");
   filterRows();
 }
 
 // A row stays if it matches, or shares a handle with one that does, so that the panes remain linked.
 function filterRows(changed = panes) {
-  const text = (place.get("find") || "").trim().toLowerCase();
-  const matches = (row) => `${row.gutter} ${row.label} ${row.text} ${row.remark}`.toLowerCase().includes(text);
+  const hasWords = matcher(place.get("find"));
+  const matches = (row) => hasWords([row.gutter, row.label, row.text, row.remark, ...row.words]);
   const handles = new Set(panes.flatMap((pane) => pane.all.filter(matches).flatMap((row) => row.handles)));
-  for (const pane of changed) pane.keep((row) => matches(row) || sharesHandle(row, handles));
+  // An operator may have a layer on either side of a delegate's edge, and a filter for one side must drop the other.
+  const isAboutLayers = layerPane.all.some(matches);
+  for (const pane of changed) pane.keep((row) => matches(row) || (!(row.layer && isAboutLayers) && sharesHandle(row, handles)));
   markRows();
 }
 
@@ -91,7 +93,10 @@ function markRows() {
   const findings = cause ? findingsOf(cause).filter((finding) => finding.method === methodShown().name) : [];
   const handles = new Set(chosen ? chosen.marks || chosen.handles : operatorsOf(findings));
   const spots = new Set(chosen?.spots || findings.map((finding) => spotOf(finding.instruction, finding.delegate_id)));
-  const isMarked = (row) => row === chosen || spots.has(row.spot) || (!(cause && row.spot) && sharesHandle(row, handles));
+  // A handle may be both in a delegate and on a kernel, and a layer is on one side only.
+  const ran = chosen?.layer && new Set(chosen.instructions);
+  const ranThere = (row) => !ran || (row.spot ? ran.has(row.instruction) : !row.layer || row.instructions.some((index) => ran.has(index)));
+  const isMarked = (row) => row === chosen || spots.has(row.spot) || (!(cause && row.spot) && sharesHandle(row, handles) && ranThere(row));
   const said = chosen ? joined([chosen.text.trim(), chosen.remark, chosen.about], "  ·  ") : wanted && `This report has no row ${wanted}.`;
   byId("status").textContent = said || (cause ? cause.summary : KEYS);
   for (const pane of panes) pane.mark(isMarked, chosen);

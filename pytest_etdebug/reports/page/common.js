@@ -12,7 +12,7 @@ function element(tag, className, ...children) {
 
 function percent(share) {
   if (share === null) return "-";
-  return `${Math.min(Math.max(Math.round(share * 100), share > 0 ? 1 : 0), share < 1 ? 99 : 100)}%`;
+  return share > 0 && share < 0.01 ? "<1%" : `${Math.min(Math.round(share * 100), share < 1 ? 99 : 100)}%`;
 }
 
 function listed(handles, limit = 8) {
@@ -40,6 +40,12 @@ function groupedBy(items, keyOf) {
 }
 
 const joined = (parts, separator = "  ") => parts.filter(Boolean).join(separator);
+
+// A filter's words may stand in any order, and in different columns.
+function matcher(filter) {
+  const words = (filter || "").toLowerCase().split(/\s+/);
+  return (parts) => words.every((word) => parts.join(" ").toLowerCase().includes(word));
+}
 
 const folded = (summary, ...content) => element("details", "", element("summary", "", summary), ...content);
 const block = (look, title, text) => element("div", `finding ${look}`, element("b", "", `${title} `), element("span", "message", ...withLinks(text)));

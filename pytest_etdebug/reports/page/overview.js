@@ -14,6 +14,9 @@ function troubleOf(entry) {
 
 const causeNames = (entry) => [...entry.groups, troubleOf(entry)].filter(Boolean);
 
+// A node id has no spaces, so it is told where its line may break.
+const breakable = (id) => id.split(/(?<=::|\/)|(?=\[)/).flatMap((part) => [part, element("wbr", "")]);
+
 function defectLink(rule) {
   return link(place.outside({ defect: rule, cause: null, filter: null }), `Met by ${counted(report.defects[rule].tests, "test")}`);
 }
@@ -75,14 +78,14 @@ function showBackends() {
 }
 
 function showCases() {
-  const text = (place.get("filter") || "").trim().toLowerCase();
+  const matches = matcher(place.get("filter"));
   const [cause, defect] = [place.get("cause"), place.get("defect")];
-  const words = (entry) => [entry.id, entry.backend, verdictOf(entry), ...causeNames(entry)].join(" ").toLowerCase();
+  const words = (entry) => [entry.id, entry.backend, verdictOf(entry), ...causeNames(entry)];
   const entries = report.cases
-    .filter((entry) => words(entry).includes(text) && (!cause || causeNames(entry).includes(cause)) && (!defect || meets(entry, defect)))
+    .filter((entry) => matches(words(entry)) && (!cause || causeNames(entry).includes(cause)) && (!defect || meets(entry, defect)))
     .sort((a, b) => (b.outcome === "failed") - (a.outcome === "failed"));
   fillTable("cases", ["case", "verdict", "backend", "events", "no operator", ...MEASURES, "not checked"], entries.map((entry) => {
-    const opening = link(place.outside({ case: entry.id }), entry.id);
+    const opening = link(place.outside({ case: entry.id }), ...breakable(entry.id));
     opening.dataset.id = entry.id;
     const counts = [entry.events, eventsOf(entry).filter(lacksOperator).length].map((count) => (entry.page.length ? String(count) : "-"));
     const rules = Object.keys(entry.unchecked);

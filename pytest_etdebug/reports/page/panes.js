@@ -43,7 +43,9 @@ class Pane {
     // An event says more than the delegate around it, and an operator more than the step that dequantizes its weight.
     const breadth = (row) => row.handles.length + (row.isMinor ? 0.5 : 0);
     const narrowest = this.rows.filter(test).reduce((best, row) => (!best || breadth(row) < breadth(best) ? row : best), null);
-    this.cursor = this.rows.indexOf(this.rows.includes(chosen) ? chosen : narrowest);
+    // A layer leads to where most of its time went.
+    const slowest = chosen?.layer && this.rows.filter(test).reduce((best, row) => (row.cost > (best?.cost ?? 0) ? row : best), null);
+    this.cursor = this.rows.indexOf(this.rows.includes(chosen) ? chosen : slowest || narrowest);
     const top = this.cursor * ROW_HEIGHT;
     const { scrollTop, clientHeight } = this.view;
     if (this.cursor >= 0 && (top < scrollTop || top + ROW_HEIGHT > scrollTop + clientHeight)) {

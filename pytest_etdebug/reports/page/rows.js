@@ -12,7 +12,7 @@ function lookOf(findings, otherwise) {
 
 // A bare number, as nn.Sequential gives its members, would read as a handle.
 const layerName = (node) => (/[^\d.]/.test(node.module) ? node.module : joined([node.source, node.module && `in ${node.module}`], " "));
-const rowOf = (fields) => ({ gutter: "", label: "", text: "", remark: "", time: "", handles: [], look: "", about: "", ...fields });
+const rowOf = (fields) => ({ gutter: "", label: "", text: "", remark: "", time: "", handles: [], look: "", about: "", words: [], ...fields });
 
 function rowsOf(method, findings) {
   const at = groupedBy(findings, (finding) => spotOf(finding.instruction, finding.delegate_id));
@@ -60,6 +60,8 @@ function rowsOf(method, findings) {
       handles,
       marks: handles.length ? handles : parent.handles,
       spot,
+      instruction: instruction.index,
+      cost: event.inner ? event.time : null,
       look: lookOf(own, event.differs ? (isWrong ? "faulty" : "excused") : ""),
     });
   }
@@ -78,14 +80,18 @@ function rowsOf(method, findings) {
       about: about(instruction.handles, operatorsOf(own), handles),
       handles,
       spot,
+      instruction: instruction.index,
+      cost: isKernel ? instruction.events.reduce((most, event) => Math.max(most, event.time), 0) : null,
       look: `heading ${lookOf(own, "")}`,
     });
     return [heading, ...instruction.events.map((event) => eventRow(event, instruction, heading))];
   }
 
-  function sourceRow({ file, line, text, handles }) {
+  function sourceRows({ file, line, text, handles }, position, all) {
     if (file !== undefined) return rowOf({ name: file, text: file, look: "heading" });
-    return rowOf({ name: text.trim(), gutter: line, text, handles, about: operators(handles).map(inWords).join(", "), look: look(handles) });
+    const row = rowOf({ name: text.trim(), gutter: line, text, handles, about: operators(handles).map(inWords).join(", "), look: look(handles) });
+    const skipped = line - all[position - 1].line - 1;
+    return skipped > 0 ? [rowOf({ name: "gap", gutter: "⋮", text: `${counted(skipped, "line")} left out`, look: "gap" }), row] : row;
   }
 
   function nodeRow(node) {
@@ -102,7 +108,7 @@ function rowsOf(method, findings) {
     });
   }
 
-  const rows = { source: method.source.map(sourceRow), graph: method.nodes.map(nodeRow), instructions: method.instructions.flatMap(instructionRows) };
+  const rows = { source: method.source.flatMap(sourceRows), graph: method.nodes.map(nodeRow), instructions: method.instructions.flatMap(instructionRows) };
   for (const [pane, own] of Object.entries(rows)) withIds(own, (row) => `${pane}:${row.name}`);
   return rows;
 }
