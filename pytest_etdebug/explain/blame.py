@@ -163,7 +163,7 @@ class _Blame:
         partition, name = set(maps.handles.get(index, ())), f"{maps.delegates[index].backend}.preprocess"
 
         def made_it(step: Step | None) -> bool:
-            return step is not None and step.name == name and set(step.before.by_handle) == partition
+            return step is not None and step.name.startswith(name) and set(step.before.by_handle) == partition
 
         inside = [d for d in self._found if made_it(d.preprocess) and d.fault.node.handle == finding.handle]
         if exact := [d for d in inside if source and right_handle(d.fault) == source.handle] or inside:

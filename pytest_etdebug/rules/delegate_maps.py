@@ -6,7 +6,7 @@ from pytest_etdebug._util.wording import plural, some
 from pytest_etdebug.data.capture import Delegate, Handles, Instruction, Maps, Program, Record
 from pytest_etdebug.data.graph import Node
 from pytest_etdebug.data.inside import Inside
-from pytest_etdebug.data.results import DelegateId, Finding
+from pytest_etdebug.data.results import DelegateId, Finding, Missing
 from pytest_etdebug.data.trace import Preprocess
 from pytest_etdebug.rules.alignment import Alignment
 from pytest_etdebug.rules.coverage import unreached_inside
@@ -30,6 +30,14 @@ def maps_of_ids(
     unmapped = (one.backend for index, one in maps.delegates.items() if not one.ids and index not in inside)
     for backend in dict.fromkeys(unmapped):
         yield note("unmapped-id", f"{backend} gives no map of delegate ids, so events inside it resolve to no operator")
+
+
+@checks("wrong-node")
+def lowerings_were_observed(maps: Maps, program: Program | None = None) -> Outcomes:
+    """Handles that were swapped within a partition show only against the nodes that each id was made for."""
+    seen = {index for index, call in calls_of(maps, program).items() if call.preprocess}
+    for backend in dict.fromkeys(one.backend for index, one in maps.delegates.items() if index not in seen):
+        yield Missing(f"inside {backend}: its preprocess was not observed")
 
 
 def _check_map(
