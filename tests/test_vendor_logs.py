@@ -11,6 +11,7 @@ from toy import ToyPartitioner
 
 from pytest_etdebug import Backend
 from pytest_etdebug.data.capture import Delegate
+from pytest_etdebug.data.event_names import event_label
 from pytest_etdebug.data.timeline import WHOLE_CALL
 from pytest_etdebug.lowering.presets import PRESETS
 from pytest_etdebug.readers import dumps
@@ -66,6 +67,27 @@ def test_vulkans_staging_shaders_and_raw_scalars(load):
     assert (errors(run), rules(run, "note") & {"silent-id"}) == ([], set())
     assert [(e.delegate_id, e.handles) for e in run.expected if e.delegate_id is not None] == [(0, (1,)), (1, (2,))]
     assert rules(load(call(*operators, shader("add_float_texture3d", 41)), "vulkan")) == {"unmapped-id"}
+
+
+def test_a_shader_goes_by_its_name_and_its_operators():
+    names = [shader("full_float", *more).profile_event.delegate_debug_id_str for more in ((0, "-inf"), ())]
+
+    assert list(map(event_label, [*names, "Add (ND) #1"])) == [
+        "full_float (aten.op.default)",
+        "full_float",
+        "Add (ND) #1",
+    ]
+
+
+def test_spans_on_the_runtimes_clock_do_not_make_cycles_of_a_gpus_times(load):
+    spans = [event("ETVK_EXECUTE", START + 10, 1_900_000)]
+    shaders = [
+        event(shader("sin", key).profile_event.delegate_debug_id_str, 10**12 + key * 10**6, 600_000) for key in (0, 1)
+    ]
+
+    run = load(call(*shaders, *spans), "vulkan")
+
+    assert [event.ms for event in run.from_file if event.delegate_id is not None] == [0.6, 0.6]
 
 
 def test_core_mls_placeholder_is_told_from_an_id_by_the_map_of_its_own_delegate(tmp_path):

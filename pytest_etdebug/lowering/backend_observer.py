@@ -23,7 +23,6 @@ from pytest_etdebug.lowering.patches import RAISED, Enter, Leave, Patches
 from pytest_etdebug.lowering.steps import modules_in, place_of
 from pytest_etdebug.readers.graphs import as_handles, describe, handle_of
 
-
 _Entries = dict[DelegateId, list[tuple[torch.fx.Node, int | None]]]
 """The nodes that were given to ``DelegateMappingBuilder`` for each id, with the handles that they had then."""
 

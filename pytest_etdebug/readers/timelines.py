@@ -42,28 +42,34 @@ def is_output(value: flatcc.Value) -> bool:
 
 
 def with_counts_marked(calls: Sequence[TimedCall]) -> tuple[TimedCall, ...]:
-    """A dump names no unit, and an NPU's delegate logs cycles among the runtime's nanoseconds."""
+    """A dump names no unit, and an NPU's delegate logs cycles among the runtime's nanoseconds.
+
+    One delegate may use two clocks, as Vulkan does for its spans and its shaders. An event that always lies within
+    its delegate's call is on the runtime's clock, and only the others are in question.
+    """
     counts: dict[int, bool] = {}
+    off_the_clock: set[EventKey] = set()
     for call in calls:
         inner: list[Span] = []
         for span in call.spans:
             if span.key[2] is not None:
                 inner.append(span)
             elif span.key[1] == "DELEGATE_CALL" and inner:
-                counts[span.key[0]] = counts.get(span.key[0], True) and _are_counts(inner, span)
+                own = [one for one in inner if not span.start <= one.start <= span.start + span.ticks - one.ticks]
+                counts[span.key[0]] = counts.get(span.key[0], True) and _are_counts(own, span)
+                off_the_clock.update(one.key for one in own)
                 inner = []
 
     def marked(span: Span) -> Span:
-        return (
-            replace(span, unit=span.unit or "cycles") if span.key[2] is not None and counts.get(span.key[0]) else span
-        )
+        is_count = span.key in off_the_clock and counts[span.key[0]]
+        return replace(span, unit=span.unit or "cycles") if is_count else span
 
     return tuple(replace(call, spans=tuple(map(marked, call.spans))) for call in calls)
 
 
 def _are_counts(inner: Sequence[Span], outer: Span) -> bool:
     """They have no place on a clock, or together they would outlast the call that holds them."""
-    if outer.start and not any(span.start for span in inner):
+    if outer.start and inner and not any(span.start for span in inner):
         return True
     covered = reached = 0
     for span in sorted(inner, key=lambda span: span.start):  # they may overlap

@@ -13,6 +13,7 @@ from pytest_etdebug._util.files import shown
 from pytest_etdebug._util.versions import versions
 from pytest_etdebug.data.capture import Method
 from pytest_etdebug.data.checked import Checked
+from pytest_etdebug.data.event_names import event_label
 from pytest_etdebug.data.graph import SourceLine
 from pytest_etdebug.reports import listing
 from pytest_etdebug.reports.data import CaseData, CauseData, known_defects, run_causes, symptom, verdict
@@ -66,7 +67,7 @@ def _method_data(method: Method, time_unit: str) -> Data:
                 "num_outs": instruction.num_outs,
                 "events": [
                     {
-                        "name": event.logged.name,
+                        "name": event_label(event.logged.name),
                         "inner": event.logged.delegate_id is not None,
                         "time": event.time,
                         "id": event.logged.delegate_id,

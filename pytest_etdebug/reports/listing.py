@@ -4,6 +4,7 @@ from collections import defaultdict
 from dataclasses import dataclass
 
 from pytest_etdebug.data.capture import Delegate, DumpEvent, Handles, Method
+from pytest_etdebug.data.event_names import event_label
 from pytest_etdebug.data.resolver import resolve
 from pytest_etdebug.data.timeline import Timeline
 
@@ -40,7 +41,7 @@ def instructions(method: Method) -> list[ListedInstruction]:
     for index in sorted(names.keys() | maps.handles.keys() | events.keys()):
         delegate = maps.delegates.get(index)
         logged = [event.logged.name.removeprefix("native_call_") for event in events[index] if event.logged.kernel]
-        logged += [event.logged.name for event in events[index] if event.logged.name != "OPERATOR_CALL"]
+        logged += [event_label(event.logged.name) for event in events[index] if event.logged.name != "OPERATOR_CALL"]
         runs = names.get(index) or (delegate.backend if delegate else next(iter(logged), "kernel"))
         handles = tuple(dict.fromkeys(maps.handles.get(index, ())))
         listed.append(ListedInstruction(index, runs, handles, delegate, maps.num_outs.get(index), tuple(events[index])))

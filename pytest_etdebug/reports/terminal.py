@@ -11,6 +11,7 @@ from rich.text import Text
 from pytest_etdebug._util.errors import ETDebugError, nearest, unknown
 from pytest_etdebug._util.wording import abridged, plural
 from pytest_etdebug.data.capture import DumpEvent, Handles, Method
+from pytest_etdebug.data.event_names import event_label
 from pytest_etdebug.data.graph import Graph, Node
 from pytest_etdebug.data.timeline import WHOLE_CALL, Timeline
 from pytest_etdebug.reports import listing
@@ -173,7 +174,7 @@ class Printer:
             operators = _joined(map(method.record.graph.label, event.expected)) or "-"
             if event.differs:
                 operators += f" (the Inspector gives handles {_joined(event.from_file or ()) or 'none'})"
-            rows.append([logged.instruction, logged.name, self._time(event.time, event.cycles), operators])
+            rows.append([logged.instruction, event_label(logged.name), self._time(event.time, event.cycles), operators])
         self.line()
         self._table(["#", "event", self._unit, "resolves to"], rows)
 
@@ -212,7 +213,7 @@ class Printer:
         )
         named = {event.instruction for event in events if event.kernel}
         kept = (e for e in events if self._verbose or e.name != "OPERATOR_CALL" or e.instruction not in named)
-        rows = ([e.instruction, e.name, self._time(*listing.time_of(e, timeline))] for e in kept)
+        rows = ([e.instruction, event_label(e.name), self._time(*listing.time_of(e, timeline))] for e in kept)
         self._table(["#", "event", self._unit], rows)
         self._calls(timeline)
 

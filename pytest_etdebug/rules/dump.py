@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from pytest_etdebug.data import facts
 from pytest_etdebug.data.capture import DumpEvent, Instruction, Maps, Program, Record
+from pytest_etdebug.data.event_names import event_label
 from pytest_etdebug.data.graph import Graph
 from pytest_etdebug.data.results import Finding, Missing
 from pytest_etdebug.data.timeline import FailedCall
@@ -76,7 +77,9 @@ def _program_misfits(program: Program, logged: Sequence[DumpEvent], last: int | 
         instruction = program.instructions[index]
         other_kind = _CALLS.get(event.name, instruction.kind) != instruction.kind
         if other_kind or event.kernel not in (None, instruction.family):
-            misfits.setdefault(index, f"instruction {index} is {instruction.op}, and the dump has {event.name}")
+            misfits.setdefault(
+                index, f"instruction {index} is {instruction.op}, and the dump has {event_label(event.name)}"
+            )
     ran = {event.instruction for event in logged}
     for instruction in (one for one in program.operators if last is None or one.index < last):
         if not instruction.in_body and instruction.index not in ran:

@@ -8,6 +8,7 @@ from pytest_etdebug._util.wording import some
 from pytest_etdebug.data import facts
 from pytest_etdebug.data.answers import EventKey, Inspection, Reading
 from pytest_etdebug.data.capture import DumpEvent
+from pytest_etdebug.data.event_names import event_label
 from pytest_etdebug.data.results import Finding
 from pytest_etdebug.rules.findings import Outcomes, checks, finding
 from pytest_etdebug.rules.views import INSPECTORS_FAULT, on_paths
@@ -64,7 +65,7 @@ def _ticks(event: DumpEvent) -> list[int]:
 
 
 def _name(key: EventKey) -> str:
-    return f"the event {key[1]} of instruction {key[0]}"
+    return f"the event {event_label(key[1])} of instruction {key[0]}"
 
 
 def _disorder(readings: Sequence[Reading], calls: _Calls) -> str | None:
@@ -91,5 +92,5 @@ def _table_difference(inspection: Inspection) -> str | None:
         if not math.isclose(row.average or 0, event.average or 0, rel_tol=1e-6, abs_tol=1e-9):
             return f"row {position} of to_dataframe has the average {row.average}, and its event {event.average}"
         if fields := [name for name, value in vars(event).items() if name != "average" and getattr(row, name) != value]:
-            return f"row {position} of to_dataframe differs from its event {event.name} in {some(fields)}"
+            return f"row {position} of to_dataframe differs from its event {event_label(event.name)} in {some(fields)}"
     return None

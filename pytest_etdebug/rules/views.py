@@ -8,6 +8,7 @@ from pytest_etdebug._util.wording import columns, some
 from pytest_etdebug.data import facts
 from pytest_etdebug.data.answers import EventKey, Inspection
 from pytest_etdebug.data.capture import DumpEvent, Program, Record
+from pytest_etdebug.data.event_names import event_label
 from pytest_etdebug.data.graph import Node
 from pytest_etdebug.data.resolver import resolve, resolve_handles
 from pytest_etdebug.data.results import DelegateId, Event, Finding, Missing
@@ -99,7 +100,7 @@ def paths_are_right(
         ):
             predicted.append(fact)
     for fact in predicted:
-        problem = f"the event {fact.logged.name} does not resolve as the record's maps say"
+        problem = f"the event {event_label(fact.logged.name)} does not resolve as the record's maps say"
         yield finding("resolution", problem, instruction=fact.logged.instruction, fact=fact)
     if wrapped:
         message = f"the Inspector can't unwrap what the runtime logs as ids, so {len(wrapped)} events"
