@@ -2,6 +2,7 @@
 
 from contextlib import ExitStack
 from dataclasses import replace
+from unittest import mock
 
 import pytest
 import torch
@@ -18,13 +19,14 @@ from support.wrong_backends import Apply, serializing
 from torch import nn
 
 from pytest_etdebug import CommandRunner, pipeline
-from pytest_etdebug.backends.xnnpack import schema
+from pytest_etdebug.backends.xnnpack import decoding, reader, schema
 from pytest_etdebug.data.case import Case, Settings
 from pytest_etdebug.policy.policy import Policy
 from pytest_etdebug.reports.run import checked_of
 from pytest_etdebug.runners import local
 
 needs_tracing = pytest.mark.needs_tracing
+UNOBSERVED = {"wrong-node": "inside XnnpackBackend: its preprocess was not observed"}
 
 
 def on_xnnpack(model, *inputs, **options):
@@ -53,7 +55,7 @@ def test_every_event_and_value_has_its_operator(etdebug, cnn):
     before = bytes(cnn.buffer)
     run = etdebug.run(cnn)
 
-    assert (errors(run), run.unchecked, run.coverage.inside, run.coverage.values) == ([], {}, 1, 1)
+    assert (errors(run), run.unchecked, run.coverage.inside, run.coverage.values) == ([], UNOBSERVED, 1, 1)
     assert modules_by_event(run) == CNN_EVENTS
     assert not any(event.handles for event in run.from_file if event.delegate_id)
     assert checked_of(run).artifacts.files.program.read_bytes() == before
@@ -76,6 +78,35 @@ def test_a_blob_of_another_version_gives_nothing_and_says_why(etdebug, cnn, tmp_
 
     assert (run.coverage.inside, later.coverage.inside, errors(later)) == (1, 0, [])
     assert "its version is 'XN99'" in later.unchecked["unmapped-id"]
+
+
+@needs_tracing
+def test_a_node_of_a_later_kind_costs_no_other_its_layer(etdebug, cnn):
+    files = checked_of(run := etdebug.run(cnn)).artifacts.files
+    blob = checked_of(run).capture.methods[0].instructions[0].blob
+    graph = schema.unpacked(blob)
+    graph.xnodes[-2].xnodeUnionType = 250
+
+    later = decoding.read(schema.with_graph(blob, graph))
+    with mock.patch.object(reader, "read", return_value=later):
+        loaded = etdebug.load(files.record, files.dumps["forward"], pte=files.program)
+
+    assert (later.nodes[-2].kind, errors(loaded)) == ("Kind250", [])
+    assert [(module, events[0]) for module, events in modules_by_event(loaded)] == [(m, e[0]) for m, e in CNN_EVENTS]
+
+
+@needs_tracing
+def test_the_time_lands_on_the_heavy_layer_though_bfloat16_changes_the_order(etdebug):
+    def branches(x, y):
+        return (x.tanh().view(1, -1)[:, :2] + y.view(1, -1).tanh()[:, :2]).sigmoid()
+
+    inputs = torch.ones(1024, 1024).bfloat16(), torch.ones(2, 2).bfloat16()
+    run = etdebug.run(Fn(branches), inputs, backend=XnnpackPartitioner(enable_bf16=True))
+
+    events = {layer.operators[0]: [key[1].split()[0] for key in layer.events] for layer in run.layers}
+    ticks = {layer.operators[0]: layer.ms for layer in run.layers}
+    assert (errors(run), run.coverage.inside) == ([], 1)
+    assert events["tanh"] == events["tanh_1"] == ["Convert", "TanH"] and ticks["tanh"] > ticks["tanh_1"]
 
 
 def test_a_lost_handle_is_a_note_and_a_wrong_one_an_error(etdebug):
@@ -146,7 +177,7 @@ def test_linear_layers_that_to_edge_took_apart_are_judged_whole(etdebug):
         run = etdebug.run(edge.to_backend(XnnpackPartitioner()).to_executorch())
 
     assert [(error.rule, error.evidence.source.module) for error in run.errors] == [("value", "2")]
-    assert (run.coverage.values, run.unchecked) == (0.75, {})
+    assert (run.coverage.values, run.unchecked) == (0.75, UNOBSERVED)
     assert "runs as one with" not in run.errors[0].message
 
 
@@ -240,7 +271,7 @@ def test_a_copy_that_is_not_the_original_leaves_the_values_unchecked(etdebug, cn
     stock = schema.with_graph
 
     def changed(blob, graph):
-        graph.xnodes[-2].xnodeUnionType = schema.classes().XNodeUnion.XNNTanh
+        graph.xnodes[-2].xnodeUnionType = schema.SCHEMA.classes.XNodeUnion.XNNTanh
         return stock(blob, graph) if how == "computes something else" else blob[:64]
 
     monkeypatch.setattr(schema, "with_graph", changed)

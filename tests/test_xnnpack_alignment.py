@@ -1,11 +1,14 @@
 """A blob's nodes against its events and its partition, on plain values."""
 
+from dataclasses import replace
+
 import pytest
 
 from pytest_etdebug.backends.xnnpack.blob import Blob, BlobNode, Value
 from pytest_etdebug.backends.xnnpack.events import attribute
 from pytest_etdebug.backends.xnnpack.layers import inside_of
 from pytest_etdebug.backends.xnnpack.pairing import Pairing
+from pytest_etdebug.data.capture import DumpEvent
 from pytest_etdebug.data.graph import Graph, Node
 from pytest_etdebug.data.inside import WrongHandle
 
@@ -21,13 +24,15 @@ def steps(text):
         yield number, name, int(handle) if handle else None, option, tuple(map(int, inputs or [number - 1]))
 
 
-def blob(text):
-    nodes, values = [], {0: Value((1,), argument=0)}
+def blob(text, datatype="fp32"):
+    nodes, values = [], {0: Value((1,), datatype, argument=0)}
     for number, kind, handle, option, inputs in steps(text):
         clamps = option == "clamps" or kind == "Clamp"
         nodes.append(BlobNode(kind, handle, inputs, (number,), clamps, PERMUTATIONS.get(option, ())))
         dims = (number + 1, 2) if option == "matrix" else (number + 1,)
-        values[number] = Value(dims, option if option.startswith(("q", "fp")) else "fp32")
+        values[number] = Value(dims, option if option.startswith(("q", "fp")) else datatype)
+    if datatype != "fp32" or option == "fp16":
+        values[number] = replace(values[number], argument=1)
     return Blob(tuple(nodes), values)
 
 
@@ -43,9 +48,9 @@ def inside(operators, nodes):
     return inside_of(pairing(operators, nodes), [])
 
 
-def owners(nodes, events):
+def owners(nodes, events, datatype="fp32"):
     names = [f"{name} (NC) #{number}" for number, name in enumerate(events.split(", "), 1)]
-    found = attribute(blob(nodes), names)
+    found = attribute(blob(nodes, datatype), names)
     return [found.owners.get(position) for position in range(len(names))], found.taken_in_by, found.problem
 
 
@@ -63,10 +68,37 @@ def owners(nodes, events):
         ("Convert:qint8 Convert Tanh Convert:qint8", "Convert, Invalid Unary Op", [0, 3], {1: 2, 2: 3}),
         ("Multiply<00 GlobalAvgPooling2d", "Mean Squared", [1], {0: 1}),
         ("Tanh Sin Abs", "TanH, A Later Name, Abs", [0, 1, 2], {}),
+        ("Tanh LaterKind Abs", "TanH, GELU, Abs", [0, 1, 2], {}),
+        ("Tanh LaterKind Abs", "TanH, Abs", [0, 2], {}),
     ],
 )
 def test_events_find_their_nodes(nodes, events, expected, taken_in):
     assert owners(nodes, events) == (expected, taken_in, None)
+
+
+@pytest.mark.parametrize(
+    ("nodes", "events", "expected"),
+    [
+        ("Tanh Sin<0 Add<12", "TanH, Sine, Add", [0, 1, 2]),
+        ("Tanh Sin<0 Add<12", "Convert, TanH, Sine, Add, Convert", [0, 0, 1, 2, 2]),
+        (
+            "Tanh StaticReshape<0 Tanh Add<13",
+            "Static Reshape, Convert, Convert, TanH, TanH, Add, Convert",
+            [1, 0, 2, 0, 2, 3, 3],
+        ),
+        ("Sin Tanh<0 Tanh Add<13", "TanH, TanH, Convert, Convert, Sine, Add, Convert", [1, 2, 0, 3, 0, 3, 3]),
+    ],
+    ids=["native", "all in float32", "a reshape needs no Convert, and goes first", "only the sine falls back"],
+)
+def test_events_leave_the_blobs_order_where_the_cpu_lacks_a_16_bit_type(nodes, events, expected):
+    assert owners(nodes, events, "fp16") == (expected, {}, None)
+
+
+@pytest.mark.parametrize(("events", "reached"), [("TanH Sine", {1, 2}), ("Sine TanH", set())])
+def test_an_operator_is_reached_only_if_the_events_fit(events, reached):
+    logged = [DumpEvent(name, 0, name, name) for name in events.split()]
+
+    assert inside_of(pairing("tanh@1 sin@2", "Tanh@1 Sin@2"), logged).reached == reached
 
 
 def test_an_event_that_two_nodes_fit_gets_neither():

@@ -1,4 +1,4 @@
-"""What we work out about the inside of a delegate that gives no map. No Inspector says any of it."""
+"""What we work out about the inside of a delegate. No Inspector says any of it."""
 
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -50,6 +50,8 @@ class Tap:
     zero_point: int = 0
     may_be_nhwc: bool = False
     """The backend may hold it as NHWC where the model has NCHW, and does not say which."""
+    may_be_reshaped: bool = False
+    """The backend may hold the same elements, in the same order, in another shape."""
 
 
 class TappedCopy(NamedTuple):
@@ -92,11 +94,14 @@ class Inside:
 
     backend: str
     nodes: tuple[InnerNode, ...] = ()
-    """In the order of execution. Empty if the delegate's graph can't be read."""
+    """In the order of execution. Empty if we know no more than the delegate's map says."""
     unattributed: str | None = None
     """Why the graph can't be read, or why some or all of the events belong to no node."""
     reached: frozenset[int] = frozenset()
-    """The operators that a node's own handle leads to. Others in ``nodes`` are known only by their place."""
+    """The operators that a node's own handle leads to. Others in ``nodes`` are known only by their place.
+
+    If the delegate ran, a node counts only if we know which events are its own.
+    """
     lacks_handles: bool = False
     wrong_handles: tuple[WrongHandle, ...] = ()
 

@@ -185,10 +185,12 @@ def _parts(
     inner = {event.key: event.delegate_id for event in logged if event.delegate_id is not None}
     inside, delegate = method.inside.get(index), maps.delegates.get(index)
     if inside and inside.nodes and (method.synthetic or any(node.events for node in inside.nodes)):
-        keys = {delegate_id: key for key, delegate_id in inner.items()}
+        keys = defaultdict(list)
+        for key, delegate_id in inner.items():
+            keys[delegate_id].append(key)
         groups: dict[Handles, list[EventKey]] = defaultdict(list)
         for node in inside.nodes:
-            groups[inside.layer_of(node)] += [keys[one] for one in node.events]
+            groups[inside.layer_of(node)] += [key for one in node.events for key in keys[one]]
         yield from groups.items()
     elif delegate and delegate.ids and any(resolve_handles(maps, index, one) for one in inner.values()):
         yield from ((resolve_handles(maps, index, one), [key]) for key, one in inner.items())

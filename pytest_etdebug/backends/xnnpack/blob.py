@@ -55,5 +55,8 @@ class Blob:
                 found[producer].append(position)
         return [found[position] for position in range(len(self.nodes))]
 
+    def is_constant(self, value: int) -> bool:
+        return value not in self.producer and self.values[value].argument is None
+
     def is_returned(self, position: int) -> bool:
         return any(self.values[value].argument is not None for value in self.nodes[position].outputs)

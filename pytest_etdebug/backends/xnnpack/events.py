@@ -1,8 +1,8 @@
 """Which node of a blob each of the runtime's events belongs to.
 
-An event has only a kind's name and a count. Events come in the blob's order, but the runtime rewrites the graph first,
-so a node may give none, or two. Every alignment that those rewrites allow is considered, and an event belongs to a node
-only if all of them agree.
+An event has only a kind's name and a count. Events come in one of a few known orders, but the runtime rewrites the
+graph first, so a node may give none, or two. Every alignment that those rewrites allow is considered, and an event
+belongs to a node only if all of them agree.
 """
 
 from collections import defaultdict
@@ -13,6 +13,7 @@ from functools import partial
 from pytest_etdebug._util.wording import plural, some
 from pytest_etdebug.backends.xnnpack.blob import Blob, BlobNode
 from pytest_etdebug.backends.xnnpack.kinds import KINDS, kind_of
+from pytest_etdebug.backends.xnnpack.orders import Turn, orders_of
 
 _CONVOLUTIONS = ("Conv2d", "DepthwiseConv2d")
 _PRODUCTS = (*_CONVOLUTIONS, "ConvTranspose2d", "FullyConnected", "BatchMatrixMultiply")
@@ -21,7 +22,7 @@ _TABLE_EVENTS = ("Invalid Unary Op", "Unary Elementwise")
 """A chain of elementwise nodes from 8 bits to 8 bits becomes one look-up table, for which the runtime has no name."""
 _KNOWN_EVENTS = frozenset({*_TABLE_EVENTS, "Pack LH", *(name for kind in KINDS.values() for name in kind.events)})
 _UNKNOWN = "?"
-_8_BIT, _16_BIT = ("qint8", "quint8"), ("fp16", "bf16")
+_8_BIT = ("qint8", "quint8")
 
 Run = tuple[str, ...]
 """The events that one node gives."""
@@ -34,29 +35,48 @@ class Attribution:
     taken_in_by: dict[int, int] = field(default_factory=dict)
     """For a node that gave no event, the one that did its work."""
     problem: str | None = None
+    in_doubt: set[int] = field(default_factory=set)
+    """The nodes that may have run, and have no event that is surely theirs."""
 
 
 def attribute(blob: Blob, events: Sequence[str]) -> Attribution:
     names = [event.partition(" #")[0].partition(" (")[0] for event in events]
     names = [name if name in _KNOWN_EVENTS else _UNKNOWN for name in names]
     hosts = [_host_of(blob, position) for position in range(len(blob.nodes))]
-    # First as the runtimes that we measured rewrite a graph, then with what another CPU or version may do.
-    for loosely in (False, True):
-        runs = [_runs_of(blob, position, hosts, loosely=loosely) for position in range(len(blob.nodes))]
-        if (spans := _spans(runs, names)) is not None:
-            break
-    else:
+    fitting = next(
+        filter(None, (list(_alignments(blob, hosts, names, loosely=loosely)) for loosely in (False, True))), []
+    )
+    if not fitting:
         counts = f"{plural(len(events), 'event')} don't fit the {plural(len(blob.nodes), 'node')}"
-        return Attribution(problem=f"its {counts} of its serialized graph")
+        return Attribution(problem=f"its {counts} of its serialized graph", in_doubt=set(range(len(blob.nodes))))
 
     candidates = defaultdict(set)
-    for position, own in enumerate(spans):
-        for event in (event for span in own for event in span):
-            candidates[event].add(position)
+    for turn, spans in (pair for alignment in fitting for pair in alignment):
+        for event in (event for span in spans for event in span):
+            candidates[event].add(turn.position)
     owners = {event: min(nodes) for event, nodes in sorted(candidates.items()) if len(nodes) == 1}
-    silent = {position: host for position, host in enumerate(hosts) if host is not None and not any(spans[position])}
+    heard = set[int]().union(*candidates.values())
+    silent = {position: host for position, host in enumerate(hosts) if host is not None and position not in heard}
     unsure = [repr(event) for position, event in enumerate(events) if position not in owners]
-    return Attribution(owners, silent, f"more than one node fits {some(unsure)}" if unsure else None)
+    problem = f"more than one node fits {some(unsure)}" if unsure else None
+    return Attribution(owners, silent, problem, heard.difference(owners.values()))
+
+
+def _alignments(
+    blob: Blob, hosts: Sequence[int | None], names: Sequence[str], *, loosely: bool
+) -> Iterator[list[tuple[Turn, list[range]]]]:
+    """One for each order that fits. ``loosely`` adds what another CPU or version may do to what we measured."""
+    runs = [_runs_of(blob, position, hosts, loosely=loosely) for position in range(len(blob.nodes))]
+    taken_in = (node for at, node in enumerate(blob.nodes) if (hosts[at] or 0) > at and node.kind != "Convert")
+    bypassed: dict[int, int] = {}
+    for node in taken_in:
+        bypassed[node.outputs[0]] = bypassed.get(node.inputs[0], node.inputs[0])
+    for order in orders_of(blob, bypassed):
+        spans = _spans([{("Convert",)} if turn.converts else runs[turn.position] for turn in order], names)
+        if spans is not None:
+            yield list(zip(order, spans, strict=True))
+            if len(order) == len(blob.nodes) and "Convert" not in names:
+                return  # every other order has a Convert
 
 
 def _spans(runs: Sequence[set[Run]], names: Sequence[str]) -> list[list[range]] | None:
@@ -67,7 +87,8 @@ def _spans(runs: Sequence[set[Run]], names: Sequence[str]) -> list[list[range]] 
         steps.append(
             [range(at, at + len(run)) for at in starts for run in own if tuple(names[at : at + len(run)]) == run]
         )
-        starts = {span.stop for span in steps[-1]}
+        if not (starts := {span.stop for span in steps[-1]}):
+            return None
     if len(names) not in starts:
         return None
     ends = {len(names)}
@@ -84,20 +105,16 @@ def _runs_of(blob: Blob, position: int, hosts: Sequence[int | None], *, loosely:
         is_clamp_or_reshape = host < position or node.kind == "StaticReshape"
         if is_clamp_or_reshape or _is_in_table(blob, position, most_inputs=1):
             return {()}
-    names = [*kind.events, *([_UNKNOWN] if loosely or not kind.events else [])]
+    # A kind that we don't know may go by any name, as ApproxGelu did by one of Gelu's.
+    names = [*kind.events, *[_UNKNOWN] * loosely] if kind.events else [*_KNOWN_EVENTS, _UNKNOWN]
     if _has_type(blob, node.outputs, _8_BIT) and kind.elementwise and (loosely or position in hosts):
         names += _TABLE_EVENTS
     runs: set[Run] = {(name,) for name in names}
-    if node.clamps and kind.elementwise and node.kind != "Clamp":
+    if node.clamps and (kind.elementwise or not kind.events) and node.kind != "Clamp":
         runs |= {(*run, "Clamp") for run in runs}
     if node.kind in _PRODUCTS:
         runs |= {("Pack LH", *run) for run in runs}
-    # A CPU without the type computes in float32. A quantized product has it only in its result.
-    if reads_16_bits := _has_type(blob, node.inputs, _16_BIT):
-        runs |= {(*["Convert"] * count, *run) for run in runs for count in range(1, len(node.inputs) + 1)}
-    if reads_16_bits or (node.kind in _PRODUCTS and _has_type(blob, node.outputs, _16_BIT)):
-        runs |= {(*run, "Convert") for run in runs}
-    may_vanish = node.kind in ("Copy", "Clamp") or _is_idle_reshape(blob, position)
+    may_vanish = node.kind in ("Copy", "Clamp") or not kind.events or _is_idle_reshape(blob, position)
     if host is not None or may_vanish or (loosely and (kind.elementwise or node.only_moves_data)):
         runs.add(())
     return runs

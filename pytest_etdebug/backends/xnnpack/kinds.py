@@ -25,6 +25,7 @@ _RESHAPE_EVENTS = ("Static Reshape", "Static Expand Dims", "Fuse Dims", "Split D
 KINDS = {
     "Abs": _each("abs", "Abs"),
     "Add": _each("add", "Add"),
+    "ApproxGelu": _each("gelu", "ApproxGELU"),
     "Ceiling": _each("ceil", "Ceiling"),
     "Clamp": Kind(ACTIVATIONS, ("Clamp",), elementwise=True),
     "Convert": Kind((*QUANTIZERS, *DEQUANTIZERS, *COPIES), ("Convert",), elementwise=True),

@@ -42,7 +42,7 @@ def inside_of(pairing: Pairing, events: Sequence[DumpEvent]) -> Inside:
 
     wrong = tuple(_wrong_handles(pairing))
     rightly = (p for p, node in enumerate(blob.nodes) if node.handle in _group_handles(pairing, p) | set(handles[p]))
-    reached = frozenset(handle for position in rightly for handle in handles[position])
+    reached = frozenset(handle for at in rightly if runner_of(at) not in found.in_doubt for handle in handles[at])
     lacks_handles = any(node.handle is None for node in blob.nodes)
     return Inside(BACKEND_ID, tuple(nodes), found.problem, reached, lacks_handles, wrong)
 
