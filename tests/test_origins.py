@@ -10,6 +10,7 @@ import toy
 from executorch.exir import EdgeProgramManager, ExecutorchBackendConfig, to_edge
 from executorch.exir.backend.backend_details import BackendDetails
 from executorch.exir.backend.partitioner import DelegationSpec
+from executorch.exir.pass_base import ExportPass
 from executorch.exir.pass_manager import ExportedProgramPassManager
 from executorch.exir.program import _program
 from support import passes
@@ -17,7 +18,7 @@ from support.models import HEALTHY, Chain, Fn, chain, ramp
 from support.pipelines import edge_of, lowering
 from support.verdicts import said
 from support.wrong_orders import WRONG_ORDERS
-from torch.fx.passes.infra.pass_base import PassBase
+from torch.fx.passes.infra.pass_base import PassBase, PassResult
 
 from pytest_etdebug import ETDebugError
 from pytest_etdebug.data.graph import Graph, Node
@@ -151,6 +152,60 @@ def test_a_pass_that_only_rewires_is_named(etdebug, name):
     run = etdebug.run(Fn(function), ramp(3, 3, 3), passes=[passes.Retrace(), wrong()])
 
     assert {error.culprit for error in run.errors} == {wrong.__name__}
+
+
+class OtherAlpha(ExportPass):
+    def call_operator(self, op, args, kwargs, meta):
+        return super().call_operator(op, args, {"alpha": 1.3} if op == passes.aten.add.Tensor else kwargs, meta)
+
+
+def other_alpha(program):
+    passes.first(program, passes.aten.add.Tensor).update_kwarg("alpha", 1.3)
+    program.graph_module.recompile()
+
+
+def other_weight(program):
+    program.state_dict["0.weight"] = torch.nn.Parameter(-program.state_dict["0.weight"])
+
+
+class KillsChannel(PassBase):
+    """Through ``.data``, which counts no write, in a weight that is too large to be read whole."""
+
+    def __init__(self, program):
+        self.program = program
+
+    def call(self, module):
+        self.program.state_dict["0.weight"].data[7] = 0
+        return PassResult(module, False)
+
+
+def copies_weights(program):
+    program.state_dict.update(copy.deepcopy(program.state_dict))
+
+
+def wide():
+    torch.manual_seed(0)
+    return torch.nn.Sequential(torch.nn.Linear(300, 300), Fn(lambda x: x.sin() + x)), (torch.rand(2, 300),)
+
+
+@pytest.mark.quick("OtherAlpha", "KillsChannel")
+@pytest.mark.parametrize("wrong", [OtherAlpha, other_alpha, other_weight, KillsChannel])
+def test_a_pass_that_changes_only_a_keyword_or_a_weight_is_named(etdebug, wrong):
+    run = etdebug.run(*wide(), passes=[copies_weights, wrong, passes.Retrace()])
+
+    assert {error.culprit for error in run.errors} == {wrong.__name__}
+    assert ("alpha=1.3" if "alpha" in wrong.__name__.lower() else "other values in p_0_weight") in run.errors[0].detail
+
+
+@pytest.mark.parametrize("wrong", [other_alpha, other_weight])
+def test_so_is_a_plain_function_between_two_stages(etdebug, wrong):
+    with etdebug.audit() as runs:
+        edge = to_edge(torch.export.export(*wide()))
+        wrong(edge.exported_program())
+        copies_weights(edge.exported_program())
+        edge.to_executorch()
+
+    assert {error.culprit for error in runs[0].errors} == {wrong.__name__}
 
 
 def test_two_bugs_without_an_origin_are_two_causes():

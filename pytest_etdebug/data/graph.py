@@ -50,6 +50,8 @@ class Node:
     inputs: tuple[str, ...] = ()
     params: str = ""
     """The positional arguments that are not nodes. For a constant, its name in the model's state."""
+    keywords: str = ""
+    """The keyword arguments that are not nodes. Emission drops some, so nodes are matched without them."""
     handle: int | None = None
     source: str = ""
     """The name of the oldest ``from_node`` ancestor, which is the node's name in the exported model."""
@@ -131,6 +133,8 @@ class Graph:
     has_tuple_argument: bool = False
     has_shape_nodes: bool = False
     written_buffers: frozenset[str] = frozenset()
+    weights: Mapping[str, int] = field(default_factory=dict, compare=False, repr=False)
+    """For a graph that was seen between two passes, a digest of each weight, by the name of its placeholder."""
 
     @cached_property
     def by_name(self) -> dict[str, Node]:
@@ -142,8 +146,14 @@ class Graph:
 
     @cached_property
     def outline(self) -> list[object]:
-        """Equal for graphs that differ only in what has no bearing on handles."""
-        return [(node.family, node.params, node.handle, node.inputs) for node in self.operators]
+        """Equal for graphs that have the same operators, arguments and handles."""
+        return [(node.family, node.params, node.keywords, node.handle, node.inputs) for node in self.operators]
+
+    def weights_changed_since(self, earlier: "Graph") -> set[str]:
+        return {name for name, digest in self.weights.items() if earlier.weights.get(name, digest) != digest}
+
+    def is_same_as(self, earlier: "Graph") -> bool:
+        return self.outline == earlier.outline and not self.weights_changed_since(earlier)
 
     @cached_property
     def origins(self) -> frozenset[str]:

@@ -9,7 +9,7 @@ from pytest_etdebug.data.capture import Method
 from pytest_etdebug.data.graph import Graph, Node
 from pytest_etdebug.data.results import Finding
 from pytest_etdebug.data.trace import EARLIER_EMISSION, Step, Trace
-from pytest_etdebug.explain.damage import Damage, right_handle, same_fault, walk
+from pytest_etdebug.explain.damage import Damage, changed_keywords, changed_weights, right_handle, same_fault, walk
 from pytest_etdebug.explain.excerpts import excerpt
 from pytest_etdebug.rules.alignment import Alignment, Fault
 from pytest_etdebug.rules.findings import with_remedy
@@ -76,6 +76,43 @@ def _remedy_for_executorchs_code(culprit: Culprit) -> str:
     return f"{culprit.step.name} is ExecuTorch's own code, {how} it upstream; --etdebug-baseline accepts it meanwhile."
 
 
+_Change = Callable[[Step, Node], list[Node]]
+"""Takes a node of the last graph. If the step changed it in a certain way, gives what it was after the step."""
+
+
+def _rewritten(step: Step, node: Node) -> list[Node]:
+    """The step put such a node under this handle."""
+    earlier, later = (
+        [
+            own
+            for own in graph.by_handle.get(node.handle or 0, ())
+            if (own.family, own.params) == (node.family, node.params)
+        ]
+        for graph in (step.before, step.after)
+    )
+    return later if len(later) > len(earlier) else []
+
+
+def _rewired(step: Step, node: Node) -> list[Node]:
+    """The step gave this node, or the graph's output, other operands."""
+
+    def same(graph: Graph) -> list[Node]:
+        nodes = graph.by_handle.get(node.handle, ()) if node.handle else graph.nodes[-1:]
+        return [other for other in nodes if (other.kind, other.family) == (node.kind, node.family)]
+
+    def wiring(graph: Graph) -> list[object]:
+        return [[(n.handle or n.name, n.family) for n in graph.operands[own.name]] for own in same(graph)]
+
+    return same(step.after) if wiring(step.before) != wiring(step.after) else []
+
+
+def _retuned(step: Step, node: Node) -> list[Node]:
+    """The step gave the nodes of this handle other keyword arguments, or other values in their weights."""
+    if not (changed_keywords(step, node.handle) or changed_weights(step, node.handle)):
+        return []
+    return sorted(step.after.by_handle[node.handle or 0], key=lambda own: own.family != node.family)
+
+
 class _Blame:
     def __init__(self, method: Method, trace: Trace, found: Sequence[Damage], findings: Sequence[Finding]) -> None:
         self._method, self._trace, self._findings = method, trace, findings
@@ -90,9 +127,13 @@ class _Blame:
             return self._of_map(finding)
         if fault := self._faults.get(evidence.node or ""):
             return self._of_fault(fault)
-        node = self._alignment.after.by_name.get(evidence.node or "")
-        rewrite = self._of_rewrite(node) if node and node.name not in self._alignment.exact else None
-        return rewrite or (self._of_rewiring(node) if node and finding.rule == "value" else None)
+        if (node := self._alignment.after.by_name.get(evidence.node or "")) is None:
+            return None
+        is_rewritten = node.name not in self._alignment.exact
+        if finding.rule != "value":
+            return self._of_only_pass(node, _rewritten) if is_rewritten else None
+        rewrite = self._of_only_pass(node, _rewritten, _retuned) if is_rewritten else None
+        return rewrite or self._of_only_pass(node, _rewired, _retuned)
 
     def _is_own(self, graph: Graph) -> bool:
         graphs = self._trace.edge_graphs
@@ -113,46 +154,24 @@ class _Blame:
             matches = [damage for damage in matches if damage.fault.node.label == fault.node.label]
         if len({damage.step.origin for damage in matches}) == 1:
             return _for_damage(_most_like(fault, matches, matches[0].step))
-        return self._of_rewrite(fault.node) if fault.rule == "wrong-node" and not matches else None
+        return self._of_only_pass(fault.node, _rewritten) if fault.rule == "wrong-node" and not matches else None
 
-    def _of_rewrite(self, node: Node) -> Culprit | None:
-        """The pass that put such a node under this handle, if only one did."""
-
-        def alike(graph: Graph) -> list[Node]:
-            nodes = graph.by_handle.get(node.handle or 0, ())
-            return [other for other in nodes if (other.family, other.params) == (node.family, node.params)]
-
-        return self._of_only_pass(lambda step: len(alike(step.after)) > len(alike(step.before)), alike)
-
-    def _of_rewiring(self, node: Node) -> Culprit | None:
-        """The pass that gave this node, or the graph's output, other operands, if only one did."""
-
-        def same(graph: Graph) -> list[Node]:
-            nodes = graph.by_handle.get(node.handle, ()) if node.handle else graph.nodes[-1:]
-            return [other for other in nodes if (other.kind, other.family) == (node.kind, node.family)]
-
-        def wiring(graph: Graph) -> list[object]:
-            return [[(n.handle or n.name, n.family) for n in graph.operands[own.name]] for own in same(graph)]
-
-        return self._of_only_pass(
-            lambda step: bool(same(step.after)) and wiring(step.before) != wiring(step.after), same
-        )
-
-    def _of_only_pass(self, did_it: Callable[[Step], bool], nodes_in: Callable[[Graph], list[Node]]) -> Culprit | None:
+    def _of_only_pass(self, node: Node, *changes: _Change) -> Culprit | None:
+        """The pass that made any of these changes to a node, if only one pass did."""
         made = [
-            (step, parents)
+            (step, parents, changed[0])
             for step, parents in walk(self._trace.steps)
             if step.kind == "pass"
             and all(parent.kind != "preprocess" for parent in parents)
-            and did_it(step)
+            and (changed := [own for change in changes for own in change(step, node)])
             and self._is_own(step.before)
         ]
-        wrappers = {id(parent) for _, parents in made for parent in parents}
-        innermost = [(step, parents) for step, parents in made if id(step) not in wrappers]
-        if len({step.origin for step, _ in innermost}) != 1:
+        wrappers = {id(parent) for _, parents, _ in made for parent in parents}
+        innermost = [one for one in made if id(one[0]) not in wrappers]
+        if len({step.origin for step, _, _ in innermost}) != 1:
             return None
-        step, parents = innermost[0]
-        alignment, new = Alignment(step.before, step.after), nodes_in(step.after)[0]
+        step, parents, new = innermost[0]
+        alignment = Alignment(step.before, step.after)
         return _for_damage(Damage(Fault("wrong-node", new, alignment.counterpart(new)), step, alignment, parents))
 
     def _of_map(self, finding: Finding) -> Culprit | None:

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+from pytest_etdebug.data.graph import reach
 from pytest_etdebug.data.trace import Step, Trace
 from pytest_etdebug.rules.alignment import Alignment, Fault
 
@@ -70,6 +71,27 @@ def _new_faults(alignment: Alignment) -> Iterator[Fault]:
             if not had_one:
                 continue
         yield fault
+
+
+def changed_weights(step: Step, handle: int | None) -> list[str]:
+    """Those that a handle's nodes read, directly or through nodes that read only weights, such as a dequantize."""
+    if not (changed := step.after.weights_changed_since(step.before)):
+        return []
+    graph, fixed = step.after, set(step.after.weights)
+    for node in graph.operators:
+        if all(operand.name in fixed for operand in graph.operands[node.name]):
+            fixed.add(node.name)
+    read = reach(graph.by_handle.get(handle or 0, ()), lambda n: [o for o in graph.operands[n.name] if o.name in fixed])
+    return sorted(changed.intersection(node.name for node in read))
+
+
+def changed_keywords(step: Step, handle: int | None) -> bool:
+    """Of a node that kept its operator: turning one into its out variant drops keywords, and changes nothing."""
+    earlier, later = (
+        {(node.op, node.params, node.keywords) for node in graph.by_handle.get(handle or 0, ())}
+        for graph in (step.before, step.after)
+    )
+    return any(old[:2] == new[:2] for old in earlier - later for new in later - earlier)
 
 
 def right_handle(fault: Fault) -> int | None:

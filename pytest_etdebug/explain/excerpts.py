@@ -4,7 +4,7 @@ from pathlib import Path
 
 from pytest_etdebug._util.wording import columns
 from pytest_etdebug.data.graph import Node
-from pytest_etdebug.explain.damage import Damage
+from pytest_etdebug.explain.damage import Damage, changed_weights
 
 _LONGEST_CODE = 100
 
@@ -24,11 +24,13 @@ def excerpt(damage: Damage, source: Node | None) -> str:
     before = [_row(old, " " if any(old is pair[0] for pair in kept) else "-") for old in dict.fromkeys(earlier) if old]
     after = [_row(new, " " if any(new is pair[1] for pair in kept) else "+") for new in later]
     lines = columns([*before, *after])
+    if weights := changed_weights(damage.step, node.handle):
+        lines.append(f"with other values in {', '.join(weights)}")
     return "\n".join([f"before {damage.step.name}:", *lines[: len(before)], "after:", *lines[len(before) :]])
 
 
 def _look(node: Node) -> object:
-    return node.family, node.params, node.handle
+    return node.family, node.params, node.keywords, node.handle
 
 
 def _row(node: Node, mark: str) -> list[str]:

@@ -29,6 +29,7 @@ _Entries = dict[DelegateId, list[tuple[torch.fx.Node, int | None]]]
 
 @dataclass
 class _OpenPreprocess(OpenStep):
+    watches_weights = False  # what a preprocess does to its own copy of them is the backend's work
     entries: dict[torch.fx.Graph, _Entries] = field(default_factory=dict)
     """By the graph of their nodes, the latest last."""
 

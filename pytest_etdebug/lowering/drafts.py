@@ -56,7 +56,7 @@ class Draft:
 
     @property
     def is_changed(self) -> bool:
-        return self.graph.outline != self.reference.outline
+        return not self.graph.is_same_as(self.reference)
 
     def is_of(self, program: Program) -> bool:
         return _holds(program, self.module)

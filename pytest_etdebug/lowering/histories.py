@@ -13,6 +13,7 @@ from torch.export import ExportedProgram
 
 from pytest_etdebug.data.graph import Graph
 from pytest_etdebug.data.trace import LoweringCall, Preprocess, Reasons, Step
+from pytest_etdebug.readers import internals
 from pytest_etdebug.readers.graphs import lineage
 
 _KEPT_WITHOUT_A_MANAGER = 4
@@ -49,13 +50,13 @@ class Lowering:
 
     def count_writes(self, tensors: Iterable[object] | None = None) -> None:
         tensors = (tensor() for tensor, _ in self.versions) if tensors is None else tensors
-        counted = (tensor for tensor in tensors if isinstance(tensor, torch.Tensor) and not tensor.is_inference())
-        self.versions = [(weakref.ref(tensor), tensor._version) for tensor in counted]
+        counted = (tensor for tensor in tensors if isinstance(tensor, torch.Tensor))
+        self.versions = [(weakref.ref(tensor), internals.write_count(tensor)) for tensor in counted]
 
     @property
     def has_its_state(self) -> bool:
         """Running the model, training it or loading other weights changes the user's programs, and not our copies."""
-        return all(getattr(tensor(), "_version", version) == version for tensor, version in self.versions)
+        return all((tensor := ref()) is None or internals.write_count(tensor) == count for ref, count in self.versions)
 
     def has_just(self, graphs: Mapping[str, Graph]) -> bool:
         """Whether these are its own methods, under their own names."""

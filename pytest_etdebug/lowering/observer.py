@@ -28,6 +28,7 @@ from pytest_etdebug.lowering.partition_reasons import PartitionReasons
 from pytest_etdebug.lowering.pass_observer import OpenStep, PassObserver
 from pytest_etdebug.lowering.patches import RAISED, Leave, Patches
 from pytest_etdebug.lowering.steps import (
+    are_same,
     between,
     caller_of,
     inside_decorators,
@@ -234,7 +235,7 @@ class _Observer:
         place = between(history.stage, stage, called_from or "the pipeline")
         if internals.record_of(manager) is None and history.record_lost_in is None:
             history = replace(history, record_lost_in=str(place))
-        if [g.outline for g in graphs.values()] == [g.outline for g in history.graphs.values()]:
+        if are_same(history.graphs, graphs):
             return history
         inner = [] if history.stage == "to_executorch" else lowering.steps[history.steps_seen :]
         steps = steps_of(place, "stage", history.graphs, graphs, inner)

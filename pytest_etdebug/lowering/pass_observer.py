@@ -4,9 +4,10 @@ import inspect
 import sys
 import threading
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any
+from typing import Any, ClassVar
+from weakref import WeakValueDictionary
 
 import torch
 from executorch import exir
@@ -16,23 +17,28 @@ from torch.export import ExportedProgram
 from torch.fx.passes.infra import pass_manager
 from torch.fx.passes.infra.pass_base import PassBase
 
+from pytest_etdebug._util.quiet import OWN_FOLDER
 from pytest_etdebug.data.graph import Graph
 from pytest_etdebug.data.trace import LoweringCall, Preprocess, Step
 from pytest_etdebug.lowering.drafts import Applied
 from pytest_etdebug.lowering.patches import RAISED, Leave, Patches
 from pytest_etdebug.lowering.plain_functions import PlainFunctions, Stretch
 from pytest_etdebug.lowering.steps import (
+    Program,
     all_modules,
     caller_of,
     differ,
     has_handles,
     is_inside_a_maker,
     is_whole,
+    module_of,
     modules_in,
     place_of,
+    programs_in,
     steps_of,
 )
 from pytest_etdebug.readers import internals
+from pytest_etdebug.readers.digests import WeightDigests
 from pytest_etdebug.readers.graphs import describe, handle_of, lineage
 
 _PASS_CLASSES = (PassBase, ExportedProgramPassBase, Partitioner)
@@ -43,6 +49,7 @@ _REMEMBERED_GRAPHS = 8
 class OpenStep:
     """What has been seen inside a pass or a stage that is still running."""
 
+    watches_weights: ClassVar[bool] = True
     subject: Any = None
     """The pass, if it is one. Whatever functions it calls, it answers for them."""
     functions: PlainFunctions | None = None
@@ -66,6 +73,8 @@ class PassObserver:
         self._patches, self._on_outermost = patches, on_outermost
         self._stack = _Stack()
         self._described: dict[object, Graph] = {}
+        self._latest_programs: WeakValueDictionary[int | None, ExportedProgram] = WeakValueDictionary()
+        self._digests = WeightDigests()
 
     @property
     def open_steps(self) -> list[OpenStep]:
@@ -94,6 +103,8 @@ class PassObserver:
             self._patches.for_each_subclass(base, self._wrap_call)
         for name in ("nodes", "find_nodes"):
             wrap(torch.fx.Graph, name, lambda graph, *_, **__: self.functions.notice(graph), self._is_outside_passes)
+        for name in ("state_dict", "constants"):  # a function that changes only weights needs no node
+            wrap(ExportedProgram, name, lambda program: self.functions.notice(program.graph), self._is_outside_passes)
         for manager in (pass_manager.PassManager, exir.pass_manager.ExportedProgramPassManager):
             wrap(manager, "__call__", self._enter_pass_manager)
         for name, function in list(vars(stages).items()):
@@ -110,25 +121,30 @@ class PassObserver:
         return not (steps := self._stack.steps) or steps[-1].subject is None
 
     def graphs_of(self, value: object) -> dict[str, Graph]:
-        return {method: self._describe(module) for method, module in modules_in(value).items()}
+        return {method: self._describe(program) for method, program in programs_in(value).items()}
 
-    def _describe(self, module: torch.fx.GraphModule) -> Graph:
+    def _describe(self, program: Program) -> Graph:
         """Most passes change nothing, and telling so is much cheaper than describing."""
-        if not is_whole(module):
+        if not is_whole(module := module_of(program)):
             return Graph()
         nodes = [node for inner in all_modules(module) for node in inner.graph.nodes]
         oldest = next((ancestors[-1].graph_id for n in reversed(nodes) if (ancestors := lineage(n))), None)
-        look = (
-            oldest,
-            tuple(
-                (n.name, id(n.target) if callable(n.target) else n.target, handle_of(n), repr(n.args)) for n in nodes
-            ),
-        )
+        look, weights = (oldest, tuple(map(_look_of, nodes))), self._weights_of(program, oldest)
         graph = self._described.pop(look, None) or describe(module)
+        if weights and weights != graph.weights:
+            graph = replace(graph, weights=weights)
         self._described[look] = graph
         if len(self._described) > _REMEMBERED_GRAPHS:
             del self._described[next(iter(self._described))]
         return graph
+
+    def _weights_of(self, program: Program, export_id: int | None) -> dict[str, int]:
+        """A graph module has none. Its pass can still reach those of the program that the module came from."""
+        if not all(step.watches_weights for step in self.open_steps):
+            return {}
+        if isinstance(program, ExportedProgram):
+            self._latest_programs[export_id] = program
+        return self._digests.of(owner) if (owner := self._latest_programs.get(export_id)) else {}
 
     def _enter_pass(self, subject: Any, /, *args: Any, **kwargs: Any) -> Leave | None:
         given, steps = next(iter((*args, *kwargs.values())), None), self.open_steps
@@ -169,13 +185,13 @@ class PassObserver:
         return to_parent if inside else self._on_outermost()
 
     def _noticed(self, member: Any) -> Any:
-        """Pass objects are noticed through their base classes already."""
+        """Pass objects are noticed through their base classes already, and a function of ours is no pass."""
         inner = inspect.unwrap(member)
-        if isinstance(member, ExportedProgramPassBase) or type(inner).__call__ is PassBase.__call__:
+        if not inspect.isfunction(member) or type(inner).__call__ is PassBase.__call__:
             return member
-        return (
-            self._patches.noticed(member, partial(self._enter_pass, member)) if inspect.isfunction(member) else member
-        )
+        if inspect.isfunction(inner) and inner.__code__.co_filename.startswith(OWN_FOLDER):
+            return member
+        return self._patches.noticed(member, partial(self._enter_pass, member))
 
     def _notice_functions_in(self, passes: Any) -> None:
         if passes is not RAISED:
@@ -194,3 +210,8 @@ class PassObserver:
                 leave_step(result)
 
         return leave
+
+
+def _look_of(node: torch.fx.Node) -> object:
+    target = id(node.target) if callable(node.target) else node.target
+    return node.name, target, handle_of(node), repr(node.args), repr(node.kwargs) if node.kwargs else ""

@@ -55,7 +55,7 @@ def _source_of(histories: Histories, module: GraphModule, graph: Graph) -> _Sour
 def _steps_of(source: _Source, now: Graph, made_at: str) -> list[Step]:
     history, then = source.history, source.history.graphs[source.method]
     earlier = [step for step in history.steps if step.before.origins & then.origins]
-    if then.outline == now.outline:
+    if now.is_same_as(then):
         return earlier
     since = [step for step in source.lowering.steps[history.steps_seen :] if step.before.origins & then.origins]
     return earlier + steps_of(between(history.stage, _STAGE, made_at), "stage", {"": then}, {"": now}, since)

@@ -54,6 +54,10 @@ def differ(before: Mapping[str, Graph], after: Mapping[str, Graph]) -> bool:
     return [*map(id, before.values())] != [*map(id, after.values())]
 
 
+def are_same(earlier: Mapping[str, Graph], later: Mapping[str, Graph]) -> bool:
+    return len(earlier) == len(later) and all(map(Graph.is_same_as, later.values(), earlier.values()))
+
+
 def has_handles(value: object) -> bool:
     return any("debug_handle" in node.meta for module in modules_in(value).values() for node in module.graph.nodes)
 

@@ -198,14 +198,16 @@ class Description:
         self._has_tuple_argument |= any(isinstance(arg, tuple) for arg in (*node.args, *node.kwargs.values()))
         self._has_shape_nodes |= isinstance(meta.get("val"), torch.SymInt | torch.SymBool | torch.SymFloat)
         oldest, provenance = _ancestry(meta.get("from_node"))
-        arguments = [*map(_render, node.args), *(f"{key}={_render(value)}" for key, value in node.kwargs.items())]
+        positional = [(_render(value), value) for value in node.args]
+        keywords = [(f"{key}={_render(value)}", value) for key, value in node.kwargs.items()]
         self._nodes[name] = Node(
             name,
             kind,
             op=_op_name(node.target),
             family=family(target),
             inputs=inputs,
-            params=", ".join(text for arg, text in zip(node.args, arguments, strict=False) if not _nodes_in(arg)),
+            params=", ".join(text for text, value in positional if not _nodes_in(value)),
+            keywords=", ".join(sorted(text for text, value in keywords if not _nodes_in(value))),
             handle=handle_of(node),
             source=oldest[-1].name if oldest else "",
             ancestor=f"{oldest[-1].name}.{oldest[-1].graph_id}" if oldest else "",
@@ -213,7 +215,7 @@ class Description:
             provenance=provenance,
             stack_trace=meta.get("stack_trace") or "",
             modules=module_stack(meta.get("nn_module_stack")),
-            code=f"{node.name} = {_op_name(node.target)}({', '.join(arguments)})",
+            code=f"{node.name} = {_op_name(node.target)}({', '.join(text for text, _ in positional + keywords)})",
             in_body=in_body,
             delegated=delegated,
             writes_arguments=writes_arguments,

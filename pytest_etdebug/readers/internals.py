@@ -155,6 +155,11 @@ def parts_of(tensor: Any) -> dict[str, Any]:
     return {f"{name}.{key}": one for name, part in parts.items() for key, one in (parts_of(part) or {"": part}).items()}
 
 
+def write_count(tensor: Any) -> int:
+    """How often torch has written to the tensor in place. It does not count for a tensor of inference mode."""
+    return 0 if tensor.is_inference() else int(_read(tensor, "_version"))
+
+
 def program_in(pte: bytes) -> Any:
     return _member(_SERIALIZER, "deserialize_pte_binary")(pte).program
 
