@@ -20,8 +20,8 @@ from pytest_etdebug.readers.screening import screen_given_files
 from pytest_etdebug.rules.verdict import verdict_on
 
 if TYPE_CHECKING:
-    from pytest_etdebug.lowering.drafts import Draft
-    from pytest_etdebug.lowering.observer import Emission
+    from pytest_etdebug.observer.drafts import Draft
+    from pytest_etdebug.observer.observing import Emission
 
 
 Work = Callable[[Settings, Policy, Path], Checked]

@@ -223,7 +223,7 @@ def test_a_fault_of_ours_fails_the_run_and_leaves_the_lowering_alone(project):
     project.write("helpers.py", HELPERS)
     project.write_test("""
         from helpers import *
-        from pytest_etdebug.lowering import pass_observer
+        from pytest_etdebug.observer import pass_observer
         @pytest.fixture(autouse=True)
         def faulty(monkeypatch): monkeypatch.setattr(pass_observer, "steps_of", None)
         def test_audited(): print("RESULT", type(edge().transform([Rewrite()])).__name__)

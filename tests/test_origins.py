@@ -25,7 +25,7 @@ from pytest_etdebug.data.graph import Graph, Node
 from pytest_etdebug.data.trace import Place, Step, Trace
 from pytest_etdebug.explain.blame import Culprit, with_origin
 from pytest_etdebug.explain.causes import causes_of
-from pytest_etdebug.lowering.observer import observing
+from pytest_etdebug.observer.observing import observing
 from pytest_etdebug.reports.data import cause_data, run_causes, unchecked_case
 from pytest_etdebug.rules.findings import finding
 

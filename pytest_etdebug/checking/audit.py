@@ -16,8 +16,8 @@ from pytest_etdebug.data.checked import Checked
 from pytest_etdebug.reports.data import OUR_FAULT
 
 if TYPE_CHECKING:
-    from pytest_etdebug.lowering.drafts import Draft, Drafts
-    from pytest_etdebug.lowering.observer import Emission
+    from pytest_etdebug.observer.drafts import Draft, Drafts
+    from pytest_etdebug.observer.observing import Emission
 
 _NO_PASS = ("not applicable", "no pass was applied to its edge graph")
 
@@ -58,7 +58,7 @@ class Audit:
         """The owner has ended, so its passes have had their last word."""
         self.check_waiting(owner)
         if self._drafts:
-            from pytest_etdebug.lowering.observer import catch_up
+            from pytest_etdebug.observer.observing import catch_up
 
             catch_up()
             for draft in self._drafts.left_by(owner):
@@ -75,15 +75,15 @@ class Audit:
 
     def forget_finished_lowerings(self) -> None:
         if self._drafts:
-            from pytest_etdebug.lowering.observer import forget_finished_lowerings
+            from pytest_etdebug.observer.observing import forget_finished_lowerings
 
             self._drafts.left_by(None)
             forget_finished_lowerings()
 
     def _listen(self, stack: contextlib.ExitStack) -> None:
         try:
-            from pytest_etdebug.lowering.drafts import Drafts
-            from pytest_etdebug.lowering.observer import Listener, listening
+            from pytest_etdebug.observer.drafts import Drafts
+            from pytest_etdebug.observer.observing import Listener, listening
 
             self._drafts = None if self._on_program else Drafts(self._owner_now, self._pass_over)
             listener = Listener(self._on_emission, self._fail, drafts=self._drafts, on_lowering=self._on_lowering)

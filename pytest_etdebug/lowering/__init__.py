@@ -1,1 +1,1 @@
-"""Exports, quantizes and lowers a model, and observes the passes."""
+"""Exports, quantizes and lowers a model."""

@@ -14,7 +14,7 @@ from pytest_etdebug.session.failure import Failure
 from pytest_etdebug.session.item_checks import ItemChecks
 
 if TYPE_CHECKING:
-    from pytest_etdebug.lowering.observer import Emission
+    from pytest_etdebug.observer.observing import Emission
 
 
 class ETDebug:
@@ -128,7 +128,7 @@ class ETDebug:
         problems: list[str] = []
 
         with pipeline.working(Settings()):
-            from pytest_etdebug.lowering.observer import observing
+            from pytest_etdebug.observer.observing import observing
 
         def check(emission: "Emission") -> None:
             try:

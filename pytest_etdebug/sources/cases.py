@@ -12,10 +12,10 @@ from pytest_etdebug.data.case import Backend, Case, Settings
 from pytest_etdebug.data.lowered import NOT_OBSERVED, Lowered
 from pytest_etdebug.lowering import export
 from pytest_etdebug.lowering.backends import as_backend, is_delegating
-from pytest_etdebug.lowering.float_models import BY_PROGRAM
 from pytest_etdebug.lowering.lower import Lowerer, inputs_by_method
-from pytest_etdebug.lowering.observer import Emission, observing
 from pytest_etdebug.lowering.presets import backend_for
+from pytest_etdebug.observer.float_models import BY_PROGRAM
+from pytest_etdebug.observer.observing import Emission, observing
 from pytest_etdebug.readers import internals, programs, records
 from pytest_etdebug.runners.chosen import ChosenRunner, chosen_runner
 from pytest_etdebug.runners.jobs import Refusal

@@ -10,9 +10,9 @@ from torch.export import ExportedProgram
 from pytest_etdebug.data.capture import TRANSFORMED_GRAPH
 from pytest_etdebug.data.lowered import Lowered
 from pytest_etdebug.data.trace import Place, Step, Trace
-from pytest_etdebug.lowering.drafts import Draft
 from pytest_etdebug.lowering.export import example_inputs
-from pytest_etdebug.lowering.steps import is_whole
+from pytest_etdebug.observer.drafts import Draft
+from pytest_etdebug.observer.steps import is_whole
 from pytest_etdebug.readers import records
 from pytest_etdebug.readers.graphs import describe
 from pytest_etdebug.sources.passes import PASSES_ONLY

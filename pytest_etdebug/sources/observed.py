@@ -7,8 +7,8 @@ from pytest_etdebug._util.errors import ETDebugError
 from pytest_etdebug.data.case import Settings
 from pytest_etdebug.data.lowered import Lowered
 from pytest_etdebug.lowering.export import example_inputs
-from pytest_etdebug.lowering.observer import Emission
 from pytest_etdebug.lowering.presets import backend_for
+from pytest_etdebug.observer.observing import Emission
 from pytest_etdebug.readers import programs, records
 from pytest_etdebug.runners.chosen import chosen_runner
 

@@ -4,7 +4,7 @@ from pytest_etdebug._util.errors import ETDebugError
 from pytest_etdebug.data.case import Backend, Case, Settings
 from pytest_etdebug.data.lowered import Lowered
 from pytest_etdebug.lowering.lower import Lowerer
-from pytest_etdebug.lowering.observer import observing, trace_of
+from pytest_etdebug.observer.observing import observing, trace_of
 from pytest_etdebug.readers import internals
 
 PASSES_ONLY = Backend("passes only", delegates=False)

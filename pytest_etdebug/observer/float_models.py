@@ -12,7 +12,7 @@ import torch
 from pytest_etdebug.data.accuracy import FloatModel, FloatOriginal
 from pytest_etdebug.data.graph import Graph
 from pytest_etdebug.data.operators import Trait, has
-from pytest_etdebug.lowering.patches import RAISED, Enter, Leave, Patches
+from pytest_etdebug.observer.patches import RAISED, Enter, Leave, Patches
 from pytest_etdebug.readers import internals
 from pytest_etdebug.readers.digests import digest
 from pytest_etdebug.readers.graphs import ancestor_of, family, operators_of

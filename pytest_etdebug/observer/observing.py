@@ -19,15 +19,16 @@ from torch.export import ExportedProgram
 from pytest_etdebug._util.quiet import OWN_FOLDER, fewer_collections, importing
 from pytest_etdebug.data.graph import Graph
 from pytest_etdebug.data.trace import LoweringCall, Trace
-from pytest_etdebug.lowering.backend_observer import BackendObserver
-from pytest_etdebug.lowering.drafts import Applied, Drafts
 from pytest_etdebug.lowering.export import deep_copy
-from pytest_etdebug.lowering.float_models import BY_PROGRAM, FloatModels
-from pytest_etdebug.lowering.histories import Histories, History, Lowering, graph_ids
-from pytest_etdebug.lowering.partition_reasons import PartitionReasons
-from pytest_etdebug.lowering.pass_observer import OpenStep, PassObserver
-from pytest_etdebug.lowering.patches import RAISED, Leave, Patches
-from pytest_etdebug.lowering.steps import (
+from pytest_etdebug.observer.backend_observer import BackendObserver
+from pytest_etdebug.observer.drafts import Applied, Drafts
+from pytest_etdebug.observer.float_models import BY_PROGRAM, FloatModels
+from pytest_etdebug.observer.histories import Histories, History, Lowering, graph_ids
+from pytest_etdebug.observer.partition_reasons import PartitionReasons
+from pytest_etdebug.observer.pass_observer import OpenStep, PassObserver
+from pytest_etdebug.observer.patches import RAISED, Leave, Patches
+from pytest_etdebug.observer.steps import (
+    OWN_LOWERING,
     are_same,
     between,
     caller_of,
@@ -110,7 +111,7 @@ class _Observer:
         known = self.histories.of_manager(manager, modules, graphs) if given is None else None
         made_at = caller_of(sys._getframe())
         if known and not known[0].has_just(graphs):
-            from pytest_etdebug.lowering.regrouping import regrouped
+            from pytest_etdebug.observer.regrouping import regrouped
 
             known = regrouped(self.histories, modules, graphs, made_at)
         if known:
@@ -281,7 +282,7 @@ def _collect_less(*args: Any, **kwargs: Any) -> Leave:
 
 def _outside_this_package() -> Any:
     frame: Any = sys._getframe()
-    while frame.f_code.co_filename.startswith(OWN_FOLDER) and frame.f_globals["__name__"] != f"{__package__}.lower":
+    while frame.f_code.co_filename.startswith(OWN_FOLDER) and frame.f_globals["__name__"] != OWN_LOWERING:
         frame = frame.f_back
     return frame
 

@@ -20,10 +20,10 @@ from torch.fx.passes.infra.pass_base import PassBase
 from pytest_etdebug._util.quiet import OWN_FOLDER
 from pytest_etdebug.data.graph import Graph
 from pytest_etdebug.data.trace import LoweringCall, Preprocess, Step
-from pytest_etdebug.lowering.drafts import Applied
-from pytest_etdebug.lowering.patches import RAISED, Leave, Patches
-from pytest_etdebug.lowering.plain_functions import PlainFunctions, Stretch
-from pytest_etdebug.lowering.steps import (
+from pytest_etdebug.observer.drafts import Applied
+from pytest_etdebug.observer.patches import RAISED, Leave, Patches
+from pytest_etdebug.observer.plain_functions import PlainFunctions, Stretch
+from pytest_etdebug.observer.steps import (
     Program,
     all_modules,
     caller_of,

@@ -19,7 +19,7 @@ import torch
 from pytest_etdebug._util.quiet import OWN_FOLDER
 from pytest_etdebug.data.graph import Graph
 from pytest_etdebug.data.trace import LoweringCall, Place
-from pytest_etdebug.lowering.steps import (
+from pytest_etdebug.observer.steps import (
     EXECUTORCH_FOLDER,
     TORCH_FOLDER,
     all_modules,

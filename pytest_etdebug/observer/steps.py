@@ -19,6 +19,8 @@ from pytest_etdebug.data.graph import Graph
 from pytest_etdebug.data.trace import EARLIER_EMISSION, Place, Step
 
 Program: TypeAlias = ExportedProgram | torch.fx.GraphModule
+OWN_LOWERING = "pytest_etdebug.lowering.lower"
+"""The module in which this package lowers a case itself."""
 EXECUTORCH_FOLDER = os.path.dirname(os.path.dirname(exir.__file__)) + os.sep
 TORCH_FOLDER = os.path.dirname(torch.__file__) + os.sep
 _MACHINERY = (OWN_FOLDER, TORCH_FOLDER, EXECUTORCH_FOLDER + "exir" + os.sep)
@@ -129,7 +131,7 @@ def _place(name: str, file: str, line: int) -> Place:
 def caller_of(frame: FrameType | None) -> str:
     """The innermost line outside the machinery of lowering. Empty if we called it ourselves."""
     while frame and frame.f_code.co_filename.startswith(_MACHINERY) and not is_test_file(frame.f_code.co_filename):
-        if frame.f_globals.get("__name__") == f"{__package__}.lower":
+        if frame.f_globals.get("__name__") == OWN_LOWERING:
             return ""
         frame = frame.f_back
     return f"{shown(frame.f_code.co_filename)}:{frame.f_lineno}" if frame else ""

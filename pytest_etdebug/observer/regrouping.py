@@ -8,8 +8,8 @@ from torch.fx import GraphModule
 
 from pytest_etdebug.data.graph import Graph
 from pytest_etdebug.data.trace import Step
-from pytest_etdebug.lowering.histories import Histories, History, Lowering, graph_ids
-from pytest_etdebug.lowering.steps import between, steps_of
+from pytest_etdebug.observer.histories import Histories, History, Lowering, graph_ids
+from pytest_etdebug.observer.steps import between, steps_of
 from pytest_etdebug.readers import records
 
 _STAGE = "EdgeProgramManager"

@@ -15,8 +15,8 @@ from torch.export import ExportedProgram
 
 from pytest_etdebug.data.graph import Graph
 from pytest_etdebug.data.trace import LoweringCall, Step
-from pytest_etdebug.lowering.histories import Histories, Lowering
-from pytest_etdebug.lowering.steps import Program, between, module_of, programs_in, users_line
+from pytest_etdebug.observer.histories import Histories, Lowering
+from pytest_etdebug.observer.steps import Program, between, module_of, programs_in, users_line
 
 _KEPT = 16
 

@@ -9,7 +9,7 @@ import torch
 from executorch.exir.backend import utils
 
 from pytest_etdebug.data.trace import Reasons
-from pytest_etdebug.lowering.patches import Patches
+from pytest_etdebug.observer.patches import Patches
 from pytest_etdebug.readers.graphs import ancestor_of, family
 
 _REPORTERS = (

@@ -1,0 +1,1 @@
+"""Watches ExecuTorch's lowering functions run, and records what each pass and stage did to the graph."""
