@@ -80,6 +80,13 @@ def test_crushed_channels_are_named():
     assert str(bad).startswith("channels 4-8 (dimension 1) of output 0 have an error of 100%")
 
 
+def test_among_many_channels_a_dead_one_is_named_and_a_small_one_is_not():
+    expected = torch.ones(8, 1000).index_fill(1, torch.tensor(7), 0.01)
+    actual = (expected + 0.02).index_fill(1, torch.tensor(500), 0)
+
+    assert bad_channels(0, actual, expected, distance(actual, expected)).indices == (500,)
+
+
 def spoil_the_weight_before_it(observed):
     observed.get_parameter("2.weight").data.mul_(0.6)
 
@@ -192,13 +199,40 @@ def test_the_float_model_starts_from_the_users_buffers(etdebug, start, backend):
     assert all("buffer level" in found.message and "InitializedMutableBufferPass" in found.message for found in known)
 
 
-@pytest.mark.slow
-def test_the_float_model_is_found_however_many_were_prepared(etdebug):
+def test_the_float_model_is_found_however_many_were_prepared_and_for_later_inputs(etdebug):
+    model, quantizer = cnn()[:1], XNNPACKQuantizer().set_global(get_symmetric_quantization_config())
+    other = torch.export.export(nn.ReLU(), (X,))
     with etdebug.audit() as runs:
-        first, *_ = [torch.export.export(quantized(cnn()), (X,)) for _ in range(10)]
-        exir.to_edge_transform_and_lower(first, partitioner=[XnnpackPartitioner()]).to_executorch()
+        first = torch.export.export(quantized(model), (X,))
+        for _ in range(10):
+            prepare_pt2e(other.module(check_guards=False), quantizer)
+        manager = exir.to_edge_transform_and_lower(first, partitioner=[XnnpackPartitioner()], generate_etrecord=True)
+        manager = manager.to_executorch()
 
-    assert 1e-5 < runs[0].layers[-1].error < 0.1
+    later = etdebug.run(manager, X * 5, max_error=0.1)
+
+    assert 1e-5 < runs[0].layers[-1].error < 0.1 and rules(later) == {"accuracy"}
+    assert f"the output is {distance(later.outputs[0], model(X * 5).detach()):.3g} off" in said(later, "accuracy")
+
+
+def test_neither_a_mask_nor_large_channels_hide_the_rest(etdebug):
+    def detector(scores):
+        return Fn(lambda x, mask: torch.cat([x * 600, scores(x)], 1).masked_fill(mask, -1e9))
+
+    inputs = torch.rand(20, 4) + 1, torch.arange(20)[:, None] == 0
+
+    crushed = etdebug.run(detector(torch.zeros_like), inputs, reference=detector(torch.sin), max_error=0.05)
+    negated = etdebug.run(crushed.program, reference=detector(lambda x: x * -600), max_error=0.05)
+
+    [note] = (found.message for found in crushed.findings if found.rule == "accuracy")
+    assert errors(crushed) == [] and "channels 4-7 (dimension 1) of output 0 have an error of 100%" in note
+    assert "the output is 0.707 off" in said(negated, "accuracy")
+
+
+def test_the_suites_quantized_model_brings_its_reference(project):
+    result = project.pytest("etdebug-suite::quantized_add[xnnpack]", "--etdebug-max-error=0.01")
+
+    assert (result.status, result.outcomes, "accuracy" in result.text) == (0, {"passed": 1}, False)
 
 
 def test_a_float_program_is_held_against_its_own_record(etdebug):

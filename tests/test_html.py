@@ -15,6 +15,7 @@ from pytest_etdebug.data.capture import Capture
 from pytest_etdebug.data.checked import Artifacts, Checked
 from pytest_etdebug.data.graph import Graph
 from pytest_etdebug.data.lowered import Lowered
+from pytest_etdebug.data.timeline import WHOLE_CALL, Span, TimedCall, Timeline
 from pytest_etdebug.reports import html
 from pytest_etdebug.reports.data import unchecked_case
 
@@ -53,6 +54,13 @@ def test_delegated(etdebug):
 def test_skipped(etdebug):
     pytest.skip("not today")
 
+@pytest.mark.xfail(reason="a known fault")
+def test_expected(etdebug):
+    etdebug.check(Model("relu"), X, passes=[passes.KeepsOnlyVal()])
+
+def test_accepted(etdebug):
+    etdebug.check(Model("relu"), X, passes=[passes.KeepsOnlyVal()], snapshot=False)
+
 def test_crashed(etdebug):
     etdebug.check(Model("no_such_operator"), X)
 """
@@ -71,7 +79,9 @@ def browser():
 def report(tmp_path_factory, can_trace):
     project = Project(tmp_path_factory.mktemp("html") / "project", runner="local" if can_trace else "none")
     project.write_test(TESTS)
-    assert project.pytest("--etdebug-html=report.html").outcomes == {"failed": 4, "passed": 2, "skipped": 1}
+    project.pytest("--etdebug-baseline=known.yaml", "--etdebug-baseline-update", "-k", "test_accepted")
+    result = project.pytest("--etdebug-baseline=known.yaml", "--etdebug-html=report.html")
+    assert result.outcomes == {"failed": 4, "passed": 3, "skipped": 1, "xfailed": 1}
     return project.root / "report.html"
 
 
@@ -262,8 +272,8 @@ def test_a_model_that_cannot_be_exported_is_a_cause_and_its_error_is_whole(page,
 
 
 def test_totals_titles_and_the_tests_of_a_known_defect(page):
-    expect(page.locator("#totals")).to_contain_text("7 cases in 7 tests: 4 failed, 2 passed, 1 skipped")
-    expect(page).to_have_title("4 failed, 2 passed, 1 skipped · etdebug")
+    expect(page.locator("#totals")).to_contain_text("9 cases in 9 tests: 4 failed, 3 passed, 1 xfailed, 1 skipped")
+    expect(page).to_have_title("4 failed, 3 passed, 1 xfailed, 1 skipped · etdebug")
     page.locator("#defects .finding", has_text="forward-only").get_by_text("Met by 1 test").click()
     expect(page.locator("#cases a")).to_have_text(["test_it.py::test_methods"])
     page.locator("#cases a").click()
@@ -281,8 +291,8 @@ def test_on_a_narrow_screen_the_selected_row_stays_in_view(page):
 
 
 def test_the_overview_filters_by_cause_and_the_url_keeps_the_place(page):
-    page.locator("#causes").get_by_text("KeepsOnlyVal").click()
-    expect(page.locator("#cases a")).to_contain_text(["test_broken", "test_methods"])
+    page.locator("#causes").get_by_text("KeepsOnlyVal").first.click()
+    expect(page.locator("#cases a")).to_contain_text(["test_broken", "test_methods", "test_expected", "test_accepted"])
     page.locator("#filter").fill("broken")
     page.get_by_text("test_broken").click()
     page.locator("#graph .row", has_text="aten_cos_default =").click()
@@ -443,3 +453,104 @@ def test_only_the_visible_rows_of_2000_layers_are_drawn(page, tmp_path):
 
     expect(page.locator("#graph .linked")).to_contain_text("sin_1999")
     assert page.locator(".row").count() < 200
+
+
+def test_in_a_narrow_window_headings_and_rows_scroll_together_and_the_name_stays(page, tmp_path):
+    page.set_viewport_size({"width": 600, "height": 800})
+    columns = {"module": ["encoder.blocks.0.attention.query"] * 2, "error": [0.1, 0.2], "added_error": [0.1, 0.1]}
+    show(page, tmp_path, [timed_case(time=[1, 2], **columns)])
+    page.locator("#layers-head .of-order").focus()
+
+    for _ in range(page.locator("#layers-head button").count() - 1):
+        page.keyboard.press("Tab")
+
+    expect(page.locator("#layers-head .of-added_error")).to_be_focused()
+    assert page.locator("#layers").evaluate("pane => pane.scrollLeft") > 100
+    for column in ("name", "added_error"):
+        heading, cell = (page.locator(f"{part} .of-{column}").first for part in ("#layers-head", "#layers"))
+        expect(cell).to_be_in_viewport(ratio=0.95)
+        assert heading.bounding_box()["x"] == pytest.approx(cell.bounding_box()["x"], abs=1)
+
+
+def test_small_shares_the_outputs_error_and_roles(page, tmp_path):
+    case = timed_case(time=[996, 3, 1], module=["head", "blocks.0.fc", "blocks.1.fc"])
+    case["page"][0]["layers"]["output_errors"] = [0.01, 0.181]
+    show(page, tmp_path, [case])
+
+    expect(page.locator("#layers .of-share")).to_have_text(["99%", "<1%", "<1%"])
+    expect(page.locator("#layers-notes")).to_contain_text("The worst of 2 outputs has an error of 18.1%")
+    page.get_by_role("button", name="by role").click()
+    expect(page.locator("#layers .of-name")).to_have_text(["head sin", "blocks.*.fc sin"])
+    expect(page.locator("#layers .of-count")).to_have_text(["1", "2"])
+
+
+def test_kernels_are_a_backend_to_choose_and_a_layer_leads_to_its_slowest_kernel(page, tmp_path):
+    """One operator runs as two kernels and in a delegate, as attention does."""
+    method = healthy_method([["sin"], ["cos"], ["exp", "abs"]])
+    maps = replace(method.record.maps, handles={0: (3,), 1: (3,), 2: (3, 4)})
+    ticks = {0: 10**6, 1: 5 * 10**6, 2: 10**5}
+    spans = [Span(event.key, 0, ticks[event.instruction]) for event in method.logged]
+    timeline = Timeline((TimedCall((*spans, Span(WHOLE_CALL, 0, 7 * 10**6))),))
+    case = case_of(replace(method, record=replace(method.record, maps=maps), timeline=timeline))
+    for instruction in case["page"][0]["instructions"]:
+        instruction["events"][0]["time"] = ticks[instruction["index"]] / 10**6
+    show(page, tmp_path, [case])
+
+    page.locator("#layers .row").first.click()
+    expect(page.locator("#instructions .cursor")).to_contain_text("aten::cos.out")
+    page.locator("#filter").fill("kernels")
+    expect(page.locator("#layers .of-backend")).to_have_text(["kernels"])
+    page.locator("#filter").fill("")
+    page.get_by_role("button", name="by backend").click()
+    page.locator("#layers .row", has_text="kernels").click()
+    expect(page.locator("#instructions .linked.heading")).to_contain_text(["aten::sin.out", "aten::cos.out"])
+    expect(page.locator("#instructions .linked.heading")).to_have_count(2)
+
+
+def test_the_overview_breaks_no_word_and_filters_by_words_in_any_column(page, tmp_path):
+    page.set_viewport_size({"width": 1100, "height": 800})
+    by_name = {case["test"].partition("::")[2]: case for case in cases_of(page)}
+    long = "backends/vulkan/test/test_convolutions.py::test_depthwise_separable_convolution[channels_last]"
+    cases = [
+        by_name["test_broken"] | {"test": long, "backend": "vulkan"},
+        by_name["test_delegated"] | {"backend": "vulkan"},
+        *(by_name[name] for name in ("test_methods", "test_skipped", "test_expected", "test_accepted")),
+    ]
+    show(page, tmp_path, cases)
+    broken_words = """table => {
+        const walker = document.createTreeWalker(table, NodeFilter.SHOW_TEXT), broken = [];
+        while (walker.nextNode()) for (const word of walker.currentNode.data.matchAll(/\\w+/g)) {
+            const range = new Range();
+            range.setStart(walker.currentNode, word.index);
+            range.setEnd(walker.currentNode, word.index + word[0].length);
+            if (range.getClientRects().length > 1) broken.push(word[0]);
+        }
+        return broken;
+    }"""
+
+    assert page.locator("#cases").evaluate(broken_words) == []
+    expect(page.locator("#cases th").last).to_be_in_viewport(ratio=0.95)
+    page.locator("#filter").fill("failed vulkan")
+    expect(page.locator("#cases a")).to_have_text([long])
+
+
+def test_a_case_that_is_expected_to_fail_and_one_that_is_accepted(page):
+    expect(page.locator("#cases .xfailed")).to_contain_text("a known fault")
+    page.get_by_text("test_expected").click()
+    expect(page.locator(".finding.error .origin")).to_contain_text("KeepsOnlyVal")
+    page.keyboard.press("Escape")
+    page.get_by_text("test_accepted").click()
+    page.get_by_role("button", name="Show").click()
+
+    expect(page.locator(".finding.accepted")).to_contain_text("missing-handle (accepted by the baseline)")
+    expect(page.locator("#instructions .accepted.cursor")).to_contain_text("aten::clamp.out")
+    expect(page.locator("#panes .faulty")).to_have_count(0)
+
+
+def test_a_gap_in_the_source_has_a_separator(page, tmp_path):
+    case = made_case([["sin"]])
+    lines = ({"line": number, "text": f"x = {number}", "handles": []} for number in (3, 4, 40))
+    case["page"][0]["source"] = [{"file": "net.py"}, *lines]
+    show(page, tmp_path, [case])
+
+    expect(page.locator("#source .row")).to_contain_text(["net.py", "x = 3", "x = 4", "35 lines left out", "x = 40"])

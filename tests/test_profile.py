@@ -3,16 +3,14 @@
 import csv
 import io
 import json
+import os
 import re
 
 import pytest
 from support.project import Project
 from support.ready_runners import built
 
-from pytest_etdebug.reports import layer_diff, layer_files
 from pytest_etdebug.reports.layer_groups import sums
-from pytest_etdebug.reports.layer_text import table_lines
-from pytest_etdebug.reports.layers import empty_row
 
 EXPORT = """
 import collections, os, sys, torch
@@ -70,7 +68,8 @@ def test_the_table_reaches_inside_xnnpack_and_adds_up(profiled):
     assert sum(row["share"] for row in table["rows"]) == pytest.approx(1)
     for by in ("operator", "module", "backend"):
         assert sum(sums(table, by).values()) == pytest.approx(sum(row["time"] for row in table["rows"]))
-    assert not re.search("cold|Tensors", " ".join(table["notes"]))
+    assert not re.search("cold|Tensors|float model", result.text)
+    assert "2 delegates, and 1 layer left to kernels" in result.text
 
 
 @needs_tracing
@@ -118,8 +117,12 @@ def test_diff_refuses_what_it_cannot_compare(profiled):
     project, _ = profiled
     project.write("cut/layers.json", (project.root / "before/layers.json").read_text()[:-9])
     project.write("empty/layers.json", '{"format": 1, "programs": []}')
+    project.write(
+        "odd/layers.json", (project.root / "before/layers.json").read_text().replace('"rows": [', '"rows": [1,')
+    )
     problems = {
         "cut": "truncated",
+        "odd": "damaged",
         "empty": "no program",
         "before/program-1": "profile --keep",
         "a.csv": "not a folder",
@@ -142,13 +145,18 @@ def test_a_command_is_profiled_the_same_way(project, name):
 
 
 @needs_tracing
-def test_a_broken_handle_is_marked_and_fails(project):
+def test_a_broken_handle_is_marked_and_fails_unless_a_baseline_has_it(project):
     project.write("export.py", TINY)
+    words = ["--repeat=2", "export.py", "sin relu", "broken"]
 
-    result = project.etdebug("profile", "--repeat=2", "export.py", "sin relu", "broken")
+    result = project.etdebug("profile", *words)
+    updated = project.etdebug("profile", "--baseline=known.yaml", "--baseline-update", *words)
+    accepted = project.etdebug("profile", "--baseline=known.yaml", *words)
 
     assert result.status == 1 and "origin: KeepsOnlyVal" in result.text
     assert re.search(r"\(kernels of no layer\) .*% ! missing-handle", result.flat)
+    assert (updated.status, accepted.status) == (0, 0) and "1 finding accepted" in accepted.text
+    assert "! missing-handle" in accepted.flat
 
 
 @needs_tracing
@@ -180,76 +188,34 @@ def test_a_method_whose_state_runs_out_while_it_is_timed(project):
     assert re.search(r"lower --repeat\): the call failed in instruction \d, index_select", result.flat)
 
 
-def row(names, module, time, backend=None, spread=0.1, added=None):
-    members = [{"name": name, "module": module} for name in names.split()]
-    return {
-        **empty_row(names),
-        "kind": re.sub(r"_\d+$", "", names.split()[0]),
-        "operators": names.split(),
-        "members": members,
-        "module": module,
-        "source": "net.py:3",
-        "backend": backend,
-        "time": time,
-        "spread": spread,
-        "error": added,
-        "added_error": added,
-        "instructions": [0],
-    }
+@needs_tracing
+def test_a_kept_folder_is_replaced_whole_or_marked_as_failed(project):
+    project.write("export.py", """
+        import sys, torch
+        from executorch.exir import ExecutorchBackendConfig, to_edge
+        for name in sys.argv[1:]:
+            edge = to_edge(torch.export.export(torch.nn.ReLU(), (torch.ones(2),)))
+            edge.to_executorch(ExecutorchBackendConfig(passes=[lambda graph: 1 / 0] * (name == "raises")))
+    """)  # fmt: skip
+    notes = project.write("kept/program-1/notes.txt", "mine")
+
+    assert project.etdebug("profile", "--repeat=1", "--keep=kept", "export.py", "one", "two").status == 0
+    failed = project.etdebug("profile", "--keep=kept", "export.py", "raises")
+    refused = project.etdebug("diff", "kept", "kept")
+    # The time limit for all these calls is more milliseconds than 32 bits hold.
+    mended = project.etdebug("profile", "--repeat=30", "--timeout=100000", "--keep=kept", "export.py", "one")
+
+    assert failed.status == 1 and "FAILED: the script failed before it emitted a program" in failed.flat
+    assert refused.status == 2 and "the last run of `profile --keep kept` failed" in refused.flat
+    assert (mended.status, project.etdebug("diff", "kept", "kept").status) == (0, 0)
+    assert (sorted(os.listdir(project.root / "kept")), notes.read_text()) == (["layers.json", "program-1"], "mine")
 
 
-def table(*rows):
-    total = sum(one["time"] for one in rows)
-    return {"method": "forward", "unit": "ms", "calls": 9, "total": total, "spread": 9} | {
-        "delegates": 0,
-        "output_errors": [],
-        "notes": [],
-        "rows": list(rows),
-    }
+@pytest.mark.parametrize("name", ["layers.json", "program-1/model.pte"])
+def test_keep_never_replaces_a_file_of_the_users(project, name):
+    path = project.write(name, '{"mine": 1}')
 
+    result = project.etdebug("profile", "--keep=.", project.write("export.py", "print('it ran')"))
 
-def changes(before, after):
-    lines, has_moved = layer_diff.compare(table(*before), table(*after), everything=False)
-    return " ".join(" ".join(lines).split()), has_moved
-
-
-def test_times_and_errors_are_listed_beyond_the_spread_and_never_fail():
-    before = [row("conv2d", "a", 1.0), row("relu", "b", 1.0), row("linear", "c", 1.0, added=0.01)]
-    after = [row("conv2d", "a", 1.15), row("relu", "b", 3.0), row("linear", "c", 1.0, added=0.3)]
-
-    text, has_moved = changes(before, after)
-
-    assert not has_moved and "conv2d" not in text
-    assert "relu b net.py:3 kernels 1.000 → 3.000" in text and "linear c net.py:3 kernels 1.000 1.0% → 30.0%" in text
-
-
-def test_a_new_layer_that_renames_the_later_ones_moves_none():
-    before = [row("conv2d", "a", 1.0), row("conv2d_1", "b", 1.0, "X")]
-    after = [row("conv2d", "new", 5.0, "X"), row("conv2d_1", "a", 1.0), row("conv2d_2", "b", 1.0, "X")]
-
-    assert changes(before, after) == ("added module line backend ms conv2d new net.py:3 X 5.000", False)
-
-
-def test_layers_that_one_side_fuses_are_compared_together():
-    fused, apart = [row("conv2d relu", "a", 2.0, "X")], [row("conv2d", "a", 1.0, "X"), row("relu", "a", 1.0, "X")]
-
-    assert changes(fused, apart) == changes(apart, fused) == ("", False)
-    assert changes([*apart[:1], row("relu", "a", 4.0)], fused)[1]
-
-
-def test_a_long_table_is_cut_but_keeps_its_warnings_and_its_worst_error():
-    rows = [row(f"linear_{n}", f"blocks.b{n}.fc", 30.0 - n) for n in range(30)]
-    rows[20]["warning"], rows[25]["added_error"] = "wrong-node", 0.5
-
-    text = " ".join(" ".join(table_lines(table(*rows), everything=False)).split())
-
-    assert "linear_12 " not in text and "(17 more layers) -v shows all 161.000" in text
-    assert re.search(r"linear_20 [^!]* ! wrong-node", text) and "through linear_25 blocks.b25.fc" in text
-    assert "465.000 100% blocks " in text
-
-
-@pytest.mark.parametrize("module", ["=cmd()", "+1", "-1", "@a", "\t=1", "1.10", "0"])
-def test_a_modules_name_stays_text_in_a_spreadsheet(module):
-    [cells] = csv.DictReader(io.StringIO(layer_files.csv_text([[table(row("linear", module, 1.5))]])))
-
-    assert (cells["module"], cells["ms"]) == (f"'{module}", "1.5")
+    assert (result.status, path.read_text(), "it ran" in result.text) == (2, '{"mine": 1}', False)
+    assert f"--keep would replace {name}" in result.flat

@@ -85,6 +85,24 @@ def test_a_damaged_snapshot_gives_a_result_or_our_error(start, length, inserted)
         assert str(error).startswith("snapshot.yaml:")
 
 
+def test_a_split_delegate_is_told_once_and_after_its_cause():
+    sources = tuple(enumerate(["a", "b", "c", "relu", "d", "e"], 1))
+    whole = Entry(0, "delegate", sources, "B", 1)
+    split = (
+        replace(whole, sources=sources[4:]),
+        replace(KERNEL, sources=sources[3:4]),
+        replace(whole, index=2, sources=sources[:3]),
+    )
+
+    found = changes({"forward": (whole,)}, {"forward": split})
+
+    assert found[:3] == [
+        "relu left delegate 0; it now runs as aten::relu.out",
+        "delegate 0 (B) is new",
+        "d, e moved from the old delegate 0 to the new delegate 0",
+    ]
+
+
 def test_layout_does_not_matter():
     restyled = yaml.safe_dump(yaml.safe_load(FORMAT_1), indent=6, default_style='"').encode("utf-16")
 

@@ -10,7 +10,7 @@ from pytest_etdebug.data.accuracy import BadChannels
 _CHUNK = 2**20
 _LEAST_MASK, _MASK_GAP = 2**13, 6
 """A mask is at least this large, as -1e4 is, and this many powers of two above the values beside it."""
-_FAR_WORSE, _LEAST_BAD, _LEAST_CHANNEL = 5, 0.2, 4
+_FAR_WORSE, _LEAST_BAD, _LEAST_CHANNEL, _BY_CHANCE = 5, 0.2, 4, 0.01
 
 
 def distance(actual: torch.Tensor, expected: torch.Tensor) -> float:
@@ -43,6 +43,8 @@ def bad_channels(output: int, actual: torch.Tensor, expected: torch.Tensor, whol
         if size > 1 and expected.numel() >= _LEAST_CHANNEL * size:
             sums = both.movedim(axis + 1, 1).reshape(2, size, -1).sum(2)
             is_bad = (sums[1] > 0) & (sums[0] > sums[1] * max(_FAR_WORSE * whole, _LEAST_BAD) ** 2)
+            if is_bad.sum() < _BY_CHANCE * size:  # as a few of 50,000 logits are near zero, with an ordinary deviation
+                is_bad &= sums[0] > sums[0].mean() * _FAR_WORSE**2
             if indices := tuple(is_bad.nonzero().flatten().tolist()):
                 found.append(BadChannels(output, axis, indices, _ratio(*sums[:, is_bad].sum(1).sqrt().tolist())))
     return max(found, key=lambda bad: len(bad.indices) / expected.shape[bad.axis], default=None)
