@@ -1,5 +1,6 @@
 """What was written and stored with a release still works. tests/released holds such files, which never change."""
 
+import csv
 import json
 import shutil
 from pathlib import Path
@@ -47,13 +48,15 @@ def assert_same_verdicts(old_cases, new_cases):
 
 
 def test_every_release_is_tested():
-    assert {path.name for path in RELEASED.iterdir()} == {"e9705b7", "2d22a59"}
+    assert {path.name for path in RELEASED.iterdir()} == {"e9705b7", "2d22a59", "559d745"}
 
 
-@pytest.mark.parametrize(("release", "module"), [("e9705b7", "test_models"), ("2d22a59", "test_api")])
+@pytest.mark.parametrize(
+    ("release", "module"), [("e9705b7", "test_models"), ("2d22a59", "test_api"), ("559d745", "test_api")]
+)
 def test_a_pending_file(project, release, module):
     shutil.copytree(RELEASED / release / "pending", project.root / "__etdebug__" / module)
-    [path] = project.files()
+    [path] = (name.removesuffix(".pending") for name in project.files("*.pending"))
 
     assert project.etdebug("accept").status == 0
     assert project.files("*") == {path: (RELEASED / release / "project" / path).read_bytes()}
@@ -107,3 +110,58 @@ class TestRelease2d22a59:
         assert "1 finding accepted" in result.text
         old, new = report_beside(project, "2d22a59/script-report.json")
         assert_same_verdicts([case | {"test": script} for case in old], new)
+
+
+@pytest.mark.needs_tracing
+class TestRelease559d745:
+    @pytest.fixture(autouse=True)
+    def _restored(self, project):
+        restore(project, "559d745")
+        yield
+        assert_unchanged(project, "559d745")
+
+    def test_its_public_names_ini_keys_case_file_snapshots_baseline_and_report(self, project):
+        result = project.pytest("--etdebug-json=report.json")
+
+        assert result.outcomes.items() >= {"passed": 5, "skipped": 2}.items()
+        assert "baselines/pytest.yaml: 2 findings accepted" in result.text
+        assert "mended" not in result.text
+        assert "etdebug snapshots: 3 passed." in result.text
+        assert_same_verdicts(*report_beside(project, "559d745/report.json"))
+
+    def test_the_baseline_of_an_import_a_fixture_and_an_unemitted_graph(self, project):
+        options = "--etdebug-audit --etdebug-runner=none --etdebug-baseline=baselines/audit.yaml"
+        result = project.pytest("audited", *options.split(), "--etdebug-json=report.json")
+
+        assert (result.status, result.outcomes["passed"]) == (0, 2)
+        assert "3 findings accepted" in result.text
+        assert_same_verdicts(*report_beside(project, "559d745/audit-report.json"))
+
+    @pytest.mark.slow
+    def test_the_baseline_of_a_script_with_arguments(self, project):
+        result = project.etdebug("audit", "--runner=none", "--baseline=baselines/script.yaml", "export.py", "--lossy")
+
+        assert (result.status, "1 finding accepted" in result.text) == (0, True)
+
+    def test_its_kept_profile_is_compared_with_a_new_one_and_its_csv_and_trace_lose_nothing(self, project):
+        options = "--repeat=3 --keep=now --csv=layers.csv --trace=trace.json"
+        assert project.etdebug("profile", *options.split(), "export.py", "--xnnpack").status == 0
+        assert project.etdebug("profile", "--repeat=3", "--keep=portable", "export.py").status == 0
+
+        assert project.etdebug("diff", "kept", "now").status == 0
+        moved = project.etdebug("diff", "kept", "portable")
+        assert (moved.status, "Xnnpack → kernels" in moved.text) == (1, True)
+        folders = RELEASED / "559d745", project.root
+        old, new = (next(csv.reader((folder / "layers.csv").read_text().splitlines())) for folder in folders)
+        assert new[: len(old)] == old
+        old, new = (json.loads((folder / "trace.json").read_text()) for folder in folders)
+        assert keys_of(new) >= keys_of(old)
+
+    def test_its_kept_record_program_and_dumps(self, project):
+        kept = "kept/program-1"
+        program = f"{kept}/model.etrecord", f"--pte={kept}/model.pte"
+        logged = f"--etdump={kept}/forward.etdump", f"--debug-buffer={kept}/forward.debug.bin"
+
+        assert project.etdebug("check", *program, *logged).status == 0
+        shown = project.etdebug("show", *program, f"--etdump={kept}/forward.timed.etdump")
+        assert (shown.status, "linear, relu" in shown.text) == (0, True)
