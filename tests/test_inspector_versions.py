@@ -4,15 +4,18 @@ import functools
 import json
 
 import pytest
+import torch
 import toy
 from executorch.backends.xnnpack.partition.xnnpack_partitioner import XnnpackPartitioner
 from executorch.devtools import Inspector
 from executorch.devtools.inspector._inspector import EventBlock
+from executorch.exir import EdgeProgramManager
 from support.models import Fn, ramp
 from support.pipelines import emitted, shared, with_record
 from support.verdicts import errors, rules, said
 
 from pytest_etdebug import Backend, ETDebugError
+from pytest_etdebug.readers import internals
 
 TEST = """
 def test_model(etdebug):
@@ -168,3 +171,42 @@ def test_a_renamed_private_field_gives_one_clear_message(etdebug, monkeypatch):
 
     with pytest.raises(ETDebugError, match=r"has no Event\._instruction_id, which pytest-etdebug reads"):
         etdebug.run(shared("mlp"))
+
+
+def test_a_renamed_field_is_not_written_under_its_old_name():
+    with pytest.raises(ETDebugError, match=r"torch \S+ has no ExportedProgram\._graph_module"):
+        internals.give_graph_module(object.__new__(torch.export.ExportedProgram), None)
+
+
+def test_a_renamed_function_that_the_observer_wraps_is_named(etdebug, monkeypatch):
+    stock = EdgeProgramManager.transform
+    monkeypatch.delattr(internals.lowering_module(), internals.NEW_RECORD)
+
+    with pytest.raises(ETDebugError, match=r"has no executorch\.exir\.program\._program\._create_empty_etrecord"):
+        etdebug.run(torch.nn.ReLU(), torch.ones(2))
+    assert EdgeProgramManager.transform is stock
+
+
+@pytest.mark.needs_tracing
+def test_a_private_name_that_only_the_numeric_gap_needs_costs_only_that_rule(etdebug, monkeypatch):
+    monkeypatch.delattr("executorch.devtools.inspector._inspector.propagate_back_debug_handle")
+
+    run = etdebug.run(shared("mlp"))
+
+    assert (errors(run), list(run.unchecked), run.coverage.values) == ([], ["numeric-gap"], 1)
+    assert "propagate_back_debug_handle" in run.unchecked["numeric-gap"]
+
+
+@pytest.mark.slow
+@pytest.mark.needs_tracing
+def test_private_names_for_the_float_model_and_for_inner_values_cost_only_those(etdebug, monkeypatch):
+    monkeypatch.setattr(internals, "_QUANTIZATION_HOOKS", [("prepare_pt2e", "torchao.quantization", "_renamed")])
+    monkeypatch.setattr(internals, "_SERIALIZER", "executorch.exir.renamed")
+    model = torch.nn.Sequential(torch.nn.Linear(4, 4), torch.nn.Linear(4, 4))
+
+    run = etdebug.run(model, torch.rand(2, 4), backend="xnnpack-int8-static", max_error=0.5)
+
+    [error] = run.errors
+    assert error.rule == "accuracy" and "has no torchao.quantization._renamed" in error.message
+    assert "reference=" in error.message
+    assert "has no executorch.exir.renamed" in run.unchecked["value"]

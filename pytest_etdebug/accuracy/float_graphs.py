@@ -20,7 +20,7 @@ from pytest_etdebug.data.lowered import Lowered
 from pytest_etdebug.data.operators import Trait, has
 from pytest_etdebug.data.results import Missing
 from pytest_etdebug.lowering.export import HALF
-from pytest_etdebug.readers import records
+from pytest_etdebug.readers import internals, records
 from pytest_etdebug.readers.digests import digest
 from pytest_etdebug.readers.graphs import family, handle_of, lineage, module_stack, operators_of
 from pytest_etdebug.readers.internals import schema_name
@@ -109,7 +109,7 @@ def _unquantized(program: ExportedProgram, original: FloatOriginal) -> FloatGrap
         if _is(node, Trait.DEQUANTIZES) and (weight := _float_weight(node, graph.constants, original)) is not None:
             weights[node] = weight
         elif _is(node, Trait.QUANTIZATION) or (schema_name(node.target) or "").startswith(_QUANTIZED_LIBRARIES):
-            return NO_FLOAT_MODEL
+            return Missing("; ".join([NO_FLOAT_MODEL.reason, *internals.missing_quantization_hooks()]))
     constants = {**graph.constants, **weights}
     return replace(graph, constants=constants, bypassed=bypassed, widens=True)
 

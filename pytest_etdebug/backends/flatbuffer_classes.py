@@ -27,7 +27,10 @@ class Schema:
     def classes(self) -> ModuleType:
         schema = importlib.resources.files(self._package) / "schema.fbs"
         with tempfile.TemporaryDirectory() as folder, importlib.resources.as_file(schema) as path:
-            internals.run_flatc(["--python", "--gen-object-api", "--gen-onefile", "-o", folder, str(path)])
+            try:
+                internals.run_flatc(["--python", "--gen-object-api", "--gen-onefile", "-o", folder, str(path)])
+            except internals.Incompatible as error:
+                raise UnreadableBlob(error.reason) from error
             source = Path(folder, "schema_generated.py").read_text()
         # flatc defines a union's creator under one capitalization, and calls it under another.
         source = re.sub(r"\w+Creator\b", lambda name: name[0].lower(), source)

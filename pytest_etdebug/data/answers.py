@@ -93,6 +93,8 @@ class WayBack:
     untraced: frozenset[int] = frozenset()
     """The handles whose ``from_node`` leads to no node of the exported program."""
     error: str | None = None
+    was_tried: bool = True
+    """``False`` if the installed Inspector lacks the function."""
 
 
 @dataclass(frozen=True)

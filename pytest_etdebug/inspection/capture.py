@@ -190,18 +190,21 @@ class _RecordQuestions:
         if answer.inspector is None or record is None or method.record.hidden or method.record.maps.missing:
             return replace(inspection, gap=gap if isinstance(gap, Missing) else Missing("the Inspector gave no answer"))
         narrowed = internals.narrowed(record, method.name, records.edge_programs(record)[method.name])
-        if narrowed.exported_program is not None and self._record.exported_program is not None:
-            due = way_back.due_handles(self._record, records.edge_programs(self._record)[method.name])
-            inspection = replace(inspection, way_back=way_back.carried_back(narrowed, due))
-        if not isinstance(gap, NumericGap):
-            return replace(inspection, gap=gap)
-        if not answer.has_values:
-            return replace(inspection, gap=Missing("the Inspector can't read this dump's values"))
-        if set(inspection.events) != set(expected_events(method)):
-            return replace(
-                inspection, gap=Missing("the Inspector resolves some events wrongly, which spoils its table")
-            )
-        table = gap.table(answer.inspector, narrowed, inspection.way_back)
+        try:
+            if narrowed.exported_program is not None and self._record.exported_program is not None:
+                due = way_back.due_handles(self._record, records.edge_programs(self._record)[method.name])
+                inspection = replace(inspection, way_back=replace(due, was_tried=False))
+                inspection = replace(inspection, way_back=way_back.carried_back(narrowed, due))
+            if not isinstance(gap, NumericGap):
+                return replace(inspection, gap=gap)
+            if not answer.has_values:
+                return replace(inspection, gap=Missing("the Inspector can't read this dump's values"))
+            if set(inspection.events) != set(expected_events(method)):
+                spoiled = Missing("the Inspector resolves some events wrongly, which spoils its table")
+                return replace(inspection, gap=spoiled)
+            table = gap.table(answer.inspector, narrowed, inspection.way_back)
+        except internals.Incompatible as error:  # no other rule needs these private parts of the Inspector
+            table = Missing(error.reason, note=f"the numeric gap was not checked: {error}")
         workarounds = inspection.workarounds | (frozenset() if isinstance(table, Missing) else table.workarounds)
         return replace(inspection, gap=table, workarounds=workarounds)
 

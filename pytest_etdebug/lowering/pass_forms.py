@@ -12,6 +12,7 @@ from torch.export import ExportedProgram
 from torch.fx.passes.infra.pass_base import PassBase, PassResult
 
 from pytest_etdebug._util.errors import ETDebugError
+from pytest_etdebug.readers import internals
 
 _PASS_OBJECTS = (PassBase, ExportedProgramPassBase)
 
@@ -98,7 +99,7 @@ def _with_module_or_program(function: Callable[[Any], object], program: Exported
         failure = error
     else:
         return function(program) if isinstance(result, _PASS_OBJECTS) else result
-    program._graph_module = untouched
+    internals.give_graph_module(program, untouched)
     try:
         return function(program)
     except Exception:

@@ -1,6 +1,7 @@
-"""Observes every lowering in the process, by wrapping the three methods that all of them go through.
+"""Observes every lowering in the process: each new ``EdgeProgramManager``, its stages, and the program that it emits.
 
-The wrappers change no argument and no result, and are removed when the last ``observing`` block ends.
+The other modules of this folder add the passes, each backend's ``preprocess``, the partitioners' reasons and the float
+model. No wrapper changes an argument or a result, and all are removed when the last ``listening`` block ends.
 """
 
 import contextlib
@@ -89,7 +90,7 @@ class _Observer:
         wrap(manager, "__init__", self._enter_constructor)
         for name in _STAGES:
             wrap(manager, name, partial(self._enter_stage, name))
-        wrap(stages, "_create_empty_etrecord", lambda: self._note_users_record)
+        wrap(stages, internals.NEW_RECORD, lambda: self._note_users_record)
         wrap(stages, "emit_program", self._enter_emitter)
         wrap(ExportedProgram, "run_decompositions", _collect_less)  # most of to_edge
         self.passes.install()
@@ -301,9 +302,12 @@ def listening(listener: Listener) -> Iterator[None]:
             observer = _Observer()
             try:
                 observer.install()
-            except (AttributeError, KeyError) as error:
+            except AttributeError as error:
                 observer.patches.undo()
-                raise internals.Incompatible(f"hook for observing a lowering ({error})") from error
+                raise internals.missing_from(error.obj, str(error.name)) from error
+            except BaseException:
+                observer.patches.undo()
+                raise
             _running.append(observer)
         _running[0].listeners.append(listener)
     try:

@@ -5,6 +5,8 @@ import threading
 from collections.abc import Callable
 from typing import Any
 
+from pytest_etdebug.readers import internals
+
 Leave = Callable[[Any], None]
 Enter = Callable[..., Leave | None]
 """Takes the call's arguments. What it returns is called with the result, or with ``RAISED``."""
@@ -43,7 +45,8 @@ class Patches:
     def wrap(self, owner: Any, name: str, enter: Enter, wanted: Callable[[], bool] = lambda: True) -> None:
         if (owner, name) in self._made:
             return
-        stock = vars(owner)[name]
+        if (stock := vars(owner).get(name)) is None:
+            raise internals.missing_from(owner, name)
         if isinstance(stock, property):
             self.put(owner, name, stock.getter(self.noticed(stock.fget, enter, wanted)))
         elif isinstance(stock, staticmethod | classmethod):

@@ -17,6 +17,7 @@ from pytest_etdebug._util.files import shown
 from pytest_etdebug._util.quiet import OWN_FOLDER, is_installed_file, is_library_file
 from pytest_etdebug.data.graph import Graph
 from pytest_etdebug.data.trace import EARLIER_EMISSION, Place, Step
+from pytest_etdebug.readers import internals
 
 Program: TypeAlias = ExportedProgram | torch.fx.GraphModule
 OWN_LOWERING = "pytest_etdebug.lowering.lower"
@@ -24,7 +25,6 @@ OWN_LOWERING = "pytest_etdebug.lowering.lower"
 EXECUTORCH_FOLDER = os.path.dirname(os.path.dirname(exir.__file__)) + os.sep
 TORCH_FOLDER = os.path.dirname(torch.__file__) + os.sep
 _MACHINERY = (OWN_FOLDER, TORCH_FOLDER, EXECUTORCH_FOLDER + "exir" + os.sep)
-_TO_EDGE = ("to_edge", "_to_edge", "_gen_edge_manager_for_partitioners", "capture")
 _EXPORTING = (TORCH_FOLDER + "export" + os.sep, TORCH_FOLDER + "_dynamo" + os.sep, TORCH_FOLDER[:-1] + "ao" + os.sep)
 
 
@@ -155,7 +155,7 @@ def is_test_file(file: str) -> bool:
 
 def makes_a_graph(code: CodeType) -> bool:
     """Export, quantization and ``to_edge`` run passes of their own, before there are handles to keep."""
-    is_to_edge = code.co_name in _TO_EDGE and code.co_filename.startswith(_MACHINERY)
+    is_to_edge = code.co_name in internals.TO_EDGE_FUNCTIONS and code.co_filename.startswith(_MACHINERY)
     return is_to_edge or code.co_filename.startswith(_EXPORTING)
 
 

@@ -1,11 +1,15 @@
-"""All use of ExecuTorch's private fields and modules, so that a rename upstream gives one clear message."""
+"""Every private name of ExecuTorch, torch and torchao that this package reads, writes, imports or wraps.
+
+If a new release renames one, ``Incompatible`` names it. A caller that needs the name only for an extra, such as the
+values inside a delegate, catches that error and lists the extra as not checked.
+"""
 
 import copy
 import importlib
 import json
 from dataclasses import replace
 from importlib.metadata import version
-from types import FrameType
+from types import FrameType, ModuleType
 from typing import Any
 
 from pytest_etdebug._util.errors import ETDebugError
@@ -15,30 +19,65 @@ MAP_FIELDS = {
     "delegate map": "_delegate_map",
     "num outs map": "_instruction_id_to_num_outs_map",
 }
+QUANTIZED_OPERATORS = "executorch.exir.passes._quant_patterns_and_replacements"
+"""Importing this module defines the ``quantized_decomposed`` operators that ExecuTorch adds to torch's."""
+NEW_RECORD = "_create_empty_etrecord"
+"""The function in ``lowering_module`` that makes the record which a user asked for."""
 _SERIALIZER = "executorch.exir._serialize._program"
 _TO_EDGE_FRAMES = {"to_edge": "to_edge", "_gen_edge_manager_for_partitioners": "to_edge_transform_and_lower"}
+TO_EDGE_FUNCTIONS = (*_TO_EDGE_FRAMES, "_to_edge", "capture")
+_QUANTIZATION_HOOKS = (
+    ("prepare_pt2e", "torchao.quantization.pt2e.quantize_pt2e", "_fuse_conv_bn_"),
+    ("prepare_qat_pt2e", "torchao.quantization.pt2e.quantize_pt2e", "_fuse_conv_bn_qat"),
+    ("annotated", "torchao.quantization.pt2e.quantize_pt2e", "prepare"),
+    ("quantize_", "torchao.quantization.quant_api", "_replace_with_custom_fn_if_matches_filter"),
+    ("quantize_", "torchao.quantization.quant_api", "_fqn_to_config_handler"),
+)
 
 
 class Incompatible(ETDebugError):
-    def __init__(self, what: str) -> None:
-        super().__init__(
-            f"ExecuTorch {version('executorch')} has no {what}, which pytest-etdebug reads. "
-            "Upgrade pytest-etdebug, or install an ExecuTorch that it supports."
-        )
+    def __init__(self, name: str, module: str = "executorch") -> None:
+        """``module`` is where the name should have been."""
+        package = next((known for known in ("torchao", "torch") if module.partition(".")[0] == known), "executorch")
+        self.reason = f"{package} {version(package)} has no {name}, which pytest-etdebug reads"
+        super().__init__(f"{self.reason}. Upgrade pytest-etdebug, or install a release of {package} that it supports.")
+
+
+def missing_from(owner: Any, name: str) -> Incompatible:
+    """``owner`` is a module, a class or an object."""
+    named = owner if isinstance(owner, ModuleType | type) else type(owner)
+    return Incompatible(f"{named.__name__}.{name}", getattr(named, "__module__", named.__name__))
 
 
 def _read(owner: Any, field: str) -> Any:
     try:
         return getattr(owner, field)
     except AttributeError:
-        raise Incompatible(f"{getattr(owner, '__name__', type(owner).__name__)}.{field}") from None
+        raise missing_from(owner, field) from None
+
+
+def _changed(owner: Any, **fields: Any) -> Any:
+    """A shallow copy with other values in these fields."""
+    duplicate = copy.copy(owner)
+    for field, value in fields.items():
+        _write(duplicate, field, value)
+    return duplicate
+
+
+def _write(owner: Any, field: str, value: Any) -> None:
+    _read(owner, field)  # a write to a field that was renamed would succeed, and have no effect
+    setattr(owner, field, value)
+
+
+def _module(name: str) -> Any:
+    try:
+        return importlib.import_module(name)
+    except ImportError as error:
+        raise Incompatible(name, name) from error
 
 
 def _member(module: str, name: str) -> Any:
-    try:
-        return _read(importlib.import_module(module), name)
-    except ImportError:
-        raise Incompatible(module) from None
+    return _read(_module(module), name)
 
 
 def raw_maps(record: Any) -> dict[str, Any]:
@@ -46,10 +85,7 @@ def raw_maps(record: Any) -> dict[str, Any]:
 
 
 def _with_maps(record: Any, maps: dict[str, Any]) -> Any:
-    duplicate = copy.copy(record)
-    for name, value in maps.items():
-        setattr(duplicate, MAP_FIELDS[name], value)
-    return duplicate
+    return _changed(record, **{MAP_FIELDS[name]: value for name, value in maps.items()})
 
 
 def with_string_keys(record: Any) -> Any:
@@ -65,7 +101,7 @@ def narrowed(record: Any, method: str, program: Any) -> Any:
     graphs = {key.rpartition("/"): graph for key, graph in (record.graph_map or {}).items()}
     duplicate.graph_map = {f"{name}/forward": graph for (name, _, owner), graph in graphs.items() if owner == method}
     outputs = reference_outputs(record) or {}
-    duplicate._reference_outputs = {"forward": outputs[method]} if method in outputs else None
+    _write(duplicate, "_reference_outputs", {"forward": outputs[method]} if method in outputs else None)
     if method != "forward":
         duplicate.exported_program = None
     return duplicate
@@ -85,22 +121,27 @@ def record_of(owner: Any) -> Any:
 
 
 def give_record(inspector: Any, record: Any) -> None:
-    inspector._etrecord = record
+    _write(inspector, "_etrecord", record)
 
 
 def with_state(program: Any, state: dict[str, Any]) -> Any:
     """A shallow copy in which these tensors stand for its own."""
-    duplicate = copy.copy(program)
-    duplicate._state_dict = {name: state.get(name, value) for name, value in program.state_dict.items()}
-    duplicate._constants = {name: state.get(name, value) for name, value in program.constants.items()}
-    return duplicate
+    return _changed(
+        program,
+        _state_dict={name: state.get(name, value) for name, value in program.state_dict.items()},
+        _constants={name: state.get(name, value) for name, value in program.constants.items()},
+    )
 
 
 def with_flat_outputs(program: Any) -> Any:
     """A shallow copy whose ``module()`` returns the graph's outputs as they are."""
-    duplicate, (root, *others) = copy.copy(program), program.module_call_graph
-    duplicate._module_call_graph = [replace(root, signature=replace(root.signature, out_spec=None)), *others]
-    return duplicate
+    root, *others = program.module_call_graph
+    flat = replace(root, signature=replace(root.signature, out_spec=None))
+    return _changed(program, _module_call_graph=[flat, *others])
+
+
+def give_graph_module(program: Any, module: Any) -> None:
+    _write(program, "_graph_module", module)
 
 
 def carry_handles_back(record: Any) -> bool:
@@ -111,8 +152,7 @@ def carry_handles_back(record: Any) -> bool:
 
 def lowering_module() -> Any:
     """Where the stages look up their functions."""
-    _member("executorch.exir.program._program", "_create_empty_etrecord")
-    return importlib.import_module("executorch.exir.program._program")
+    return _module("executorch.exir.program._program")
 
 
 def to_edge_arguments(frame: FrameType) -> dict[str, Any] | None:
@@ -129,23 +169,38 @@ def to_edge_arguments(frame: FrameType) -> dict[str, Any] | None:
 
 
 def quantization_hooks() -> list[tuple[str, Any, str]]:
-    """Each is what its call means, a module of torchao and a function in it. A missing one costs the float model."""
-    hooks = (
-        ("prepare_pt2e", "pt2e.quantize_pt2e", "_fuse_conv_bn_"),
-        ("prepare_qat_pt2e", "pt2e.quantize_pt2e", "_fuse_conv_bn_qat"),
-        ("annotated", "pt2e.quantize_pt2e", "prepare"),
-        ("quantize_", "quant_api", "_replace_with_custom_fn_if_matches_filter"),
-        ("quantize_", "quant_api", "_fqn_to_config_handler"),
-    )
-    found = ((event, _module_or_none(f"torchao.quantization.{module}"), name) for event, module, name in hooks)
-    return [(event, module, name) for event, module, name in found if hasattr(module, name)]
+    """torchao's functions that see the float model. Each is given as what its call means, a module and a name."""
+    return [(event, _module(module), name) for event, module, name in _QUANTIZATION_HOOKS if not _lacks(module, name)]
 
 
-def _module_or_none(name: str) -> Any:
+def missing_quantization_hooks() -> list[str]:
+    """Without one of them, only the float model is lost."""
+    return [reason for _, module, name in _QUANTIZATION_HOOKS if (reason := _lacks(module, name))]
+
+
+def _lacks(module: str, name: str) -> str | None:
     try:
-        return importlib.import_module(name)
-    except ImportError:
-        return None
+        _member(module, name)
+    except Incompatible as error:
+        return error.reason
+    return None
+
+
+def define_quantize_operators() -> None:
+    """Those of ``torch.ops.quantized_decomposed``."""
+    _module("torch.ao.quantization.fx._decomposed")
+
+
+def is_fake(tensor: Any) -> bool:
+    return isinstance(tensor, _member("torch._subclasses", "FakeTensor"))
+
+
+def is_operator_overload(target: Any) -> bool:
+    return isinstance(target, _member("torch._ops", "OpOverload"))
+
+
+def is_higher_order_operator(target: Any) -> bool:
+    return isinstance(target, _member("torch._ops", "HigherOrderOperator"))
 
 
 def parts_of(tensor: Any) -> dict[str, Any]:
@@ -171,15 +226,11 @@ def named_data_of(manager: Any) -> Any:
 
 def with_program(manager: Any, program: Any, named_data: Any) -> Any:
     """A shallow copy of a manager that writes another program."""
-    duplicate = copy.copy(manager)
-    duplicate._emitter_output, duplicate._buffer = replace(_read(manager, "_emitter_output"), program=program), None
-    state, named_data = (
-        duplicate._emitter_output.mutable_data,
-        named_data if named_data and named_data.pte_data else None,
-    )
-    file = _member(_SERIALIZER, "PTEFile")(program, mutable_data=state, named_data=named_data)
-    duplicate._pte_data = _member(_SERIALIZER, "serialize_pte_binary")(file, extract_delegate_segments=True)
-    return duplicate
+    emitted = replace(_read(manager, "_emitter_output"), program=program)
+    named_data = named_data if named_data and named_data.pte_data else None
+    file = _member(_SERIALIZER, "PTEFile")(program, mutable_data=emitted.mutable_data, named_data=named_data)
+    pte = _member(_SERIALIZER, "serialize_pte_binary")(file, extract_delegate_segments=True)
+    return _changed(manager, _emitter_output=emitted, _buffer=None, _pte_data=pte)
 
 
 def run_flatc(arguments: list[str]) -> None:
@@ -220,7 +271,7 @@ def is_random(target: Any) -> bool:
 
 def empty_program(method: str) -> bytes:
     """A ``.pte`` whose one method does nothing, made without lowering."""
-    schema = importlib.import_module("executorch.exir.schema")
+    schema = _module("executorch.exir.schema")
     plan = schema.ExecutionPlan(
         method, schema.ContainerMetadata("", ""), [], [], [], [schema.Chain([], [], [], None)], [], [], [0]
     )

@@ -13,12 +13,13 @@ from pytest_etdebug._util.files import shown
 from pytest_etdebug._util.quiet import importing
 from pytest_etdebug._util.references import import_module
 from pytest_etdebug._util.wording import some
+from pytest_etdebug.readers import internals
 
 _OPERATOR = re.compile(
     rb'"(?:target|as_operator)\\*": \\*"(?:executorch\.exir\.dialects\.\w+\.ops|torch\.ops)\.([\w.]+)'
 )
 LIBRARIES = {
-    "quantized_decomposed": ("executorch.exir.passes._quant_patterns_and_replacements", "executorch.kernels.quantized"),
+    "quantized_decomposed": (internals.QUANTIZED_OPERATORS, "executorch.kernels.quantized"),
     "torchao": ("torchao.quantization",),
     "llama": ("executorch.extension.llm.custom_ops.custom_ops",),
     "preprocess": ("executorch.extension.llm.custom_ops.op_tile_crop_aot",),

@@ -62,7 +62,7 @@ def outputs_are_near(
 
 
 def _how_to_measure(missing: Missing, *, audited: bool) -> str:
-    if missing != NO_FLOAT_MODEL:
+    if not missing.reason.startswith(NO_FLOAT_MODEL.reason):
         return "Mend that, or set no limit for this program."
     if audited:
         return "Quantize it in the code that is audited, or check it with etdebug.check(..., reference=float_model)."

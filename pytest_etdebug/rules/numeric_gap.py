@@ -18,7 +18,7 @@ def way_back_leads_home(
     record: Record, paths: Mapping[str, Inspection], program: Program | None = None, parsed: Record | None = None
 ) -> Outcomes:
     def check_path(inspection: Inspection, path: str) -> Iterator[Finding]:
-        if inspection.way_back and not record.graph.emitted:
+        if inspection.way_back and inspection.way_back.was_tried and not record.graph.emitted:
             # A record that came from a file has been parsed on both paths.
             was_parsed = path == "file" or parsed is None
             yield from _check_way_back(record, inspection.way_back, was_parsed, is_ours=program is not None)

@@ -9,6 +9,7 @@ from torch.export.graph_signature import InputKind
 
 from pytest_etdebug._util.errors import headline
 from pytest_etdebug.data.operators import Trait, has
+from pytest_etdebug.readers import internals
 from pytest_etdebug.readers.graphs import all_nodes, family
 from pytest_etdebug.readers.internals import schema_name, schema_of
 
@@ -135,7 +136,7 @@ def _is_pure(target: Any) -> bool:
     name = family(target)
     if schema_name(target) is not None:
         return name not in _WITH_EFFECTS
-    if isinstance(target, torch._ops.HigherOrderOperator):
+    if internals.is_higher_order_operator(target):
         return name in _CONTROL_FLOW
     if target in (memory.alloc, memory.free, memory.view):
         return True

@@ -13,7 +13,7 @@ from pytest_etdebug.data.trace import Place, Step, Trace
 from pytest_etdebug.lowering.export import example_inputs
 from pytest_etdebug.observer.drafts import Draft
 from pytest_etdebug.observer.steps import is_whole
-from pytest_etdebug.readers import records
+from pytest_etdebug.readers import internals, records
 from pytest_etdebug.readers.graphs import describe
 from pytest_etdebug.sources.passes import PASSES_ONLY
 
@@ -54,8 +54,8 @@ def _with_module(program: ExportedProgram, module: torch.fx.GraphModule) -> Expo
     names = [node.name for node in module.graph.find_nodes(op="placeholder")]
     if len(names) != len(program.graph_signature.input_specs):
         return None
-    if any(isinstance(tensor, torch._subclasses.FakeTensor) for tensor in program.state_dict.values()):
+    if any(map(internals.is_fake, program.state_dict.values())):
         return None
     duplicate = copy.copy(program)
-    duplicate._graph_module = module
+    internals.give_graph_module(duplicate, module)
     return duplicate

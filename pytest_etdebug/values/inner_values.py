@@ -26,7 +26,7 @@ from pytest_etdebug.values.compare import StandIns
 from pytest_etdebug.values.judge import Expected, judge
 from pytest_etdebug.values.taps import Tapped, outputs_on_the_host
 
-_NO_ANSWER = (NoValues, HostError, UnreadableBlob)
+_NO_ANSWER = (NoValues, HostError, UnreadableBlob, internals.Incompatible)
 
 
 class InnerValues:

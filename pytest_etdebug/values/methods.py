@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 from pytest_etdebug.data.capture import Method, ValueComparison
 from pytest_etdebug.data.case import Settings
 from pytest_etdebug.data.lowered import Lowered
-from pytest_etdebug.readers import programs, records
+from pytest_etdebug.readers import internals, programs, records
 from pytest_etdebug.runners.changed_programs import NoValues
 from pytest_etdebug.runners.chosen import ChosenRunner
 from pytest_etdebug.runners.jobs import RunnerOutput
@@ -45,7 +45,7 @@ def with_values(
             copy = tensors_from_a_copy(runner, ran.job)
             call = copy if any(map(is_unpredictable, program.graph.nodes)) else replace(copy, outputs=call.outputs)
             ran = replace(ran, tensors=call)
-        except NoValues as error:
+        except (NoValues, internals.Incompatible) as error:
             why = f"{why}, and {error}"
 
     was_kept = parsed and name in records.edge_programs(parsed)

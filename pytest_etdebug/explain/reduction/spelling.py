@@ -13,6 +13,7 @@ import torch
 from torch.export import ExportedProgram
 
 from pytest_etdebug._util.quiet import OWN_FOLDER, is_installed_file
+from pytest_etdebug.readers import internals
 
 EDGE_PROGRAM = "edge.exported_program()"
 
@@ -105,7 +106,7 @@ class Imports:
     def _object(self, value: Any, depth: int) -> str:
         if isinstance(value, ExportedProgram):
             return EDGE_PROGRAM
-        if isinstance(value, torch._ops.OpOverload):
+        if internals.is_operator_overload(value):
             return f"torch.ops.{value}"
         if type(value).__name__ == "EdgeOpOverload":
             self.lines.add("from executorch.exir.dialects._ops import ops")

@@ -4,8 +4,9 @@ from collections import OrderedDict
 from typing import Any
 
 import torch
-import torch.ao.quantization.fx._decomposed  # registers the quantize operators
 from torch import Tensor, nn
+
+from pytest_etdebug.readers import internals
 
 
 def linear() -> Any:
@@ -187,6 +188,10 @@ class TiedWeights(nn.Module):
 
 class QuantizedAdd(nn.Module):
     """The pattern that PT2E quantization leaves, whichever quantizer a backend has."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        internals.define_quantize_operators()
 
     def forward(self, x: Tensor, y: Tensor) -> Tensor:
         return _fake_quantized(_fake_quantized(x) + _fake_quantized(y))
