@@ -5,7 +5,7 @@ INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 # Two workers fill two cores, and the processes that tests start reuse their bytecode.
 PYTEST := OMP_NUM_THREADS=1 PYTHONDONTWRITEBYTECODE= $(BIN)/pytest -n 2 --dist loadfile -q --disable-warnings
 
-.PHONY: example test test-slow test-all test-matrix test-install test-backends lint schema picture bench mutants sensitivity inside layers survey
+.PHONY: example test test-slow test-all test-matrix test-install test-backends lint schema picture bench mutants sensitivity inside vulkan arm layers survey
 
 example: $(VENV)/.installed
 	$(BIN)/pytest --etdebug examples
@@ -52,6 +52,9 @@ sensitivity: $(VENV)/.installed
 
 inside: $(VENV)/.installed
 	PYTHONPATH=tests:examples/toy_backend $(BIN)/python bench/inside.py $(ONLY)
+
+arm: $(VENV)/.installed
+	OMP_NUM_THREADS=1 PYTHONPATH=tests VENV=$(VENV) scripts/arm.sh $(ONLY)
 
 layers: $(VENV)/.installed
 	$(INSTALL) --editable '.[models]'

@@ -19,7 +19,7 @@ from support.wrong_backends import Apply, serializing
 from torch import nn
 
 from pytest_etdebug import CommandRunner, pipeline
-from pytest_etdebug.backends.xnnpack import decoding, reader, schema
+from pytest_etdebug.backends.xnnpack import decoding, reader, schema, tapping
 from pytest_etdebug.data.case import Case, Settings
 from pytest_etdebug.policy.policy import Policy
 from pytest_etdebug.reports.run import checked_of
@@ -61,6 +61,17 @@ def test_every_event_and_value_has_its_operator(etdebug, cnn):
     assert checked_of(run).artifacts.files.program.read_bytes() == before
     assert run.layers[0].operators == ("conv2d", "batch_norm", "relu")
     assert all(layer.error < 1e-5 for layer in run.layers)
+
+
+@needs_tracing
+def test_tensors_that_one_blob_has_no_room_for_come_from_several_copies(etdebug, cnn, monkeypatch):
+    monkeypatch.setattr(tapping, "_MOST_ARGUMENTS", 3)
+
+    with mock.patch.object(schema, "with_graph", wraps=schema.with_graph) as written:
+        run = etdebug.run(cnn)
+
+    assert (errors(run), run.coverage.values) == ([], 1)
+    assert [call.args[1].numExterns for call in written.call_args_list] == [3, 3, 3, 2]
 
 
 @needs_tracing

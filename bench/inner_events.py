@@ -1,0 +1,83 @@
+"""Runs the suite on XNNPACK in several dtypes, and counts the events inside the delegate that have a layer."""
+
+import argparse
+import shlex
+import sys
+import tempfile
+from collections import Counter, defaultdict
+from dataclasses import replace
+from pathlib import Path
+
+import torch
+from executorch.backends.xnnpack.partition.xnnpack_partitioner import XnnpackPartitioner
+from suite_models import suite_and_generated
+from support import shortcuts
+
+from pytest_etdebug import Backend, CommandRunner, pipeline
+from pytest_etdebug.data.case import Case, Settings
+from pytest_etdebug.data.layers import layers_of
+from pytest_etdebug.policy.policy import Policy
+from pytest_etdebug.sources.cases import lower_case
+
+TARGET = 0.95
+FLOWS = {
+    "float32": (torch.float32, "xnnpack"),
+    "float16": (torch.float16, "xnnpack"),
+    "bfloat16": (torch.bfloat16, Backend("xnnpack", partitioner=lambda: XnnpackPartitioner(enable_bf16=True))),
+    "int8": (torch.float32, "xnnpack-int8-static"),
+    "int8-dynamic": (torch.float32, "xnnpack-int8-dynamic"),
+}
+
+
+def checked_on(runners, flow, model, inputs):
+    """One lowering serves every runner."""
+    dtype, backend = FLOWS[flow]
+    inputs = tuple(tensor.to(dtype) if tensor.is_floating_point() else tensor for tensor in inputs)
+    with tempfile.TemporaryDirectory() as folder, pipeline.working(Settings()):
+        lowered = lower_case(Case(model.to(dtype), inputs, backend=backend, runner="none"), Settings(), Path(folder))
+        return {
+            name: pipeline.check(
+                replace(lowered, runner=runner), Settings(), Policy(), Path(tempfile.mkdtemp(dir=folder))
+            )
+            for name, runner in runners.items()
+        }
+
+
+def counted(checked):
+    [method] = checked.capture.methods
+    inner = {event.key for event in method.logged or () if event.delegate_id is not None}
+    errors = [finding.message for finding in checked.findings if finding.severity == "error"]
+    placed = inner & {key for layer in layers_of(method) for key in layer.events}
+    return Counter(events=len(inner), placed=len(placed), models=1, failed=bool(errors)), errors
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("flows", nargs="*", default=["float32", "float16", "int8"], help=", ".join(FLOWS))
+    parser.add_argument("--generated", type=int, default=0, help="how many generated models join the suite")
+    parser.add_argument(
+        "--on", action="append", metavar="NAME=COMMAND", help="an example_runner; else the local runner"
+    )
+    options = parser.parse_args()
+    if unknown := set(options.flows) - set(FLOWS):
+        parser.error(f"unknown flows {sorted(unknown)}; there are {', '.join(FLOWS)}")
+    commands = dict(given.split("=", 1) for given in options.on or ())
+    runners = {name: CommandRunner.example_runner(shlex.split(command)) for name, command in commands.items()}
+
+    shortcuts.take()
+    totals = defaultdict(Counter)
+    for flow in options.flows:
+        for name, model, inputs in suite_and_generated(options.generated):
+            for runner, checked in checked_on(runners or {"local": "local"}, flow, model, inputs).items():
+                count, errors = counted(checked)
+                totals[flow, runner] += count
+                if errors or count["placed"] < count["events"]:
+                    print(f"  {name}, {flow}, {runner}: {count['placed']} of {count['events']}", *errors, flush=True)
+    for (flow, runner), total in totals.items():
+        events = f"{total['placed']} of {total['events']} events have a layer"
+        print(f"{flow} on {runner}: {events}; {total['failed']} of {total['models']} models have errors")
+    return any(total["failed"] or not total["placed"] >= TARGET * total["events"] > 0 for total in totals.values())
+
+
+if __name__ == "__main__":
+    sys.exit(main())

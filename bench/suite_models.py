@@ -1,0 +1,15 @@
+"""The suite's models and generated ones, for measurements that run them outside pytest."""
+
+from pytest_etdebug.session.collectors import BUILT_IN_CASES
+from pytest_etdebug.sources.case_files import building, reader
+from pytest_etdebug.sources.generated.models import made_from, source_of
+
+
+def suite_and_generated(count):
+    """Each model's name, the model, and its inputs."""
+    for spec in reader.read(BUILT_IN_CASES):
+        arguments = building.check_arguments(spec, "portable")
+        inputs = arguments["inputs"]
+        yield spec.keys.name, arguments["model"], inputs if isinstance(inputs, tuple) else (inputs,)
+    for name in (f"random-0-{number}" for number in range(count)):
+        yield name, *made_from(source_of(name), name)
