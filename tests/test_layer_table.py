@@ -41,6 +41,21 @@ def test_what_was_left_to_kernels_has_its_reason_and_a_constant_layer_is_marked(
     assert re.search(r"(?m)^cumsum × 2 .* cumsum +-$", text.getvalue())
 
 
+@pytest.mark.parametrize("strict", [False, True])
+@pytest.mark.quick("True")
+def test_a_layers_kind_is_the_function_that_the_model_called(etdebug, strict):
+    def forward(x):
+        hidden = nn.functional.linear(x, x)
+        scaled = nn.functional.normalize(hidden)
+        joined = torch.cat([scaled, x])
+        return joined.softmax(0) + 1
+
+    run = etdebug.run(torch.export.export(Fn(forward), (torch.ones(2, 2),), strict=strict), runner="none")
+
+    kinds = [layer.kind for layer in run.layers]
+    assert kinds[:1] + kinds[-3:] == ["linear", "cat", "softmax", "add"]
+
+
 @pytest.mark.parametrize("made_up", ["_empty_nn_module_stack_from_metadata_hook", "G['__import_torch_dot_nn'].relu"])
 def test_a_module_that_only_torch_made_up_is_hidden_but_stays_in_baselines(made_up):
     node = Node("relu", modules=(("", "Net"), ("block", "Block"), (made_up, "Made")))

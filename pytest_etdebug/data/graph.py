@@ -55,6 +55,8 @@ class Node:
     handle: int | None = None
     source: str = ""
     """The name of the oldest ``from_node`` ancestor, which is the node's name in the exported model."""
+    function: str = field(default="", compare=False)
+    """What the model called there, such as ``linear``. A strict export names the node after a variable instead."""
     ancestor: str = ""
     """That ancestor with its graph's id. ExecuTorch gives one handle to the nodes that share it."""
     origins: frozenset[str] = frozenset()

@@ -1,6 +1,5 @@
 """A method's layers: each operator of the model, or each group that ran as one."""
 
-import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field, replace
@@ -37,7 +36,7 @@ class Layer:
     times: Times | None = field(default=None, repr=False)
     harm: Harm | None = field(default=None, repr=False)
     kind: str = field(default="", repr=False)
-    """Of its first operator, such as ``linear``."""
+    """Of its main operator, such as ``linear``."""
     is_constant: bool = field(default=False, repr=False)
     kernels: Mapping[str, float] = field(default_factory=dict, repr=False, compare=False)
     """The time of each kind, the largest first."""
@@ -72,30 +71,22 @@ def layers_of(method: Method) -> list[Layer]:
     by_handle = measured if isinstance(measured, Missing) else measured.by_handle()
     errors = {} if isinstance(by_handle, Missing) else by_handle
     last = {handle: part for part in ordered if not part.only_converts for handle in part.handles}
-    kinds, kernels = _kinds(method.record.graph), _kernel_names(method)
+    kernels = _kernel_names(method)
     return [
         replace(
             _layer(method, part, [errors[h] for h in part.handles if h in errors and last.get(h) is part]),
-            kind=kinds[part.operators[0].label],
+            kind=_kind(part.operators, method.record.graph),
             kernels={} if part.backend else _kernel_times(method, part, kernels),
         )
         for part in ordered
     ]
 
 
-def _kinds(graph: Graph) -> dict[str, str]:
-    """By label. Export names an operator after its function, but a strict one after the variable that takes it."""
-    stems = {node.label: re.sub(r"_\d+$", "", node.label) for node in graph.operators}
-    steps = defaultdict(list)
-    for node in sorted(graph.operators, key=lambda node: node.is_plumbing):
-        steps[node.label].append(node)
-    families = {label: nodes[0].family.strip("_").removesuffix("_copy") for label, nodes in steps.items()}
-    alike = sum(stem[:4] in families[label] or stem == "linear" for label, stem in stems.items())
-    if 2 * alike >= len(stems):
-        return stems
-    return {
-        label: families[label] if sum(not n.is_plumbing for n in steps[label]) < 2 else stems[label] for label in stems
-    }
+def _kind(operators: Sequence[Node], graph: Graph) -> str:
+    """A transpose that was fused into a product does not name the layer."""
+    computing = (node for node in operators if not all(step.is_plumbing for step in graph.by_handle[node.handle or 0]))
+    node = next(computing, operators[0])
+    return node.function or node.family
 
 
 def _kernel_names(method: Method) -> dict[int, str]:

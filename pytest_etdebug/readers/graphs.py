@@ -3,6 +3,7 @@
 import builtins
 import keyword
 import operator
+import re
 from dataclasses import replace
 from typing import Any
 
@@ -210,6 +211,7 @@ class Description:
             keywords=", ".join(sorted(text for text, value in keywords if not _nodes_in(value))),
             handle=handle_of(node),
             source=oldest[-1].name if oldest else "",
+            function=_function_name(oldest[-1].target) if oldest else "",
             ancestor=f"{oldest[-1].name}.{oldest[-1].graph_id}" if oldest else "",
             origins=frozenset(f"{source.name}.{source.graph_id}" for source in oldest),
             provenance=provenance,
@@ -237,6 +239,13 @@ def _constant_positions(signature: ExportGraphSignature | None) -> dict[int, str
 
 def _op_name(target: Target) -> str:
     return str(getattr(target, "__name__", target))
+
+
+def _function_name(target: object) -> str:
+    """``add`` for ``aten.add_.Tensor``, ``<built-in function add>`` and ``<function add at 0x7f00>``."""
+    if found := re.search(r"(?:function|method) '?([\w.]+)", text := str(target)):
+        return found[1].rpartition(".")[2]
+    return text.split(".")[-2:][0].rstrip("_")
 
 
 def _nodes_in(argument: Argument) -> list[fx.Node]:

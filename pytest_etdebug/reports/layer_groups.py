@@ -88,7 +88,9 @@ def _folded(group: Sequence[LayerRow]) -> LayerRow:
     for member in group:
         kernels.update(member["kernels"])
     parts = zip(*((member["module"] or "").split(".") for member in group), strict=False)
-    row["operators"] = [row["kind"] or "", *(re.sub(r"_\d+$", "", name) for name in row["operators"][1:])]
+    row["operators"] = [re.sub(r"_\d+$", "", name) for name in row["operators"]]
+    if row["kind"] not in row["operators"]:  # a strict export has named them after variables
+        row["operators"][0] = row["kind"] or ""
     row["name"], row["count"], row["kernels"] = name_of(row["operators"]), len(group), dict(kernels.most_common())
     row["module"] = ".".join(part[0] if len(set(part)) == 1 else _NUMBER.sub("*", part[0]) for part in parts)
     row["warning"] = some(filter(None, (member["warning"] for member in group))) or None

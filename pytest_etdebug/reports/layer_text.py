@@ -62,7 +62,10 @@ def _headlines(table: LayerTable) -> Iterator[str]:
         yield f"{plural(table['delegates'], 'delegate')}, and {plural(outside, 'layer')} left to kernels"
     if (error := max(errors := table["output_errors"], default=0)) >= NOTABLE_ERROR:
         worst = f"the worst of {len(errors)} outputs" if len(errors) > 1 else "the output"
-        yield f"{worst} has an error of {error_text(error)} against the float model"
+        if error >= INFINITE_ERROR:
+            yield f"{worst} has an infinite error against the float model, as after an overflow or a NaN"
+        else:
+            yield f"{worst} has an error of {error_text(error)} against the float model"
     yield from table["notes"]
 
 
@@ -112,7 +115,8 @@ def _kernel_text(row: LayerRow, name: str) -> str:
 
 def _harm_lines(table: LayerTable, everything: bool) -> list[str]:
     """Layer by layer, since each can stay in float alone."""
-    rows = [row for row in table["rows"] if max(row["effect"] or 0, row["added_error"] or 0) >= NOTABLE_ERROR]
+    harm = ((row, row["added_error"] if row["effect"] is None else row["effect"]) for row in table["rows"])
+    rows = [row for row, error in harm if (error or 0) >= NOTABLE_ERROR]
     rows.sort(key=lambda row: (-(row["effect"] or 0), -(row["added_error"] or 0)))
     cells = [
         [*_place(row), error_text(row["effect"]), error_text(row["added_error"]), row["harm"] or ""]

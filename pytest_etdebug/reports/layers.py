@@ -20,7 +20,7 @@ INFINITE_ERROR = 1e30
 """Stands for a NaN or an infinity that the float model lacks, which JSON can't hold."""
 NOTABLE_ERROR = 5e-5
 """Above the rounding of float32, and below that of float16."""
-_NOTABLE_NOISE, _NOTABLE_CONSTANTS = 0.05, 0.01
+_NOTABLE_NOISE, _NOTABLE_CONSTANTS = 0.1, 0.01
 _CALLS = ("OPERATOR_CALL", "DELEGATE_CALL")
 _ABOUT_THE_INSPECTOR = ("parity", "resolution", "round-trip", "numeric-gap", "accuracy")
 
