@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from pytest_etdebug._util.errors import ETDebugError
     from pytest_etdebug.commands.show import show
+    from pytest_etdebug.data.calls import Call
     from pytest_etdebug.data.case import Backend, CommandRunner
     from pytest_etdebug.data.layers import Layer
     from pytest_etdebug.data.results import Coverage, Event, Finding
@@ -14,6 +15,7 @@ if TYPE_CHECKING:
 
 __all__ = [
     "Backend",
+    "Call",
     "CommandRunner",
     "Coverage",
     "ETDebug",
@@ -28,6 +30,7 @@ __all__ = [
 # Every pytest run imports this package, so the names load on first use.
 _HOMES = {
     "Backend": "data.case",
+    "Call": "data.calls",
     "CommandRunner": "data.case",
     "Coverage": "data.results",
     "ETDebug": "session.fixtures",

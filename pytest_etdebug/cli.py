@@ -32,9 +32,8 @@ def _parser() -> argparse.ArgumentParser:
         reader.add_argument("--pte", type=Path, metavar="FILE", help="the program, to check every instruction")
         reader.add_argument("--method", metavar="NAME", help="only this method's calls (default: all, by their fit)")
         reader.add_argument("--backend", metavar="NAME", help="a preset or module:attr, for how its runtime logs ids")
-        reader.add_argument(
-            "--inputs", type=Path, metavar="FILE", help="the run's inputs, from torch.save((x, y), FILE)"
-        )
+        text = "the run's inputs, from torch.save((x, y), FILE), or a list with each call's"
+        reader.add_argument("--inputs", type=Path, metavar="FILE", help=text)
         for name, kind in (("rtol", "relative"), ("atol", "absolute")):
             reader.add_argument(f"--{name}", type=float, metavar="X", help=f"{kind} tolerance for values")
         units = ("ns", "us", "ms", "s", "cycles")
@@ -88,6 +87,8 @@ def _add_script_options(audit: argparse.ArgumentParser, names: Iterable[str] = T
     for name in names:
         flag = name.replace("_", "-")
         audit.add_argument(f"--{flag}", f"--etdebug-{flag}", **TABLE[name].for_argparse())
+    text = "the calls to make in place of the example, from torch.save([(x, y), ...], FILE)"
+    audit.add_argument("--inputs", type=Path, metavar="FILE", help=text)
     audit.add_argument("--allow", action="append", default=[], metavar="RULE", help="treat a rule as a note")
     audit.add_argument(
         "-v", "--verbose", action="store_true", help="print every finding, and the passes that lost handles"

@@ -67,7 +67,7 @@ def check_observed(emission: "Emission", settings: Settings, policy: Policy, fol
     with working(settings):
         from pytest_etdebug.sources.observed import from_emission
 
-        return check(from_emission(emission, settings), settings, policy, folder)
+        return check(from_emission(emission, settings, folder), settings, policy, folder)
 
 
 def check_draft(draft: "Draft", settings: Settings, policy: Policy, folder: Path) -> Checked:

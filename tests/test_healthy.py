@@ -105,12 +105,12 @@ def test_initialized_buffer_keeps_its_value(etdebug):
 
 @pytest.mark.needs_tracing
 @pytest.mark.parametrize("name", ["none_output", "bfloat16"])
-def test_values_that_cannot_be_logged_are_named(etdebug, name):
+def test_values_that_cannot_be_logged_come_from_a_copy(etdebug, name):
     run = etdebug.run(**HEALTHY[name]())
 
     assert errors(run) == []
-    assert "values were not checked: ExecuTorch can't log" in said(run, "value")
-    assert (run.coverage.resolved, run.coverage.values) == (1, 0)
+    assert any(found.rule.startswith("unloggable") for found in run.findings)
+    assert (run.coverage.resolved, run.coverage.values) == (1, 1)
 
 
 def test_each_method_resolves_against_its_own_graph(etdebug):

@@ -11,7 +11,14 @@ from torch.export import ExportedProgram
 
 from pytest_etdebug._util.quiet import contained
 from pytest_etdebug.accuracy.distance import bad_channels, distance
-from pytest_etdebug.accuracy.float_graphs import as_recorded, float_graph_of, has_half, with_exact_activations
+from pytest_etdebug.accuracy.float_graphs import (
+    FloatGraph,
+    State,
+    as_recorded,
+    float_graph_of,
+    has_half,
+    with_exact_activations,
+)
 from pytest_etdebug.accuracy.float_run import FloatRun
 from pytest_etdebug.accuracy.layer_errors import MeasuredCall, layer_errors
 from pytest_etdebug.data.accuracy import Errors, LayerError
@@ -26,6 +33,8 @@ from pytest_etdebug.runners.host import HostError, tensors_of
 from pytest_etdebug.runners.jobs import RunnerOutput
 from pytest_etdebug.values.logged import logged_in
 
+ByHandle = Callable[[int | None], Mapping[int, LayerError] | Missing]
+"""Takes the position of the worst output."""
 _EXACT = 1e-5
 """An output's error that is not worth dividing between the layers."""
 _SIMULATED = "The runtime can't log 16-bit tensors, so the layers' errors are those of torch's own 16-bit kernels."
@@ -39,21 +48,18 @@ def with_errors(method: Method, lowered: Lowered, ran: RunnerOutput, tapped: Map
     return replace(method, errors=functools.cache(partial(_of_first_call, method, lowered, ran, tapped)))
 
 
-def errors_of(call: MeasuredCall, edge: ExportedProgram, returned: Sequence[Any], alone: FloatRun) -> Errors:
-    """``alone`` is the same call of the float model, whose ``state`` is the next call's."""
-    tensors = [tensor for output in returned for tensor in tensors_of(output)]
+def errors_of(returned: Sequence[Any], alone: FloatRun, layers: ByHandle, notes: Sequence[str] = ()) -> Errors:
+    """``alone`` is the same call of the float model."""
+    tensors, notes = [tensor for output in returned for tensor in tensors_of(output)], [*notes]
     tensors = tensors[max(len(tensors) - len(alone.outputs), 0) :]  # the inputs that a method changes come first
-    is_simulated = not call.results and has_half(edge)
-    notes = [_SIMULATED] * is_simulated
-    by_handle = partial(_by_handle, call, edge, is_simulated)
     if unmeasured := _why_unmeasured(tensors, alone):
-        return Errors(Missing(unmeasured), functools.cache(partial(by_handle, None)), notes=tuple(notes))
+        return Errors(Missing(unmeasured), functools.cache(partial(layers, None)), notes=tuple(notes))
     outputs = tuple(map(distance, tensors, alone.outputs))
     worst = outputs.index(max(outputs)) if max(outputs, default=0) > _EXACT else None
     channels = map(bad_channels, range(len(outputs)), tensors, alone.outputs, outputs)
     if count := sum(int(tensor.isnan().sum()) for tensor in alone.outputs):
         notes.append(f"The float model's outputs have NaN in {count} of their elements, whose error is unknown.")
-    lazy = functools.cache(partial(by_handle, worst))
+    lazy = functools.cache(partial(layers, worst))
     return Errors(outputs, lazy, tuple(filter(None, channels)), tuple(notes))
 
 
@@ -70,9 +76,21 @@ def _of_first_call(
             alone = FloatRun(graph, lowered.inputs[name], graph.state)
     except HostError as error:
         return Missing(f"the float model does not run on the host: {error}")
-    results, rounded = _results(method, logged, tapped, graph.float_results.__contains__)
-    call = MeasuredCall(graph, lowered.inputs[name], graph.state, results, rounded)
-    return errors_of(call, records.edge_programs(lowered.record)[name], ran.outputs or logged.outputs, alone)
+    call = measured_call(method, graph, lowered.inputs[name], graph.state, logged, tapped)
+    edge = records.edge_programs(lowered.record)[name]
+    notes = [_SIMULATED] * (not call.results and has_half(edge))
+    return errors_of(ran.outputs or logged.outputs, alone, partial(by_handle, call, edge), notes)
+
+
+def measured_call(
+    method: Method,
+    graph: FloatGraph,
+    inputs: Sequence[Any],
+    state: State,
+    logged: MethodCall,
+    tapped: Mapping[int, torch.Tensor],
+) -> MeasuredCall:
+    return MeasuredCall(graph, inputs, state, *_results(method, logged, tapped, graph.float_results.__contains__))
 
 
 def _why_unmeasured(tensors: Sequence[torch.Tensor], run: FloatRun) -> str | None:
@@ -87,12 +105,10 @@ def _why_unmeasured(tensors: Sequence[torch.Tensor], run: FloatRun) -> str | Non
     return None
 
 
-def _by_handle(
-    call: MeasuredCall, edge: ExportedProgram, is_simulated: bool, worst: int | None
-) -> Mapping[int, LayerError] | Missing:
+def by_handle(call: MeasuredCall, edge: ExportedProgram, worst: int | None) -> Mapping[int, LayerError] | Missing:
     try:
         with contained():
-            if is_simulated:
+            if not call.results and has_half(edge):
                 results: dict[int, torch.Tensor] = {}
                 call.run(lambda handle, tensor: results.update({handle: tensor.clone()}), as_recorded(edge))
                 call = replace(call, results=results)

@@ -50,6 +50,10 @@ def audit_script(
         raise ETDebugError("this needs a script, or -m and a module")
     if not is_module and not Path(words[0]).exists():
         raise ETDebugError(f"the script {words[0]} does not exist")
+    if (calls := arguments["inputs"]) is not None:
+        settings["calls"] = calls.expanduser().absolute()  # the script may change the working directory
+        if not settings["calls"].is_file():
+            raise ETDebugError(f"the inputs {calls} do not exist")
     name = f"-m {words[0]}" if is_module else accounts.as_typed(words[0])
     baseline = baseline_file.read(options.baseline, updating=options.baseline_update) if options.baseline else {}
     account = accounts.of_script(options.baseline or Path(), baseline, words, is_module=is_module)

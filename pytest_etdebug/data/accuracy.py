@@ -1,7 +1,9 @@
 """How far the values of one call are from the float model's. Each figure is a relative L2 distance."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import cache
+from statistics import fmean
 from typing import TYPE_CHECKING, Literal
 
 from pytest_etdebug._util.wording import some
@@ -71,6 +73,11 @@ class Errors:
     """It takes many runs on the host, so it is computed when someone first asks."""
     bad_channels: tuple[BadChannels, ...] = ()
     notes: tuple[str, ...] = ()
+    call: int | None = None
+    """The number of this call, if it is the worst of several."""
+    means: tuple[float, ...] = ()
+    """Each output's mean over those calls."""
+    calls: int = 1
 
 
 LazyErrors = Callable[[], Errors | Missing]
@@ -82,3 +89,22 @@ NOT_RUN = Missing("nothing was executed")
 
 def not_run() -> Missing:
     return NOT_RUN
+
+
+def worst_of(calls: Mapping[int, LazyErrors]) -> LazyErrors:
+    """Of calls by their numbers. One that can't be measured is the worst."""
+
+    @cache
+    def worst() -> Errors | Missing:
+        measured: dict[int, tuple[Errors, tuple[float, ...]]] = {}
+        for number, lazy in calls.items():
+            if isinstance(errors := lazy(), Missing):
+                return errors
+            if isinstance(errors.outputs, Missing):
+                return replace(errors, call=number, calls=len(calls))
+            measured[number] = errors, errors.outputs
+        number = max(measured, key=lambda number: max(measured[number][1], default=0))
+        means = tuple(map(fmean, zip(*(outputs for _, outputs in measured.values()), strict=False)))
+        return replace(measured[number][0], call=number, means=means, calls=len(calls))
+
+    return worst

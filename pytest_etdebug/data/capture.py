@@ -1,16 +1,16 @@
 """Everything that was observed about one case. The rules are pure functions of it."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
-from pytest_etdebug.data.accuracy import LazyErrors, not_run
+from pytest_etdebug.data.accuracy import LazyErrors, not_run, worst_of
 from pytest_etdebug.data.answers import EventKey, Inspection
 from pytest_etdebug.data.graph import Graph, Node
 from pytest_etdebug.data.inside import InnerComparison, Inside
 from pytest_etdebug.data.operators import family_of
 from pytest_etdebug.data.results import DelegateId
-from pytest_etdebug.data.timeline import FailedCall, Timeline
+from pytest_etdebug.data.timeline import FailedCall, TimedCall, Timeline
 from pytest_etdebug.data.trace import Preprocess, Reasons
 
 Handles = tuple[int, ...]
@@ -160,6 +160,11 @@ class LoggedValue:
     node: str | None = None
     """The program's node that gave it, if the host computed it."""
 
+    @property
+    def is_unmatched(self) -> bool:
+        """It is wrong, unless it is a step of a rewrite."""
+        return not (self.match or self.unchecked)
+
 
 @dataclass(frozen=True)
 class ValueComparison:
@@ -175,10 +180,28 @@ class ValueComparison:
     only_outputs: bool = False
     """No other tensor was logged."""
     parsed_difference: str | None = None
+    carried: tuple[str, ...] = ()
+    """The graph's nodes for the buffers that earlier calls have written."""
     failure: str | None = None
     """Why values that were due could not be checked."""
     failed_node: str | None = None
     """Set if the transformed graph is at fault, and not the record's."""
+
+    @property
+    def mismatches(self) -> int:
+        return sum(value.is_unmatched for value in self.logged) + len(self.wrong_outputs) + bool(self.failure)
+
+
+@dataclass(frozen=True)
+class CheckedCall:
+    """What one of several calls adds to its ``Method``, whose fields of the same names describe these."""
+
+    number: int
+    timing: TimedCall
+    values: ValueComparison = ValueComparison()
+    host_values: ValueComparison = ValueComparison()
+    inner_values: Mapping[int, InnerComparison] = field(default_factory=dict)
+    errors: LazyErrors = field(default=not_run, compare=False)
 
 
 @dataclass(frozen=True)
@@ -200,6 +223,8 @@ class Method:
     """Other code lowered it, so a remedy can't ask for an argument of ours."""
     synthetic: bool = False
     runtime_error: str | None = None
+    failed_call: int | None = None
+    """The number of the first call that failed."""
     from_object: Inspection | None = None
     from_file: Inspection | None = None
     probed: Inspection | None = None
@@ -218,6 +243,27 @@ class Method:
     forgotten_buffers: tuple[str, ...] = ()
     """Those that the program starts at zero, and the model does not."""
     inner_values: Mapping[int, InnerComparison] = field(default_factory=dict)
+    call: int = 1
+    """The number of the call that ``values`` is about."""
+    checked_calls: tuple[CheckedCall, ...] = ()
+    """All of its calls, where it is one of several that ran in order. ``errors`` is then the worst one's."""
+    unmade_calls: str | None = None
+    """Why some calls that were asked for were not made, or not judged."""
+
+    def in_call(self, call: CheckedCall) -> "Method":
+        """As if that had been its only call."""
+        own = {name: getattr(call, name) for name in ("values", "host_values", "inner_values", "errors")}
+        timeline = replace(self.timeline, calls=(call.timing,))
+        return replace(self, call=call.number, timeline=timeline, checked_calls=(), **own)
+
+    def by_shape(self) -> list["Method"]:
+        """One for each shape of its inputs, with the times and errors of only those calls."""
+        found = []
+        for timeline in self.timeline.by_shape():
+            own = tuple(call for call in self.checked_calls if call.timing.sizes == timeline.calls[0].sizes)
+            errors = worst_of({call.number: call.errors for call in own}) if own else self.errors
+            found.append(replace(self, timeline=timeline, checked_calls=own, errors=errors))
+        return found if len(found) > 1 else [self]
 
     @property
     def instructions(self) -> tuple[Instruction, ...]:

@@ -167,6 +167,7 @@ class Case:
     runner: Runner | None = None
     tolerance: Tolerance = Tolerance()
     reference: Any = None
+    calls: Any = None
 
 
 @dataclass(frozen=True)
@@ -203,6 +204,8 @@ class Settings:
     list_passes: bool = False
     repeat: int = 0
     """How many calls to time, in a run of their own."""
+    calls: Path | None = None
+    """A file with the calls of each observed program."""
     libraries: tuple[Path, ...] = ()
     """Shared objects that the local runner loads, besides a backend's own."""
     suite_backends: tuple[str, ...] = ()

@@ -26,6 +26,9 @@ class Artifacts:
     files: Files = Files()
     parsed_record: Any = None
     outputs: Mapping[str, list[Any] | None] = field(default_factory=dict)
+    """Of each method's first call."""
+    call_outputs: Mapping[int, list[Any]] = field(default_factory=dict)
+    """By the calls' numbers, where there are several."""
 
 
 @dataclass(frozen=True)

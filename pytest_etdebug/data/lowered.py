@@ -1,10 +1,11 @@
 """The seam between the sources and everything after them."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from pytest_etdebug.data.calls import SavedCall
 from pytest_etdebug.data.capture import Instruction
 from pytest_etdebug.data.case import Backend, Case, Runner, Tolerance
 from pytest_etdebug.data.graph import Graph
@@ -27,6 +28,8 @@ class DeviceFiles:
     stated_inputs: frozenset[str] = frozenset()
     """Those whose inputs the user gave."""
     time_unit: str = "ns"
+    numbers: Mapping[str, Sequence[int]] = field(default_factory=dict)
+    """Where each method's calls stand among all that the dump has, counted from 1."""
 
 
 @dataclass(frozen=True)
@@ -59,3 +62,8 @@ class Lowered:
     record_lost_in: str | None = None
     graphs: Mapping[str, tuple[Graph, Graph]] = field(default_factory=dict)
     """In place of a record: each method's graph before and after passes, where there is no program to run."""
+    calls: tuple[SavedCall, ...] = ()
+    """Those that were asked for. ``inputs`` has the first of each method."""
+    calls_are_the_suites: bool = False
+    unmade_calls: str | None = None
+    """Why the suite's later calls were left out."""

@@ -74,6 +74,8 @@ class Finding:
     method: str | None = None
     instruction: int | None = None
     handle: int | None = None
+    call: int | None = None
+    """The first call that shows it, counted from 1. ``None`` where no call matters."""
     detail: str = field(default="", repr=False)
     """A table or a graph excerpt, to show below the message."""
     accepted: bool = field(default=False, repr=False)

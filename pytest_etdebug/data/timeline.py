@@ -3,10 +3,11 @@
 import statistics
 from collections import Counter, defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from pytest_etdebug.data.answers import EventKey
+from pytest_etdebug.data.calls import Shapes
 from pytest_etdebug.data.case import TICKS_PER_MILLISECOND
 
 WHOLE_CALL: EventKey = (-1, "Method::execute", None)
@@ -30,6 +31,15 @@ class TimedCall:
     stopped_in: int | None = None
     """The instruction that failed."""
     number: int = 1
+    inputs: Shapes | None = None
+    """Their shapes, if we know them."""
+    logged: int = 0
+    """A hash of the shapes that its instructions logged."""
+
+    @property
+    def sizes(self) -> object:
+        """The same for calls whose times can be compared."""
+        return (self.shapes, self.logged) if self.inputs is None else self.inputs
 
 
 @dataclass(frozen=True)
@@ -73,12 +83,22 @@ class Timeline:
     """Each call was the first of a process."""
     logs_tensors: bool = False
     """Copying them is part of the times."""
+    warm_up: int = 1
+    """How many of the first calls are cold."""
+
+    def by_shape(self) -> list["Timeline"]:
+        """A call that failed has logged too little to tell its shapes."""
+        groups = defaultdict(list)
+        for call in self.calls:
+            if call.stopped_in is None:
+                groups[call.sizes].append(call)
+        return [replace(self, calls=tuple(calls)) for calls in groups.values()]
 
     @cached_property
     def measured(self) -> tuple[TimedCall, ...]:
-        """The calls that count: neither those that failed nor the first, cold one, while there are others."""
+        """The calls that count: neither those that failed nor the cold ones, while there are others."""
         return (
-            tuple(call for call in self.calls if call.stopped_in is None and call.number > 1)
+            tuple(call for call in self.calls if call.stopped_in is None and call.number > self.warm_up)
             or tuple(call for call in self.calls if call.stopped_in is None)
             or self.calls
         )

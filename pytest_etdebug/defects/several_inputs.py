@@ -8,7 +8,7 @@ class SeveralInputs(Defect):
     id = "several-inputs"
     summary = "The Inspector raises on a dump that logs values for more than one input."
     remedy = "Write one dump for each input, or log no tensors."
-    still_checked = "Handles, and one call's values."
+    still_checked = "Handles, and the values of each call whose inputs are known."
 
     def predict(self, fact: object) -> str | None:
         if not isinstance(fact, InspectorRaised) or not isinstance(fact.error, AssertionError | RuntimeError):

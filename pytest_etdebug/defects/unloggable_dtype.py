@@ -18,7 +18,7 @@ class UnloggableDtype(Defect):
     id = "unloggable-dtype"
     summary = "Logging a float16, bfloat16 or complex tensor corrupts the dump."
     remedy = "Run without a debug buffer, or check values in float32."
-    still_checked = "Handles, in a second run without a debug buffer."
+    still_checked = "Handles, in a run without a debug buffer, and values, which a copy of the program returns."
 
     def predict(self, fact: object) -> str | None:
         """The runtime ends normally. Its dump then does not decode, or decodes without those tensors."""

@@ -5,8 +5,8 @@ from pathlib import Path
 from typing import Any
 
 from pytest_etdebug._util.errors import ETDebugError
-from pytest_etdebug.accuracy.measuring import with_errors
 from pytest_etdebug.backends.opening import with_inside
+from pytest_etdebug.calls.judging import with_calls
 from pytest_etdebug.data.answers import Inspection
 from pytest_etdebug.data.capture import (
     EDGE_GRAPH,
@@ -32,9 +32,9 @@ from pytest_etdebug.readers import dumps, internals, programs, records, syntheti
 from pytest_etdebug.readers.records import RoundTripFailure
 from pytest_etdebug.runners import execution
 from pytest_etdebug.runners.chosen import name_of
-from pytest_etdebug.runners.jobs import RunnerOutput
+from pytest_etdebug.runners.jobs import RunnerOutput, saved_values
+from pytest_etdebug.runners.method_dumps import time_unit_of
 from pytest_etdebug.values.compare import Reference
-from pytest_etdebug.values.methods import with_values
 
 
 def capture(lowered: Lowered, settings: Settings, folder: Path) -> tuple[Capture, Artifacts]:
@@ -46,7 +46,7 @@ def capture(lowered: Lowered, settings: Settings, folder: Path) -> tuple[Capture
         live=files is None or files.record is None,
         delegating=bool(lowered.backend.delegates),
         record_lost_in=lowered.record_lost_in,
-        time_unit=execution.time_unit_of(lowered),
+        time_unit=time_unit_of(lowered),
     )
     if lowered.record is None and not lowered.graphs:
         return captured, Artifacts()
@@ -60,9 +60,15 @@ def capture(lowered: Lowered, settings: Settings, folder: Path) -> tuple[Capture
     else:
         ran = execution.execute(lowered, methods, settings, folder)
     settings.on_stage("saving and inspecting")
-    inspection = _RecordQuestions(lowered, settings, folder)
-    methods = [ran.noted(method) for method in methods]
-    methods = [inspection.of(m, ran.by_method[m.name]) if m.name in ran.by_method else with_inside(m) for m in methods]
+    inspection = _RecordQuestions(lowered, folder)
+    methods = [with_inside(ran.noted(method)) for method in methods]
+    # An Inspector parses the record anyway, so it is asked before the values need the parsed one.
+    from_file = {m.name: inspection.from_file(m, ran.by_method[m.name]) for m in methods if m.name in ran.by_method}
+    judged = with_calls(methods, ran, inspection.parsed() if captured.live else None, settings)
+    methods = [
+        inspection.of(judged[m.name], ran.by_method[m.name], from_file.pop(m.name)) if m.name in judged else m
+        for m in methods
+    ]
     methods = inspection.with_parsed_records(methods)
 
     real = {
@@ -75,8 +81,11 @@ def capture(lowered: Lowered, settings: Settings, folder: Path) -> tuple[Capture
         debug_buffers={name: dump.debug_buffer for name, dump in real.items() if dump.debug_buffer},
     )
     outputs = {} if files else {name: e.outputs for name, e in ran.by_method.items()}
+    made = [one for sequence in ran.sequences for one in sequence]
+    of_calls = {one.call.number: saved_values(one.outputs) for one in made}
+    outputs |= {one.call.method: of_calls[one.call.number] for one in reversed(made)}
     captured = replace(captured, methods=tuple(methods), refusal=ran.refusal, not_run_because=ran.not_run_because)
-    artifacts = Artifacts(kept, inspection.parsed(), outputs)
+    artifacts = Artifacts(kept, inspection.parsed(), outputs, of_calls)
     return replace(captured, round_trip_error=inspection.round_trip_error), artifacts
 
 
@@ -117,9 +126,8 @@ def _of_passes(lowered: Lowered, method: Method) -> Method:
 
 
 class _RecordQuestions:
-    def __init__(self, lowered: Lowered, settings: Settings, folder: Path) -> None:
+    def __init__(self, lowered: Lowered, folder: Path) -> None:
         self._lowered, self._record, self._folder = lowered, lowered.record, folder
-        self._settings = settings
         self.file: RecordFile | None = None
         self.round_trip_error: str | None = None
         given = lowered.files.record if lowered.files else None
@@ -147,21 +155,22 @@ class _RecordQuestions:
             self.round_trip_error = f"after saving and parsing, the methods {lost} are gone"
         return [replace(method, parsed=by_method.get(method.name)) for method in methods]
 
-    def of(self, method: Method, ran: RunnerOutput) -> Method:
-        method = with_inside(replace(method, logged=ran.dump.events, calls=ran.dump.order))
+    def from_file(self, method: Method, ran: RunnerOutput) -> Answer | None:
+        inspectors = self._inspectors(method, ran)
+        try:
+            return inspectors.from_file() if inspectors.file else None
+        except RoundTripFailure as failure:
+            self.round_trip_error = str(failure)
+            return None
+
+    def _inspectors(self, method: Method, ran: RunnerOutput) -> Inspectors:
         backend = self._lowered.backend
         if method.synthetic:  # its ids are the map's own
             backend = replace(backend, delegate_id=None, ignore_ids=())
-        inspectors = Inspectors(method, ran.dump, backend, None if self.round_trip_error else self.file)
-        from_file = None
-        try:
-            from_file = inspectors.from_file() if inspectors.file else None
-        except RoundTripFailure as failure:
-            self.round_trip_error, inspectors = str(failure), replace(inspectors, file=None)
+        return Inspectors(method, ran.dump, backend, None if self.round_trip_error else self.file)
 
-        parsed = self.parsed() if self._live else None
-        method, ran, tapped = with_values(method, self._lowered, ran, parsed, self._settings)
-        method = with_errors(method, self._lowered, ran, tapped)
+    def of(self, method: Method, ran: RunnerOutput, from_file: Answer | None) -> Method:
+        inspectors = self._inspectors(method, ran)
         gap = self._gap(method, ran)
         of_file = self._with_gap(method, from_file, self.parsed(), gap) if from_file else None
         del from_file  # each Inspector holds its own copy of the logged tensors

@@ -68,6 +68,8 @@ class Dump:
     """The instruction and name of the events that belong to no node: the framework's, and ignored ids."""
     calls: tuple[MethodCall, ...]
     order: tuple[tuple[EventKey, ...], ...]
+    has_loading: bool = True
+    """Whether it begins before the first call."""
 
     @property
     def replayable_call(self) -> MethodCall:
@@ -79,7 +81,9 @@ class Dump:
         )
 
     def timeline(self, unit: str) -> Timeline:
-        calls = timelines.with_counts_marked([replace(call.timing, number=n) for n, call in enumerate(self.calls, 1)])
+        numbered = enumerate(self.calls, 1)
+        timed = [replace(call.timing, number=n, logged=hash(repr(call.shapes))) for n, call in numbered]
+        calls = timelines.with_counts_marked(timed)
         return Timeline(calls, unit, logs_tensors=any(call.shapes for call in self.calls))
 
     @property
@@ -154,7 +158,8 @@ def of_blocks(
     }
     unowned = {pair for call in read_blocks for pair in call.unowned} - {key[:2] for key in events}
     order = tuple(tuple(events[key].key for key in call.events) for call in calls)
-    return Dump(path, debug_buffer, tuple(events.values()), frozenset(unowned), calls, order)
+    has_loading = any(name == "Method::init" for _, name in unowned)
+    return Dump(path, debug_buffer, tuple(events.values()), frozenset(unowned), calls, order, has_loading)
 
 
 def _read_block(

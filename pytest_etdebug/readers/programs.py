@@ -1,6 +1,7 @@
 """Reads an emitted program: its instructions, the node behind each, and what running it needs."""
 
 import math
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -159,14 +160,21 @@ def misfit_of_inputs(program: Any, inputs: Sequence[Any]) -> str | None:
     taken = [node.meta.get("val") for node in user_inputs(program)]
     if len(taken) != len(inputs):
         return f"the method takes {plural(len(taken), 'input')}, and there are {len(inputs)}"
-    for due, given in zip(taken, inputs, strict=True):
-        if not isinstance(due, torch.Tensor):
+    for position, (node, expected, given) in enumerate(zip(user_inputs(program), taken, inputs, strict=True)):
+        name = f"input {position} ({node.name})"
+        if not isinstance(expected, torch.Tensor):
             continue
-        if not isinstance(given, torch.Tensor) or given.is_meta or type(given) not in _PLAIN_TENSORS:
-            return "an input holds no data"
-        sizes = (size if isinstance(size, int) else own for size, own in zip(due.shape, given.shape, strict=False))
-        if (due.dtype, due.dim(), tuple(sizes)) != (given.dtype, given.dim(), tuple(given.shape)):
-            return "the method takes inputs of another dtype or shape than the model"
+        if not isinstance(given, torch.Tensor):
+            return f"{name} is of type {type(given).__name__}, and the method takes a tensor"
+        if given.is_meta or type(given) not in _PLAIN_TENSORS:
+            return f"{name} holds no data"
+        if given.dtype != expected.dtype:
+            return f"{name} is {given.dtype}, and the method takes {expected.dtype}"
+        sizes = [size if isinstance(size, int) else "dynamic" for size in expected.shape]
+        if given.dim() != len(sizes) or any(
+            n not in (own, "dynamic") for n, own in zip(sizes, given.shape, strict=True)
+        ):
+            return f"{name} has the shape {list(given.shape)}, and the method takes [{', '.join(map(str, sizes))}]"
     return None
 
 
@@ -179,6 +187,27 @@ def initialized_buffers(manager: Any, method: str) -> set[str]:
         if (lowered := lowered_module(node)) is not None:
             found |= set(lowered.original_module.graph_signature.inputs_to_buffers.values())
     return found
+
+
+def has_state(manager: Any, method: str) -> bool:
+    """Whether a call may depend on the earlier ones."""
+    program = manager.exported_program(method)
+    parts = [lowered.original_module for node in program.graph.nodes if (lowered := lowered_module(node)) is not None]
+    kinds = {spec.kind.name for one in (program, *parts) for spec in one.graph_signature.output_specs}
+    return not kinds.isdisjoint(("BUFFER_MUTATION", "PARAMETER_MUTATION"))
+
+
+def shared_buffers(manager: Any) -> dict[str, set[str]]:
+    """For each buffer that several methods keep in one place, those methods."""
+    users = defaultdict(set)
+    for method in manager.methods:
+        program = manager.exported_program(method)
+        names = program.graph_signature.inputs_to_buffers
+        for node in program.graph.find_nodes(op="placeholder"):
+            # Arena 1 is each method's own.
+            if node.name in names and (getattr(spec := node.meta.get("spec"), "mem_id", None) or 1) > 1:
+                users[names[node.name], spec.mem_id, spec.mem_offset].add(method)
+    return {name: methods for (name, *_), methods in users.items() if len(methods) > 1}
 
 
 def backend_ids(manager: Any) -> set[str]:

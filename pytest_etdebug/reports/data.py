@@ -26,6 +26,7 @@ class FindingData(TypedDict):
     method: str | None
     instruction: int | None
     handle: int | None
+    call: int | None
     detail: str
     accepted: bool
     operator: str | None
@@ -136,6 +137,7 @@ def _finding_data(finding: Finding) -> FindingData:
         method=finding.method,
         instruction=finding.instruction,
         handle=finding.handle,
+        call=finding.call,
         detail=finding.detail,
         accepted=finding.accepted,
         operator=source.label if source else None,

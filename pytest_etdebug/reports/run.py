@@ -6,11 +6,13 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from pytest_etdebug.data.accuracy import not_run
 from pytest_etdebug.data.capture import Method
 from pytest_etdebug.data.checked import Checked
 from pytest_etdebug.data.layers import Layer, layers_of
 from pytest_etdebug.data.resolver import expected_events
 from pytest_etdebug.data.results import Coverage, Event, Finding
+from pytest_etdebug.data.timeline import Timeline
 from pytest_etdebug.snapshots.model import as_data, snapshot_of
 
 
@@ -38,6 +40,23 @@ class Run:
     def layers(self) -> list[Layer]:
         return [layer for method in self._checked.capture.methods for layer in layers_of(method)]
 
+    @cached_property
+    def calls(self) -> list["RunCall"]:
+        checked = self._checked
+        methods, artifacts = {method.name: method for method in checked.capture.methods}, checked.artifacts
+        if not checked.lowered.calls:
+            return [RunCall(method, artifacts.outputs.get(name)) for name, method in methods.items()]
+        made = {call.number: method.in_call(call) for method in methods.values() for call in method.checked_calls}
+        found = []
+        for call in (call for call in checked.lowered.calls if call.method in methods):
+            if call.number in made:
+                found.append(RunCall(made[call.number], artifacts.call_outputs.get(call.number)))
+            elif call.number == (method := methods[call.method]).call:
+                found.append(RunCall(method, artifacts.outputs.get(call.method)))
+            else:
+                found.append(RunCall(replace(method, timeline=Timeline(), errors=not_run), None))
+        return found
+
     @property
     def errors(self) -> list[Finding]:
         return [finding for finding in self.findings if finding.severity == "error"]
@@ -48,6 +67,17 @@ class Run:
 
     def __repr__(self) -> str:
         return f"<Run on {self._checked.capture.backend}: {len(self.expected)} events, {len(self.errors)} errors>"
+
+
+class RunCall:
+    """One of ``Run.calls``. ``outputs`` is ``None`` if the call was not made, or its runner gives none."""
+
+    def __init__(self, method: Method, outputs: list[Any] | None) -> None:
+        self._method, self.outputs = method, outputs
+
+    @cached_property
+    def layers(self) -> list[Layer]:
+        return layers_of(self._method)
 
 
 def checked_of(run: Run) -> Checked:

@@ -1,6 +1,7 @@
 """``accuracy``: each output against the float model's, where the user has set a limit."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from pytest_etdebug._util.wording import some
 from pytest_etdebug.data import facts
@@ -47,18 +48,22 @@ def outputs_are_near(
         yield outputs
         if program and outputs != NOT_RUN:
             problem = f"the limit of {max_error:g} on the error can't be checked: {outputs.reason}"
-            yield finding("accuracy", problem, _how_to_measure(outputs, audited=audited), fact=outputs)
+            found = finding("accuracy", problem, _how_to_measure(outputs, audited=audited), fact=outputs)
+            yield replace(found, call=measured.call) if isinstance(measured, Errors) else found
         return
     assert isinstance(measured, Errors)
     yield from (note("accuracy", str(bad)) for bad in measured.bad_channels if bad.error > max_error)
     if (worst := max(outputs, default=0.0)) > max_error:
         which = "the output" if len(outputs) == 1 else f"output {outputs.index(worst)}"
         problem = f"{which} is {worst:.3g} off the float model's (relative L2), over the limit of {max_error:g}"
+        if measured.means:
+            problem += f"; the mean of its {measured.calls} calls is {measured.means[outputs.index(worst)]:.3g}"
         if forgotten_buffers:  # no layer is to blame for the values that it was given
             problem += f". The program starts {some(forgotten_buffers)} at zero, and the float model does not"
-            yield finding("accuracy", problem, "Mend that first, with InitializedMutableBufferPass.")
+            found = finding("accuracy", problem, "Mend that first, with InitializedMutableBufferPass.")
         else:
-            yield _with_layers(problem, worst, measured, record)
+            found = _with_layers(problem, worst, measured, record)
+        yield replace(found, call=measured.call)
 
 
 def _how_to_measure(missing: Missing, *, audited: bool) -> str:

@@ -51,12 +51,17 @@ def _reachable(method: Method, alignment: Alignment) -> _Counts:
 
 
 def _values(method: Method, needs: Needs) -> _Counts:
+    """An operator counts if some call has confirmed it."""
+    of_calls = (_confirmed(method, own) for own in (needs, *map(needs.in_call, method.checked_calls)))
+    return _operators_under(method.record.graph, set[int]().union(*of_calls))
+
+
+def _confirmed(method: Method, needs: Needs) -> set[int]:
     values = needs.host_values if method.passes_only else needs.logged_values
-    inner = [value for comparison in method.inner_values.values() for value in comparison.values]
+    inner = [value for comparison in needs.inner_values.values() for value in comparison.values]
     proven = set() if isinstance(values, Missing) else values.proven_handles
     proven |= {handle for value in inner if not value.unchecked for handle in value.tap.handles}
-    wrong = {handle for value in inner if value.difference or value.unchecked for handle in value.tap.handles}
-    return _operators_under(method.record.graph, proven - wrong)
+    return proven - {handle for value in inner if value.difference or value.unchecked for handle in value.tap.handles}
 
 
 def _inside(method: Method) -> _Counts:

@@ -7,7 +7,7 @@ from functools import cached_property
 
 from pytest_etdebug._util.wording import some
 from pytest_etdebug.data.answers import GapTable, Inspection
-from pytest_etdebug.data.capture import EXPORTED_GRAPH, Capture, DumpEvent, Maps, Method, Program, Record
+from pytest_etdebug.data.capture import EXPORTED_GRAPH, Capture, CheckedCall, DumpEvent, Maps, Method, Program, Record
 from pytest_etdebug.data.emitted import emitted_graph, hidden_instructions
 from pytest_etdebug.data.graph import Node
 from pytest_etdebug.data.results import NEEDS_THE_LIVE_RECORD, Missing
@@ -26,15 +26,18 @@ def align(method: Method) -> Alignment:
 
 
 class Needs:
-    def __init__(self, capture: Capture, method: Method) -> None:
+    def __init__(self, capture: Capture, method: Method, alignment: Alignment | None = None) -> None:
         self._capture, self._method = capture, method
-        self.name, self.record, self.alignment = method.name, method.record, align(method)
+        self.name, self.record, self.alignment = method.name, method.record, alignment or align(method)
         self.audited, self.hidden = method.audited, hidden_instructions(method)
         self.plan, self.calls, self.probed, self.inside = method.plan, method.calls, method.probed, method.inside
         self.failed_calls, self.logs_ids = method.failed_calls, method.logs_ids
         self.errors, self.max_error = method.errors, method.max_error
-        self.forgotten_buffers = method.forgotten_buffers
+        self.forgotten_buffers, self.unmade_calls = method.forgotten_buffers, method.unmade_calls
         self.parsed_difference, self.inner_values = method.values.parsed_difference, method.inner_values
+
+    def in_call(self, call: CheckedCall) -> "Needs":
+        return Needs(self._capture, self._method.in_call(call), self.alignment)
 
     @property
     def maps(self) -> Maps | Missing:

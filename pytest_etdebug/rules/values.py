@@ -1,10 +1,11 @@
 """``value``: whether what the runtime logged, or the transformed graph computes, is the value of its handle."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 
 from pytest_etdebug._util.wording import some
 from pytest_etdebug.data import facts
 from pytest_etdebug.data.capture import LoggedValue, Maps, Record, ValueComparison
+from pytest_etdebug.data.graph import Graph
 from pytest_etdebug.data.results import Finding, Missing
 from pytest_etdebug.rules.alignment import Alignment
 from pytest_etdebug.rules.findings import Outcomes, checks, finding
@@ -17,7 +18,10 @@ def in_the_runtime(record: Record, logged_values: ValueCheck, host_values: Value
     yield from _unchecked_part(logged_values.comparison)
     for fault in logged_values.faults:
         suspect = _suspect(fault.value, host_values.comparison, record.maps)
-        yield _finding(record, fault, precision_remedy(suspect, audited), fault.value.instruction)
+        remedy = precision_remedy(suspect, audited)
+        if buffers := _state_read_by(fault.value, record.graph, logged_values.comparison.carried):
+            remedy = f"It reads the buffer {some(buffers)}, so the earlier calls may have left it wrong. Else: {remedy}"
+        yield _finding(record, fault, remedy, fault.value.instruction)
 
 
 @checks("value")
@@ -61,6 +65,11 @@ def _unchecked_part(comparison: ValueComparison) -> Iterator[Missing]:
     if reasons := [value.unchecked for value in comparison.logged if value.unchecked]:
         count = f"{len(reasons)} of {len(comparison.logged)} values"
         yield Missing(f"some values: {some(reasons)}", note=f"{count} were not checked: {some(reasons)}")
+
+
+def _state_read_by(value: LoggedValue, graph: Graph, carried: Collection[str]) -> list[str]:
+    own = (node for handle in value.handles for node in graph.by_handle.get(handle, ()))
+    return sorted({graph.by_name[name].params for node in own for name in node.inputs if name in carried})
 
 
 def _suspect(value: LoggedValue, host: ValueComparison, maps: Maps) -> str:

@@ -10,10 +10,15 @@ from pytest_etdebug._util.wording import some
 from pytest_etdebug.data.capture import Capture, Method
 from pytest_etdebug.data.results import Coverage, Finding, Missing
 from pytest_etdebug.defects.registry import DEFECTS, predicting
+from pytest_etdebug.rules.calls import once_each, with_call, with_number_said
 from pytest_etdebug.rules.coverage import coverage_of
 from pytest_etdebug.rules.findings import FIRST_OF_INSTRUCTION, Check, Outcomes, finding, note, prefixed
 from pytest_etdebug.rules.needs import Needs
 from pytest_etdebug.rules.registry import CHECKS, RULES
+
+_Reasons = dict[str, dict[str, set[str]]]
+"""By rule and reason, the methods."""
+_OF_EACH_CALL = [check for check, needs in CHECKS.items() if "value" in check.rules or "parsed_difference" in needs]
 
 
 class Verdict(NamedTuple):
@@ -25,18 +30,13 @@ class Verdict(NamedTuple):
 
 def verdict_on(capture: Capture) -> Verdict:
     findings, methods = list(_of_the_whole(capture)), [(method, Needs(capture, method)) for method in capture.methods]
-    reasons: dict[str, dict[str, set[str]]] = defaultdict(lambda: defaultdict(set))
+    reasons: _Reasons = defaultdict(lambda: defaultdict(set))
     for method, needs in methods:
-        own = []
-        for check in CHECKS:
-            for outcome in _apply(check, needs):
-                if isinstance(outcome, Finding):
-                    own.append(outcome)
-                    continue
-                for rule in check.rules:
-                    reasons[rule][outcome.reason].add(method.name)
-                own += [note(check.rules[0], outcome.note)] if outcome.note else []
-        findings += (_of_method(found, method) for found in _with_known_defects(own, method))
+        own = [with_call(found, method) for found in _findings(CHECKS, needs, reasons)]
+        for call in method.checked_calls:
+            found = _findings(_OF_EACH_CALL, needs.in_call(call), reasons)
+            own += once_each(own, (replace(one, call=call.number) if one.severity == "error" else one for one in found))
+        findings += (_of_method(with_number_said(one, method), method) for one in _with_known_defects(own, method))
     unchecked = {
         rule: "; ".join(why if len(who) == len(methods) else f"{some(sorted(who))}: {why}" for why, who in own.items())
         for rule, own in reasons.items()
@@ -44,6 +44,19 @@ def verdict_on(capture: Capture) -> Verdict:
     return Verdict(
         findings, coverage_of(methods), unchecked if methods else dict.fromkeys(RULES, "nothing was lowered")
     )
+
+
+def _findings(checks: Iterable[Check], needs: Needs, reasons: _Reasons) -> Iterator[Finding]:
+    """It adds to ``reasons`` why a check could not be applied."""
+    for check in checks:
+        for outcome in _apply(check, needs):
+            if isinstance(outcome, Finding):
+                yield outcome
+                continue
+            for rule in check.rules:
+                reasons[rule][outcome.reason].add(needs.name)
+            if outcome.note:
+                yield note(check.rules[0], outcome.note)
 
 
 def _apply(check: Check, needs: Needs) -> Outcomes:

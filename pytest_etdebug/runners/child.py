@@ -14,7 +14,7 @@ def execute(job_path: Path) -> None:
     def report(stage: str, **details: Any) -> None:
         Path(job["status"]).write_text(json.dumps({"stage": stage, **details}))
 
-    stage = "start"
+    stage, position = "start", None
     try:
         report(stage)
         import torch
@@ -23,7 +23,7 @@ def execute(job_path: Path) -> None:
         # The parent's OpenMP threads don't exist after a fork, and waiting for them never ends.
         torch.set_num_threads(1)
         runtime = Runtime.get()
-        if any(kernel.startswith("quantized_decomposed") for kernel in job["kernels"]):
+        if job["is_quantized"]:
             import executorch.kernels.quantized  # noqa: F401
         for library in job["libraries"]:
             ctypes.CDLL(library, mode=ctypes.RTLD_GLOBAL)
@@ -38,22 +38,23 @@ def execute(job_path: Path) -> None:
         options = {"enable_etdump": job["traced"], "debug_buffer_size": job["debug_buffer_size"]} | job["data"]
         program = runtime.load_program(Path(job["pte"]).read_bytes(), **options)
         try:
-            method = program.load_method(job["method"])
+            methods = {name: program.load_method(name) for name in dict.fromkeys(step[0] for step in job["steps"])}
         except RuntimeError:
             if not (missing := sorted(set(job["kernels"]) - runtime.operator_registry.operator_names)):
                 raise
             report(stage, missing_kernels=missing)
             return
-        report(stage := "execute")
-        for _ in range(job["calls"]):
-            outputs = method.execute(torch.load(job["inputs"], weights_only=True))  # a method may write to its inputs
-        torch.save(list(outputs), job["outputs"])
+        for position, (name, inputs, outputs) in enumerate(job["steps"]):
+            report(stage := "execute", step=position)
+            results = methods[name].execute(torch.load(inputs, weights_only=True))  # a method may write to its inputs
+            if outputs:
+                torch.save(list(results), outputs)
         report(stage := "dump")
         if job["traced"]:
             program.write_etdump_result_to_file(job["etdump"], job["debug_buffer"])
         report("done")
     except Exception as error:
-        report(stage, error=f"{type(error).__name__}: {error}")
+        report(stage, step=position if stage == "execute" else None, error=f"{type(error).__name__}: {error}")
 
 
 if __name__ == "__main__":

@@ -5,8 +5,6 @@ import re
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-import torch
-
 from pytest_etdebug._util.errors import ETDebugError
 from pytest_etdebug._util.references import is_reference, resolve
 from pytest_etdebug.data.capture import Instruction
@@ -20,11 +18,11 @@ from pytest_etdebug.data.case import (
     runner_name,
     takes,
 )
-from pytest_etdebug.data.timeline import Timeline
 from pytest_etdebug.readers import dumps
 from pytest_etdebug.runners import command, libraries, local, ready
 from pytest_etdebug.runners.command_files import raw_outputs
-from pytest_etdebug.runners.jobs import Job, RunFailure, RunnerOutput
+from pytest_etdebug.runners.jobs import Job, RunFailure, RunnerOutput, saved_values
+from pytest_etdebug.runners.processes import Exit
 
 _FAILED_AT = re.compile(rb"(?:KernelCall|CALL_DELEGATE execute) failed at instruction (?:\d+:)?(\d+)")
 
@@ -61,31 +59,30 @@ class ChosenRunner:
 
     @property
     def returns_outputs(self) -> bool:
-        return self.runner == "local" or (isinstance(self.runner, ReadyRunner) and self._takes("outputs"))
+        return self.runner == "local" or (isinstance(self.runner, ReadyRunner) and self.takes("outputs"))
 
     def why_no_values(self, job: Job) -> str | None:
-        if not self._takes("debug_buffer"):
+        if not self.takes("debug_buffer"):
             if isinstance(self.runner, ReadyRunner):
                 return f"{self.runner.name} logs no tensors; example_runner does"
             return "the runner's command has no {debug_buffer}"
         limit = ready.largest_debug_buffer(self.runner)
         return f"they need more than the limit of {limit / 2**30:.0f} GiB" if job.debug_buffer_size > limit else None
 
-    def timed(self, job: Job, unit: str) -> Timeline:
-        """A warm-up and the calls that count, with no tensors logged."""
-        job = replace(job, stem=f"{job.stem}.timed", debug_buffer_size=0)
-        if self._takes("calls"):
-            return self._attempt(replace(job, calls=self.settings.repeat + 1)).dump.timeline(unit)
-        blocks = []
-        for number in range(self.settings.repeat + 1):
-            self.settings.on_stage(f"timing call {number + 1} of {self.settings.repeat + 1}")
-            blocks += dumps.decode(self._attempt(job).dump.path)
-        dumps.write(blocks, job.file("etdump"))
-        dump = dumps.of_blocks(blocks, job.file("etdump"), None, self.backend, job.delegates)
-        return replace(dump.timeline(unit), all_cold=True)
+    def run(self, job: Job) -> Exit:
+        """It leaves the job's files, and reads none."""
+        for suffix in ("etdump", "debug.bin", "outputs"):
+            job.file(suffix).unlink(missing_ok=True)
+        try:
+            if isinstance(self.runner, CommandRunner):
+                return command.run(job, self.runner, self.settings)
+            return local.run(job, self.backend, self.settings)
+        except RunFailure as failure:
+            failure.instruction = _failed_instruction(job)
+            raise
 
     def without_values(self, job: Job, reason: str) -> RunnerOutput:
-        return replace(self._attempt(replace(job, debug_buffer_size=0)), values_skipped=reason)
+        return replace(self.attempt(replace(job, debug_buffer_size=0)), values_skipped=reason)
 
     def fails_untraced(self, job: Job) -> bool:
         """Whether the program fails of itself, so that the debugging tools are not to blame."""
@@ -98,23 +95,23 @@ class ChosenRunner:
     def execute(self, job: Job) -> RunnerOutput:
         """A full buffer aborts the runtime. What a loop or a delegate will log can't be known beforehand."""
         try:
-            return self._attempt(job)
+            return self.attempt(job)
         except RunFailure as failure:
             instructions = job.program.instructions if job.program else ()
             may_log_more = any(i.kind in ("jump", "delegate") for i in instructions)
             aborts_anyway = job.program is not None and job.program.returns_none
             is_explained = failure.kind != "crashed" or failure.instruction is not None or aborts_anyway
-            if is_explained or not (may_log_more and self._takes("debug_buffer_size")):
+            if is_explained or not (may_log_more and self.takes("debug_buffer_size")):
                 raise
             first = failure
         try:
-            self._attempt(replace(job, debug_buffer_size=0))
+            self.attempt(replace(job, debug_buffer_size=0))
         except RunFailure:
             raise first from None
         while job.debug_buffer_size < (limit := ready.largest_debug_buffer(self.runner)):
             job = replace(job, debug_buffer_size=min(job.debug_buffer_size * 8, limit))
             try:
-                return self._attempt(job)
+                return self.attempt(job)
             except RunFailure as failure:
                 if failure.kind != "crashed":
                     raise
@@ -126,21 +123,12 @@ class ChosenRunner:
             return instruction.op.startswith("aten::")
         return not instruction.op.startswith("executorch_prim")
 
-    def _takes(self, placeholder: str) -> bool:
+    def takes(self, placeholder: str) -> bool:
         return not isinstance(self.runner, CommandRunner) or takes(self.runner, placeholder)
 
-    def _attempt(self, job: Job) -> RunnerOutput:
+    def attempt(self, job: Job) -> RunnerOutput:
         etdump, buffer, outputs = job.file("etdump"), job.file("debug.bin"), job.file("outputs")
-        for stale in (etdump, buffer, outputs):
-            stale.unlink(missing_ok=True)
-        try:
-            if isinstance(self.runner, CommandRunner):
-                ended = command.run(job, self.runner, self.settings)
-            else:
-                ended = local.run(job, self.backend, self.settings)
-        except RunFailure as failure:
-            failure.instruction = _failed_instruction(job)
-            raise
+        ended = self.run(job)
         if not etdump.exists():
             raise RunFailure("no dump", f"the runner left no dump{ended.last_words}")
         wanted = job.debug_buffer_size > 0
@@ -156,7 +144,7 @@ class ChosenRunner:
             ran = {event.instruction for event in dump.events}
             if any(i.index in ran and self._ought_to_log(i) for i in job.program.operators):
                 lost = "logged no operator's value into it" if buffer.exists() else "did not write it"
-        results = torch.load(outputs, weights_only=True, mmap=True) if outputs.exists() else raw_outputs(job)
+        results = saved_values(outputs) if outputs.exists() else raw_outputs(job)
         lost = lost and f"the runner was given a debug buffer, and {lost}"
         return RunnerOutput(dump, results, values_lost=lost, job=job)
 

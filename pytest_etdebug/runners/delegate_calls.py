@@ -52,7 +52,7 @@ def call_of(
     for position, (index, tensor) in enumerate(zip(call.args, logged, strict=True)):
         if isinstance(declared := plan.values[index].val, schema.Tensor):
             is_input = position < len(logged) - len(instruction.results)
-            slots.append(Slot(tensor.dtype, tensor.shape, declared.dim_order, tensor if is_input else None))
+            slots.append(Slot(tensor.dtype, declared.sizes, declared.dim_order, tensor if is_input else None))
         else:
             slots.append(int(tensor))
     name = instruction.partition[0].partition("/")[0]

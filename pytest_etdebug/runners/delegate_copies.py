@@ -1,6 +1,6 @@
 """Runs changed copies of a method's delegates by themselves, on inputs that the runtime logged for the originals."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -19,6 +19,7 @@ class Slot:
 
     dtype: torch.dtype
     sizes: Sequence[int]
+    """The largest that it may have."""
     dim_order: Sequence[int]
     content: torch.Tensor | None = None
     """Of an input."""
@@ -32,22 +33,32 @@ class DelegateCopy:
     """Its inputs, then its outputs. A number is a size."""
 
     @property
+    def inputs(self) -> Iterator[torch.Tensor]:
+        for slot in self.arguments:
+            if isinstance(slot, Slot) and slot.content is not None:
+                yield torch.empty_permuted(slot.content.shape, slot.dim_order, dtype=slot.dtype).copy_(slot.content)
+
+    @property
     def outputs(self) -> int:
         return sum(isinstance(slot, Slot) and slot.content is None for slot in self.arguments)
 
 
 def run_copies(
-    copies: Sequence[DelegateCopy], runner: ChosenRunner, original: Job, named_data: Any
-) -> list[list[torch.Tensor]]:
-    """The outputs of each copy. ``named_data`` has the weights that the blobs refer to."""
+    calls: Sequence[Sequence[DelegateCopy]], runner: ChosenRunner, original: Job, named_data: Any
+) -> list[list[list[torch.Tensor]]]:
+    """For each call, the outputs of each copy. The calls differ only in their inputs' content.
+
+    ``named_data`` has the weights that the blobs refer to.
+    """
     made = _Program()
-    for one in copies:
+    for one in calls[0]:
         made.add(one)
-    ran = run_changed(made.program(original.method), named_data, made.inputs, runner, original)
-    outputs = iter(ran.outputs or ran.dump.replayable_call.outputs)
-    found = [[next(outputs, None) for _ in range(one.outputs)] for one in copies]
-    if not all(isinstance(tensor, torch.Tensor) for own in found for tensor in own):
-        raise NoValues("the runner did not give the tensors of its copy")
+    inputs = ((original.method, [tensor for one in copies for tensor in one.inputs]) for copies in calls)
+    found = []
+    for outputs in map(iter, run_changed(made.program(original.method), named_data, inputs, runner, original)):
+        found.append([[next(outputs, None) for _ in range(one.outputs)] for one in calls[0]])
+        if not all(isinstance(tensor, torch.Tensor) for own in found[-1] for tensor in own):
+            raise NoValues("the runner did not give the tensors of its copy")
     return found
 
 
@@ -62,16 +73,12 @@ class _Program:
         self._delegates: list[schema.BackendDelegate] = []
         self._blobs: list[schema.BackendDelegateInlineData] = []
         self._arena = Arena()
-        self.inputs: list[torch.Tensor] = []
 
     def add(self, one: DelegateCopy) -> None:
         first, index = len(self._values), len(self._calls)
         for slot in one.arguments:
             if isinstance(slot, Slot):
                 (self._output_ids if slot.content is None else self._input_ids).append(len(self._values))
-            if isinstance(slot, Slot) and slot.content is not None:
-                laid_out = torch.empty_permuted(slot.sizes, slot.dim_order, dtype=slot.dtype)
-                self.inputs.append(laid_out.copy_(slot.content))
             self._values.append(schema.EValue(self._placed(slot) if isinstance(slot, Slot) else schema.Int(slot)))
         self._calls.append(schema.Instruction(schema.DelegateCall(index, list(range(first, len(self._values))))))
         self._blobs.append(schema.BackendDelegateInlineData(one.blob))

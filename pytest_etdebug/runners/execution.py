@@ -1,69 +1,32 @@
 """Gets a dump for each method of a lowering: from the runner, from the user's files, or made up."""
 
 import re
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from pathlib import Path
 
 from pytest_etdebug.data import facts
-from pytest_etdebug.data.capture import DumpEvent, Method
-from pytest_etdebug.data.case import CommandRunner, Settings
+from pytest_etdebug.data.capture import Method
+from pytest_etdebug.data.case import Settings
 from pytest_etdebug.data.checked import Files
 from pytest_etdebug.data.lowered import DeviceFiles, Lowered
-from pytest_etdebug.data.timeline import FailedCall, Timeline
+from pytest_etdebug.data.timeline import FailedCall
 from pytest_etdebug.defects.registry import predicting
 from pytest_etdebug.readers import dumps, internals, programs, records, synthetic_dumps
+from pytest_etdebug.runners import sequences, timing
 from pytest_etdebug.runners.chosen import ChosenRunner
-from pytest_etdebug.runners.failed_calls import failed_calls, place
 from pytest_etdebug.runners.host import HostError
 from pytest_etdebug.runners.jobs import Job, Refusal, RunFailure, RunnerOutput
+from pytest_etdebug.runners.method_dumps import MethodDumps, first_call, with_place
 from pytest_etdebug.runners.node_values import NodeValues
-
-
-@dataclass
-class MethodDumps:
-    lowered: Lowered
-    by_method: dict[str, RunnerOutput] = field(default_factory=dict)
-    synthetic: set[str] = field(default_factory=set)
-    errors: dict[str, str] = field(default_factory=dict)
-    refusal: str | None = None
-    not_run_because: str | None = None
-    files: Files = field(default_factory=Files)
-    stopped: dict[str, FailedCall] = field(default_factory=dict)
-    """Where the runner failed and left us no dump to read."""
-    timed: dict[str, Timeline] = field(default_factory=dict)
-
-    def noted(self, method: Method) -> Method:
-        """With how its run went."""
-        name, lowered = method.name, self.lowered
-        method = replace(
-            method,
-            synthetic=name in self.synthetic,
-            runtime_error=self.errors.get(name),
-            failed_calls=(self.stopped[name],) if name in self.stopped else (),
-            logs_ids=lowered.backend.logs_ids,
-        )
-        if name in self.synthetic or name not in self.by_method:
-            return method
-        dump = self.by_method[name].dump
-        failed = tuple(failed_calls(replace(method, logged=dump.events), lowered, dump))
-        return replace(
-            method, timeline=self.timed.get(name) or dump.timeline(time_unit_of(lowered)), failed_calls=failed
-        )
-
-    def make_up(self, method: Method, events: list[DumpEvent], path: Path) -> None:
-        self.by_method[method.name] = RunnerOutput(synthetic_dumps.write(events, path), None, "nothing was executed")
-        self.synthetic.add(method.name)
-
-
-def time_unit_of(lowered: Lowered) -> str:
-    if lowered.files:
-        return lowered.files.time_unit
-    return lowered.runner.time_unit if isinstance(lowered.runner, CommandRunner) else "ns"
 
 
 def execute(lowered: Lowered, methods: list[Method], settings: Settings, folder: Path) -> MethodDumps:
     obtained = MethodDumps(lowered, files=_write_program(lowered, folder))
     runner, weights = ChosenRunner(lowered.runner, lowered.backend, settings), _one_file(obtained.files.weights)
+    calls = sequences.that_can_be_made(obtained)
+    if obtained.refusal:
+        return obtained
+    jobs: dict[str, Job] = {}
     for position, method in enumerate(methods):
         assert method.program is not None and obtained.files.program is not None
         stem = method.name if re.fullmatch(r"[a-z][a-z0-9_]{0,60}", method.name) else f"method-{position}"
@@ -80,9 +43,7 @@ def execute(lowered: Lowered, methods: list[Method], settings: Settings, folder:
             else:
                 output = _if_possible(runner, job, method, obtained)
         except RunFailure as failure:
-            obtained.errors[method.name] = _with_place(failure, method, lowered)
-            if failure.instruction is not None:
-                obtained.stopped[method.name] = FailedCall(failure.instruction, obtained.errors[method.name])
+            obtained.note_failure(failure, method, first_call(lowered, method.name))
         except Refusal as refusal:
             obtained.refusal = str(refusal)
             break
@@ -91,26 +52,12 @@ def execute(lowered: Lowered, methods: list[Method], settings: Settings, folder:
                 events = synthetic_dumps.events_of(method.record.maps, method.program.instructions)
                 obtained.make_up(method, events, job.file("etdump"))
             else:
-                obtained.by_method[method.name] = output
-                if settings.repeat:
-                    _time(runner, job, method, obtained)
+                obtained.by_method[method.name], jobs[method.name] = output, job
+    by_name = {method.name: method for method in methods}
+    sequences.make_calls(calls, jobs, runner, by_name, obtained)
+    if settings.repeat:
+        timing.time_calls(calls, jobs, runner, by_name, obtained)
     return obtained
-
-
-def _time(runner: ChosenRunner, job: Job, method: Method, obtained: MethodDumps) -> None:
-    runner.settings.on_stage(f"timing {runner.settings.repeat} calls")
-    try:
-        obtained.timed[method.name] = runner.timed(job, time_unit_of(obtained.lowered))
-    except RunFailure as failure:
-        advice = "" if failure.instruction is None else " (if the method's state runs out, lower --repeat)"
-        problem = _with_place(failure, method, obtained.lowered)
-        obtained.errors[method.name] = f"one call works, and the timed run does not{advice}: {problem}"
-
-
-def _with_place(failure: RunFailure, method: Method, lowered: Lowered) -> str:
-    if failure.instruction is None:
-        return str(failure)
-    return f"the call failed {place(method, lowered, failure.instruction)}; {failure}"
 
 
 def _around_defects(runner: ChosenRunner, job: Job) -> RunnerOutput:
@@ -146,8 +93,9 @@ def _if_possible(runner: ChosenRunner, job: Job, method: Method, obtained: Metho
         except RunFailure as failure:
             if not (is_local and runner.fails_untraced(job)):
                 raise
-            reason = f"it fails on the local runtime, also without tracing: {_with_place(failure, method, lowered)}"
+            reason = f"it fails on the local runtime, also without tracing: {with_place(failure, method, lowered)}"
             if failure.kind != "timed out" and _runs_on_the_host(method, lowered):
+                obtained.failed_call[job.method] = first_call(lowered, job.method)
                 obtained.errors[job.method] = f"its own example runs in torch, but {reason}"
                 if failure.instruction is not None:
                     obtained.stopped[job.method] = FailedCall(failure.instruction, reason)
@@ -182,6 +130,8 @@ def read_given(lowered: Lowered, files: DeviceFiles, methods: list[Method], fold
         elif (case := dump.replayable_call.bundled_case) > 0 and method.name not in files.stated_inputs:
             skipped = f"the dump is of bundled test case {case}, and a record holds only case 0's inputs; {GIVE_INPUTS}"
         obtained.by_method[method.name] = RunnerOutput(dump, values_skipped=skipped)
+        if calls := [call for call in lowered.calls if call.method == method.name]:
+            obtained.timed[method.name] = sequences.with_shapes(dump.timeline(files.time_unit), calls)
     return obtained
 
 

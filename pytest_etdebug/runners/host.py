@@ -1,6 +1,6 @@
 """Runs an exported graph on the host, node by node."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -42,12 +42,12 @@ class Host(torch.fx.Interpreter):
         self.extra_traceback = False
         self._program, self._prefix = program, prefix
 
-    def interpret(self, inputs: Sequence[Any], initialized: Collection[str] | None = None) -> Any:
-        """A buffer that the program writes starts at zero, as in the runtime, unless it is ``initialized``."""
+    def interpret(self, inputs: Sequence[Any], buffers: Mapping[str, Any] | None = None) -> Any:
+        """``buffers`` stand in place of the program's own, by name."""
         require_pure(self.module)
         signature = self._program.graph_signature
         state = self._program.state_dict | self._program.constants | changeable_state(self._program)
-        zeroed = set(signature.buffers_to_mutate.values()) - set(initialized) if initialized is not None else ()
+        state |= {name: _copy(tensor) for name, tensor in (buffers or {}).items()}
         remaining = [value.detach().clone() if isinstance(value, torch.Tensor) else value for value in inputs]
         arguments = []
         for spec in signature.input_specs:
@@ -58,7 +58,7 @@ class Host(torch.fx.Interpreter):
             elif spec.target not in state:
                 raise HostFailure(self._prefix + spec.arg.name, LookupError(f"the program lacks its {spec.target}"))
             else:
-                arguments.append(torch.zeros_like(state[spec.target]) if spec.target in zeroed else state[spec.target])
+                arguments.append(state[spec.target])
         with torch.no_grad():
             return self.run(*arguments, enable_io_processing=False)
 

@@ -5,6 +5,8 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import torch
+
 from pytest_etdebug.data.capture import Delegate, Program
 from pytest_etdebug.data.case import FailureKind
 from pytest_etdebug.readers.dumps import Dump, MethodCall
@@ -21,6 +23,8 @@ class RunFailure(Exception):
         self.kind: FailureKind = kind
         self.instruction: int | None = None
         """The one that it stopped in, if that is known."""
+        self.step: int | None = None
+        """The position of the job's step that failed, if one did."""
 
 
 class Refusal(Exception):
@@ -29,6 +33,15 @@ class Refusal(Exception):
     def __init__(self, reason: str, remedy: str = "") -> None:
         super().__init__(f"{reason}.\n{remedy}" if remedy else reason)
         self.reason = reason
+
+
+@dataclass(frozen=True)
+class Step:
+    """One call for the local runner."""
+
+    method: str
+    inputs: Path
+    outputs: Path | None = None
 
 
 @dataclass(frozen=True)
@@ -45,6 +58,8 @@ class Job:
     traced: bool = True
     calls: int = 1
     delegates: Mapping[int, Delegate] = field(default_factory=dict)
+    steps: Sequence[Step] = ()
+    """In place of ``inputs`` and ``calls``: what runs, in order, on one loaded program."""
 
     def file(self, suffix: str) -> Path:
         return self.pte.with_name(f"{self.stem}.{suffix}")
@@ -76,6 +91,11 @@ class RunnerOutput:
         """The tensors that were logged and returned."""
         call = self.tensors or self.dump.replayable_call
         return replace(call, outputs=self.outputs) if self.outputs and not self.tensors else call
+
+
+def saved_values(path: Path) -> list[Any]:
+    """A call's inputs or outputs. They take memory only once they are read."""
+    return list(torch.load(path, weights_only=True, mmap=True))
 
 
 def lacks(runner: str, what: str, how_to_add: str) -> Refusal:

@@ -12,7 +12,7 @@ from pytest_etdebug._util.wording import some
 from pytest_etdebug.data.case import Backend, FailureKind, Settings
 from pytest_etdebug.readers import internals
 from pytest_etdebug.runners import child, libraries
-from pytest_etdebug.runners.jobs import Job, Refusal, RunFailure, lacks
+from pytest_etdebug.runners.jobs import Job, Refusal, RunFailure, Step, lacks
 from pytest_etdebug.runners.processes import Exit, fork_is_safe, run_command, run_forked
 
 _STAGES = {"start": "starting", "load": "loading the program", "execute": "executing", "dump": "writing the dump"}
@@ -43,12 +43,15 @@ def check_ready(backend: Backend, settings: Settings, folder: Path) -> None:
 
 
 def run(job: Job, backend: Backend, settings: Settings) -> Exit:
-    torch.save(list(job.inputs), job.file("inputs"))
-    description = {suffix: str(job.file(suffix)) for suffix in ("status", "inputs", "outputs", "etdump")} | {
+    if not (steps := job.steps):
+        torch.save(list(job.inputs), job.file("inputs"))
+        steps = [Step(job.method, job.file("inputs"), job.file("outputs"))] * job.calls
+    plans = job.manager.executorch_program.execution_plan if job.manager else ()
+    description = {suffix: str(job.file(suffix)) for suffix in ("status", "etdump")} | {
         "pte": str(job.pte),
-        "method": job.method,
+        "steps": [(step.method, str(step.inputs), step.outputs and str(step.outputs)) for step in steps],
+        "is_quantized": any(op.name.startswith("quantized_decomposed") for plan in plans for op in plan.operators),
         "traced": job.traced,
-        "calls": job.calls,
         "debug_buffer": str(job.file("debug.bin")),
         "debug_buffer_size": job.debug_buffer_size,
         "backends": job.backends,
@@ -56,7 +59,7 @@ def run(job: Job, backend: Backend, settings: Settings) -> Exit:
         "data": {"data_path": str(job.weights)} if job.weights else {},
         "libraries": [str(Path(p).resolve()) if Path(p).exists() else str(p) for p in backend.libraries],
     }
-    path, timeout, start = job.file("job"), settings.timeout * job.calls, settings.start_method
+    path, timeout, start = job.file("job"), settings.timeout * len(steps), settings.start_method
     path.write_text(json.dumps(description))
     job.file("status").write_text("")
     if start == "fork" or (start == "auto" and fork_is_safe()):
@@ -77,5 +80,7 @@ def run(job: Job, backend: Backend, settings: Settings) -> Exit:
         cause = f": {status['error']}" if "error" in status else ""
         stage = _STAGES.get(status["stage"], "exiting")
         kind: FailureKind = "timed out" if ended.code is None else "crashed" if failure else "failed"
-        raise RunFailure(kind, f"the runtime {failure or 'failed'} while {stage}{cause}{ended.last_words}")
+        error = RunFailure(kind, f"the runtime {failure or 'failed'} while {stage}{cause}{ended.last_words}")
+        error.step = status.get("step")
+        raise error
     return ended

@@ -12,9 +12,9 @@ from executorch.exir import schema
 from executorch.exir.tensor import get_scalar_type
 
 from pytest_etdebug.data.capture import Instruction
-from pytest_etdebug.readers import internals
+from pytest_etdebug.readers import internals, programs
 from pytest_etdebug.readers.dumps import MethodCall
-from pytest_etdebug.runners.changed_programs import Arena, run_changed
+from pytest_etdebug.runners.changed_programs import Arena, NoValues, run_changed
 from pytest_etdebug.runners.chosen import ChosenRunner
 from pytest_etdebug.runners.host import tensors_of
 from pytest_etdebug.runners.jobs import Job
@@ -23,13 +23,23 @@ _Places = int | list["_Places"] | None
 """Where an argument stands among the copy's outputs."""
 
 
-def tensors_from_a_copy(runner: ChosenRunner, job: Job) -> MethodCall:
-    """As if they had been logged. Raises ``NoValues``."""
-    assert job.manager is not None and job.program is not None
-    program = job.manager.executorch_program
-    copy = _Copy(next(plan for plan in program.execution_plan if plan.name == job.method), job.program.instructions)
-    changed = replace(program, execution_plan=[copy.plan])
-    return copy.call(run_changed(changed, internals.named_data_of(job.manager), job.inputs, runner, job).outputs or [])
+def tensors_from_a_copy(
+    runner: ChosenRunner, calls: Sequence[tuple[Job, Sequence[Any]]], *, unwanted: int = 0
+) -> list[MethodCall]:
+    """As if they had been logged, for each call after the first ``unwanted``. Raises ``NoValues``.
+
+    A call is its method's job, and its inputs.
+    """
+    jobs, manager = {job.method: job for job, _ in calls}, calls[0][0].manager
+    assert manager is not None
+    copies = {
+        name: _Copy(programs.plan_of(manager, name), job.program.instructions if job.program else ())
+        for name, job in jobs.items()
+    }
+    changed = replace(manager.executorch_program, execution_plan=[copy.plan for copy in copies.values()])
+    named = [(job.method, inputs) for job, inputs in calls]
+    outputs = run_changed(changed, internals.named_data_of(manager), named, runner, calls[0][0], unwanted=unwanted)
+    return [copies[method].call(own) for (method, _), own in zip(named[unwanted:], outputs, strict=True)]
 
 
 class _Copy:
@@ -68,6 +78,8 @@ class _Copy:
                 return list(map(entry, place))
             return None if place is None else next(iter(tensors_of(outputs[place])), None)
 
+        if len(outputs) != len(self._outputs):
+            raise NoValues("the runner did not give the tensors of its copy")
         values = {(index, None): list(map(entry, places)) for index, places in self._places.items()}
         return MethodCall(values=values, outputs=list(outputs[: self._returned]))  # type: ignore[arg-type]
 

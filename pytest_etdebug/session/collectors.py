@@ -8,6 +8,7 @@ from typing import Any
 import pytest
 
 from pytest_etdebug._util.errors import ETDebugError
+from pytest_etdebug.data.calls import SuiteCalls
 from pytest_etdebug.sources.case_files import reader
 from pytest_etdebug.sources.case_files.folder_imports import importable
 from pytest_etdebug.sources.case_files.reader import CaseSpec
@@ -59,7 +60,10 @@ def _arguments(spec: CaseSpec, backend: str | Reference) -> dict[str, Any]:
     with working(Settings()):
         from pytest_etdebug.sources.case_files.building import check_arguments
 
-        return check_arguments(spec, backend)
+        arguments = check_arguments(spec, backend)
+    if spec.path == BUILT_IN_CASES and arguments["calls"]:  # the example is the first, since quantizers calibrate on it
+        arguments["calls"] = SuiteCalls([arguments["inputs"], *arguments["calls"]])
+    return arguments
 
 
 class BrokenFile(pytest.Item):

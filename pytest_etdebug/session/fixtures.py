@@ -38,11 +38,14 @@ class ETDebug:
         atol: float | None = None,
         max_error: float | None = None,
         reference: Any = None,
+        calls: Iterable[Any] | None = None,
     ) -> Run:
         """Export, lower, run and inspect a model, and apply the rules. Asserts nothing."""
         __tracebackhide__ = True
         tolerance = Tolerance(rtol, atol)
-        case = Case(model, inputs, kwargs, dynamic_shapes, backend, as_tuple(passes), runner, tolerance, reference)
+        case = Case(
+            model, inputs, kwargs, dynamic_shapes, backend, as_tuple(passes), runner, tolerance, reference, calls
+        )
         return self._checks.perform(backend, partial(pipeline.check_case, case), as_tuple(allow), max_error)
 
     def check(
@@ -62,6 +65,7 @@ class ETDebug:
         snapshot: bool = True,
         max_error: float | None = None,
         reference: Any = None,
+        calls: Iterable[Any] | None = None,
     ) -> Run:
         """The same as ``run``, and fail on any error or on a changed snapshot."""
         __tracebackhide__ = True
@@ -78,6 +82,7 @@ class ETDebug:
             atol=atol,
             max_error=max_error,
             reference=reference,
+            calls=calls,
         )
         return self._asserted(run, name, snapshot=snapshot)
 

@@ -19,6 +19,7 @@ from pytest_etdebug.observer.observing import Emission, observing
 from pytest_etdebug.readers import internals, programs, records
 from pytest_etdebug.runners.chosen import ChosenRunner, chosen_runner
 from pytest_etdebug.runners.jobs import Refusal
+from pytest_etdebug.sources.given_calls import with_calls
 from pytest_etdebug.sources.references import exported_references, given_references
 
 _NO_RECORD = "the program carries no ETRecord; lower it with generate_etrecord=True"
@@ -26,8 +27,10 @@ _NO_RECORD = "the program carries no ETRecord; lower it with generate_etrecord=T
 
 def lower_case(case: Case, settings: Settings, folder: Path) -> Lowered:
     given = given_references(case)
-    lowered = _lowered(case, settings, folder)
-    return replace(lowered, references=exported_references(case, lowered)) if given and lowered.record else lowered
+    lowered = _lowered(replace(case, calls=None), settings, folder)
+    if given and lowered.record:
+        lowered = replace(lowered, references=exported_references(case, lowered))
+    return lowered if case.calls is None or not lowered.record else with_calls(lowered, case.calls, case.kwargs, folder)
 
 
 def _lowered(case: Case, settings: Settings, folder: Path) -> Lowered:

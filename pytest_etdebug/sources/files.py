@@ -2,16 +2,15 @@
 
 import os
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-import torch
 from executorch.devtools import ETRecord
-from executorch.devtools.etdump.schema_flatcc import RunData
 
 from pytest_etdebug._util.errors import ETDebugError, root_cause, unknown
 from pytest_etdebug._util.files import shown
+from pytest_etdebug._util.wording import plural
 from pytest_etdebug.data.capture import Record
 from pytest_etdebug.data.case import Backend, GivenFiles, Tolerance
 from pytest_etdebug.data.lowered import DeviceFiles, Lowered
@@ -21,6 +20,7 @@ from pytest_etdebug.lowering.presets import PRESETS, backend_for, preset_name
 from pytest_etdebug.readers import dumps, internals, programs, records
 from pytest_etdebug.readers.operator_libraries import load_operators_of
 from pytest_etdebug.rules.dump import record_misfits
+from pytest_etdebug.sources.given_calls import as_calls, read_inputs, saved
 
 
 def from_files(given: GivenFiles, folder: Path) -> Lowered:
@@ -39,12 +39,17 @@ def from_files(given: GivenFiles, folder: Path) -> Lowered:
         raise ETDebugError(f"the program {shown(given.pte)} lacks the record's methods {absent}; it is another model's")
 
     candidates = {name: part for name, part in methods.items() if given.method in (None, name)}
-    by_method = _dump_by_method(given.etdump, methods, candidates, folder) if given.etdump else {}
-    inputs, guessed = _inputs(given, record, list(by_method))
-    stated = frozenset(inputs.keys() - guessed if given.inputs is not None else ())
-    files = DeviceFiles(path, by_method, given.debug_buffer, plans, guessed, stated, given.time_unit)
+    by_method, numbers = _dump_by_method(given.etdump, methods, candidates, folder) if given.etdump else ({}, {})
+    stated = read_inputs(Path(given.inputs)) if isinstance(given.inputs, os.PathLike | str) else given.inputs
+    calls = _calls(stated, records.edge_programs(record), numbers)
+    inputs, guessed = _guessed_inputs(record, by_method.keys() - {name for _, name, _ in calls})
+    firsts = {name: own for _, name, own in reversed(calls)}
+    files = DeviceFiles(
+        path, by_method, given.debug_buffer, plans, guessed, frozenset(firsts), given.time_unit, numbers
+    )
     tolerance = Tolerance(given.rtol, given.atol).or_that_of(backend)
-    return Lowered(backend, record, inputs=inputs, tolerance=tolerance, files=files)
+    numbered = saved(((number, name, own) for number, name, own in calls if number), folder)
+    return Lowered(backend, record, inputs=inputs | firsts, tolerance=tolerance, files=files, calls=numbered)
 
 
 def _parse(path: Path) -> ETRecord:
@@ -69,52 +74,62 @@ def _backend(given: object, record: ETRecord) -> Backend:
 
 def _dump_by_method(
     path: Path, methods: Mapping[str, Record], candidates: Mapping[str, Record], folder: Path
-) -> dict[str, Path]:
-    """A block does not name its method, so each goes to the one that it fits best."""
+) -> tuple[dict[str, Path], dict[str, list[int]]]:
+    """A block does not name its method, so each goes to the one that it fits best. Also the numbers of their calls."""
     blocks = dumps.decode(path)
     # These show that the runtime logs a method's own events, by whose absence a failed call is known.
     loading = [block for block in blocks[:1] if not dumps.of_blocks([block], path).events]
-    by_method: dict[str, list[RunData]] = defaultdict(list)
-    for block in blocks if len(methods) > 1 else ():
-        if (dump := dumps.of_blocks([*loading, block], path)).events:
-            last = dump.replayable_call.timing.stopped_in
-            misfits = {name: len(record_misfits(part, dump.events, last)) for name, part in methods.items()}
-            best = min(candidates, key=lambda name: (misfits[name], name != "forward"))
-            if misfits[best] == 0 or all(misfits.values()):  # else it is of a method that was not asked for
-                by_method[best].append(block)
-    if not by_method:
-        return {"forward" if "forward" in candidates else next(iter(candidates)): path}
-    found = {name: folder / f"calls-{position}.etdump" for position, name in enumerate(by_method)}
-    for name, own in by_method.items():
-        dumps.write([*loading, *own], found[name])
-    return found
+    calls = [(block, dump) for block in blocks if (dump := dumps.of_blocks([*loading, block], path)).events]
+    numbers: dict[str, list[int]] = defaultdict(list)
+    for number, (_, dump) in enumerate(calls if len(methods) > 1 else (), 1):
+        last = dump.replayable_call.timing.stopped_in
+        misfits = {name: len(record_misfits(part, dump.events, last)) for name, part in methods.items()}
+        best = min(candidates, key=lambda name: (misfits[name], name != "forward"))
+        if misfits[best] == 0 or all(misfits.values()):  # else it is of a method that was not asked for
+            numbers[best].append(number)
+    if not numbers:
+        only = "forward" if "forward" in candidates else next(iter(candidates))
+        return {only: path}, {only: list(range(1, len(calls) + 1))}
+    found = {name: folder / f"calls-{position}.etdump" for position, name in enumerate(numbers)}
+    for name, own in numbers.items():
+        dumps.write([*loading, *(calls[number - 1][0] for number in own)], found[name])
+    return found, dict(numbers)
 
 
-def _inputs(given: GivenFiles, record: ETRecord, ran: list[str]) -> tuple[dict[str, list[Any]], frozenset[str]]:
-    """Each method's inputs, and the methods for which they are only a guess."""
-    stated = _loaded(Path(given.inputs)) if isinstance(given.inputs, os.PathLike | str) else given.inputs
-    by_method = isinstance(stated, Mapping) and bool(stated.keys() & set(ran))
+def _calls(
+    stated: Any, edges: Mapping[str, Any], numbers: Mapping[str, Sequence[int]]
+) -> list[tuple[int | None, str, list[Any]]]:
+    """Each has its number in the dump, its method and its inputs. One tuple may be of any call, and has no number."""
+    by_method = isinstance(stated, Mapping) and bool(stated.keys() & numbers.keys())
+    groups = [(stated.get(name), [name]) for name in numbers] if by_method else [(stated, list(numbers))]
+    calls: list[tuple[int | None, str, Any]] = []
+    for given, names in groups:
+        if given is None or not names:
+            continue
+        made = sorted((number, name) for name in names for number in numbers[name])
+        if len(each := as_calls(given, edges[names[0]])) == 1 or not all(type(one) in (tuple, list) for one in each):
+            calls += [(None, name, given) for name in names]
+        elif len(each) == len(made):
+            calls += [(number, name, own) for (number, name), own in zip(made, each, strict=True)]
+        else:
+            raise ETDebugError(f"the inputs are of {len(each)} calls, and the dump has {plural(len(made), 'call')}")
+    calls = [(number, name, export.flatten(export.arguments(own))) for number, name, own in calls]
+    for number, name, inputs in calls:
+        if misfit := programs.misfit_of_inputs(edges[name], inputs):
+            which = f"the inputs of call {number}" if number else "the given inputs"
+            raise ETDebugError(f"{which} don't fit the method {name}: {misfit}")
+    return calls
+
+
+def _guessed_inputs(record: ETRecord, names: Iterable[str]) -> tuple[dict[str, list[Any]], frozenset[str]]:
+    """The inputs that the record has for these methods, and the methods for which they are only a guess."""
     inputs, guessed = {}, set()
-    for name in ran:
-        edge = records.edge_programs(record)[name]
-        if (own := stated.get(name) if by_method else stated) is not None:
-            inputs[name] = export.flatten(export.arguments(own))
-            if misfit := programs.misfit_of_inputs(edge, inputs[name]):
-                raise ETDebugError(f"the given inputs don't fit the method {name}: {misfit}")
-        elif name == "forward" and (own := internals.representative_inputs(record)) is not None:
+    for name in names:
+        if name == "forward" and (own := internals.representative_inputs(record)) is not None:
             inputs[name] = export.flatten(own)
             if internals.reference_outputs(record) is None:  # no bundled program ties the dump to them
                 guessed.add(name)
-        elif (example := export.example_inputs(edge)) is not None:
+        elif (example := export.example_inputs(records.edge_programs(record)[name])) is not None:
             inputs[name] = example
             guessed.add(name)
     return inputs, frozenset(guessed)
-
-
-def _loaded(path: Path) -> Any:
-    try:
-        return torch.load(path, weights_only=True, map_location="cpu")
-    except OSError as error:
-        raise ETDebugError(f"can't read the inputs {shown(path)}: {error.strerror or 'the file is damaged'}") from error
-    except Exception as error:
-        raise ETDebugError(f"{shown(path)} holds no inputs; write them with torch.save((x, y), path)") from error

@@ -1,6 +1,7 @@
 """A lowering that someone else's code performed while we observed it."""
 
 import copy
+from pathlib import Path
 from typing import Any
 
 from pytest_etdebug._util.errors import ETDebugError
@@ -11,9 +12,10 @@ from pytest_etdebug.lowering.presets import backend_for
 from pytest_etdebug.observer.observing import Emission
 from pytest_etdebug.readers import programs, records
 from pytest_etdebug.runners.chosen import chosen_runner
+from pytest_etdebug.sources.given_calls import as_calls, read_inputs, with_calls
 
 
-def from_emission(emission: Emission, settings: Settings) -> Lowered:
+def from_emission(emission: Emission, settings: Settings, folder: Path) -> Lowered:
     manager = emission.manager
     if emission.record is None:
         raise ETDebugError(f"the program can't be checked: {emission.trace.unavailable or 'it has no edge graph'}")
@@ -29,7 +31,7 @@ def from_emission(emission: Emission, settings: Settings) -> Lowered:
     record = copy.copy(emission.record)
     records.add_inputs(record, inputs)
     backend = backend_for(programs.backend_ids(manager))
-    return Lowered(
+    lowered = Lowered(
         backend,
         record,
         manager,
@@ -42,3 +44,10 @@ def from_emission(emission: Emission, settings: Settings) -> Lowered:
         runs_if_possible=True,
         record_lost_in=emission.record_lost_in,
     )
+    if settings.calls is None:
+        return lowered
+    edges = records.edge_programs(record)
+    if len(edges) > 1 and "forward" not in edges:
+        raise ETDebugError(f"--inputs gives the calls of forward, and the program has only the methods {list(edges)}")
+    calls = as_calls(read_inputs(settings.calls), edges.get("forward") or next(iter(edges.values())))
+    return with_calls(lowered, calls, None, folder)

@@ -89,7 +89,7 @@ class Bisection:
             raise NoValues(f"the backend can't lower a cut: {headline(error)}") from error
         output = Slot(expected.dtype, expected.shape, node.meta["val"].dim_order())
         made = DelegateCopy(self._call.delegate, lowered.processed_bytes, [*arguments, output])
-        self._seen[node] = run_copies([made], self._runner, self._job, lowered.named_data_store_output)[0][-1]
+        self._seen[node] = run_copies([[made]], self._runner, self._job, lowered.named_data_store_output)[0][0][-1]
         return self._fault(node, {node: self._seen[node]}) is not None
 
     def _fault(

@@ -1,8 +1,8 @@
 """Holds one call's tensors against the record's graph: those that were logged, and those that were returned."""
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from torch import Tensor
 from torch.export import ExportedProgram
@@ -13,16 +13,23 @@ from pytest_etdebug.data.case import Tolerance
 from pytest_etdebug.readers.dumps import MethodCall
 from pytest_etdebug.readers.graphs import family, handle_of
 from pytest_etdebug.readers.programs import misfit_of_inputs
-from pytest_etdebug.runners.host import HostError, HostFailure, NotForTheHost, results_of, tensors_of
+from pytest_etdebug.runners.host import HostFailure, NotForTheHost, results_of, tensors_of
 from pytest_etdebug.runners.node_values import NodeValues
 from pytest_etdebug.values.judge import Verdict
 from pytest_etdebug.values.logged import computed_in, logged_in
 from pytest_etdebug.values.matching import Matching
+from pytest_etdebug.values.state import Buffer, State, lost, without_guesses
 
 ONLY_OUTPUTS = "only the final outputs were logged"
 _OTHER_OUTPUTS = "a pass has changed the number or the type of the outputs"
 StandIns = Mapping[tuple[int, int], Callable[[], Tensor]]
 """By instruction and position; see ``Logged.stand_in``."""
+
+
+class Compared(NamedTuple):
+    values: ValueComparison
+    state: State
+    """What the call left."""
 
 
 @dataclass(frozen=True)
@@ -32,12 +39,21 @@ class Reference:
     program: ExportedProgram
     inputs: Sequence[Any]
     tolerance: Tolerance
-    initialized: Collection[str] | None = None
-    """The buffers that the runtime starts with their values. ``None`` is for all."""
+    states: Sequence[State] = ({},)
+    """What the call may have started from, the likeliest first."""
     stand_ins: StandIns = field(default_factory=dict)
 
-    def against_call(self, method: Method, call: MethodCall, parsed: ExportedProgram | None = None) -> ValueComparison:
+    def against_call(self, method: Method, call: MethodCall, parsed: ExportedProgram | None = None) -> Compared:
         """``parsed`` is the same program after saving and parsing."""
+        guessed = [state for state in self.states if not all(buffer.is_sure for buffer in state.values())]
+        tried = []
+        for state in (*self.states, *map(without_guesses, guessed[:1])):
+            tried.append(self._from_state(state, method, call, parsed))
+            if not tried[-1].values.mismatches:
+                break
+        return min(tried, key=lambda one: one.values.mismatches)
+
+    def _from_state(self, state: State, method: Method, call: MethodCall, parsed: ExportedProgram | None) -> Compared:
         logged = [
             replace(
                 one,
@@ -46,43 +62,45 @@ class Reference:
             for one in logged_in(method, call)
         ]
         if not (logged or call.outputs):
-            has_entries = bool(method.record.maps.handles)
-            return ValueComparison(skipped="the runtime logged no tensor under a handle" if has_entries else None)
-        matching = Matching(self.program, logged, self.tolerance, backend_of := _backends(method))
-        if stopped := self._replay(matching, self.initialized):
-            return stopped
+            skipped = "the runtime logged no tensor under a handle" if method.record.maps.handles else None
+            return Compared(ValueComparison(skipped=skipped), {**state, **lost(self.program)})
+        matching = Matching(self.program, logged, self.tolerance, _backends(method))
+        if stopped := self._replay(matching, state):
+            return Compared(stopped, {**state, **lost(self.program)})
         outputs = _judged_outputs(self.program, matching, _returned(self.program, call.outputs)) if call.outputs else {}
-        if not logged:
-            return _with_outputs(_of_outputs_alone(method, self.program, outputs or {}), outputs)
-        values = _with_outputs(ValueComparison(matching.values()), outputs)
-        if parsed is None:
-            return values
-        matches = set(matching.matches)
-        matching = Matching(parsed, logged, self.tolerance, backend_of, keep=False)
-        try:
-            matching.replay.interpret(self.inputs, self.initialized)
-        except HostError as error:
-            return replace(values, parsed_difference=f"the graph no longer runs: {error}")
-        for one, value in zip(logged, values.logged, strict=True):
-            if (one in matches) != (one in matching.matches) and not value.unchecked:
-                node = method.record.graph.where(one.handles[0])
-                return replace(values, parsed_difference=f"{node} computes another value")
-        return values
+        values = (
+            ValueComparison(matching.values()) if logged else _of_outputs_alone(method, self.program, outputs or {})
+        )
+        wrong = {handle for value in values.logged if value.is_unmatched for handle in value.handles}
+        after, matches = matching.replay.state_after(state, wrong), set(matching.matches)
+        if parsed is not None and logged:
+            matching = Matching(parsed, logged, self.tolerance, _backends(method), keep=False)
+            if stopped := self._replay(matching, state):
+                values = replace(values, parsed_difference=stopped.failure or stopped.skipped)
+            elif changed := [
+                one.handles[0]
+                for one, value in zip(logged, values.logged, strict=True)
+                if (one in matches) != (one in matching.matches) and not value.unchecked
+            ]:
+                node = method.record.graph.where(changed[0])
+                values = replace(values, parsed_difference=f"{node} computes another value")
+        return Compared(_with_outputs(values, outputs), after)
 
     def against_transformed(self, method: Method, transformed: ExportedProgram) -> ValueComparison:
         """The host runs the last graph there is, delegates included."""
         if misfit := misfit_of_inputs(self.program, self.inputs) or misfit_of_inputs(transformed, self.inputs):
             return ValueComparison(skipped=misfit)
         computed: dict[str, list[Tensor]] = {}
-        outputs, stopped = [], None
+        outputs, stopped, state = [], None, _common(self.states[0], transformed)
         try:
-            outputs = results_of(transformed, NodeValues(transformed, computed).interpret(self.inputs))
+            buffers = {name: buffer.tensor for name, buffer in state.items()}
+            outputs = results_of(transformed, NodeValues(transformed, computed).interpret(self.inputs, buffers))
         except NotForTheHost as error:
             stopped = ValueComparison(skipped=str(error))
         except HostFailure as error:
             stopped = ValueComparison(failure=f"the transformed graph does not run: {error}", failed_node=error.node)
         matching = Matching(self.program, list(computed_in(method, computed)), self.tolerance, lambda node: None)
-        if failed := self._replay(matching, None):
+        if failed := self._replay(matching, state):
             return failed
         if stopped:
             return replace(stopped, logged=matching.values())
@@ -90,15 +108,23 @@ class Reference:
             return ValueComparison(matching.values(), skipped=_OTHER_OUTPUTS)
         return _with_outputs(ValueComparison(matching.values()), verdicts)
 
-    def _replay(self, matching: Matching, initialized: Collection[str] | None) -> ValueComparison | None:
+    def _replay(self, matching: Matching, state: State) -> ValueComparison | None:
         """What to report, if it stops."""
         try:
-            matching.replay.interpret(self.inputs, initialized)
+            matching.replay.follow(self.inputs, state)
         except NotForTheHost as error:
             return ValueComparison(skipped=str(error))
         except HostFailure as error:
             return ValueComparison(failure=f"the record's graph does not run on the host: {error}")
         return None
+
+
+def _common(state: State, program: ExportedProgram) -> State:
+    """The buffers that a pass has left as they were. Any values will do there, since both graphs get the same."""
+    own = {
+        name: (one.shape, one.dtype) for name, one in (program.state_dict | program.constants).items() if name in state
+    }
+    return {name: Buffer(b.tensor) for name, b in state.items() if own.get(name) == (b.tensor.shape, b.tensor.dtype)}
 
 
 def _backends(method: Method) -> Callable[[Node], str | None]:
@@ -158,3 +184,10 @@ def _of_outputs_alone(method: Method, program: ExportedProgram, verdicts: Mappin
         values += [LoggedValue(index, (handle,), match=name) for handle, name in own.items()]
         values += [LoggedValue(index, handles, unchecked=ONLY_OUTPUTS)] if handles and not own else []
     return ValueComparison(tuple(values), only_outputs=True)
+
+
+def with_reason(values: ValueComparison, why: str | None) -> ValueComparison:
+    """Adds why there were only outputs."""
+    reason = f"{ONLY_OUTPUTS}: {why}" if why else ONLY_OUTPUTS
+    logged = (replace(one, unchecked=reason) if one.unchecked == ONLY_OUTPUTS else one for one in values.logged)
+    return replace(values, logged=tuple(logged))

@@ -4,12 +4,14 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import cache, partial
+from itertools import groupby
+from typing import NamedTuple
 
 import torch
 
 from pytest_etdebug.backends.blobs import UnreadableBlob
 from pytest_etdebug.backends.opening import tapped_copies
-from pytest_etdebug.data.capture import Instruction, Method
+from pytest_etdebug.data.capture import Method
 from pytest_etdebug.data.case import Tolerance
 from pytest_etdebug.data.emitted import hidden_instructions
 from pytest_etdebug.data.inside import InnerComparison, Tap
@@ -29,43 +31,73 @@ from pytest_etdebug.values.taps import Tapped, outputs_on_the_host
 _NO_ANSWER = (NoValues, HostError, UnreadableBlob, internals.Incompatible)
 
 
+class _Part(NamedTuple):
+    call: DelegateCall
+    taps: list[Tap]
+    copy: DelegateCopy | None
+    """``None`` if the delegate's own outputs are all that is tapped."""
+
+
+class Tapping:
+    """Runs tapped copies of a method's delegates, for any number of its calls at once."""
+
+    def __init__(self, method: Method, runner: ChosenRunner, job: Job) -> None:
+        self.method, self.runner, self.job = method, runner, job
+        self._copies = cache(lambda index, count: tapped_copies(method, method.instructions[index], count))
+
+    def tap(self, calls: Sequence["InnerValues"]) -> None:
+        """Every delegate that ran, whose blob we can read and have not tapped."""
+        planned = [(inner, list(self._plan(inner))) for inner in calls]
+        for _, group in groupby(planned, lambda pair: [_outline(part) for part in pair[1]]):
+            inners, plans = zip(*group, strict=True)
+            copies = [[part.copy for part in parts if part.copy] for parts in plans]
+            logged: list[list[list[torch.Tensor]]] = [[] for _ in inners]
+            try:
+                if copies[0]:
+                    logged = run_copies(copies, self.runner, self.job, internals.named_data_of(self.job.manager))
+            except _NO_ANSWER as error:
+                lost = {part.call.instruction.index: InnerComparison(lost=str(error)) for part in plans[0] if part.copy}
+                for inner in inners:
+                    inner.found |= lost
+            for inner, parts, outputs in zip(inners, plans, map(iter, logged), strict=True):
+                inner.tapped = [(part, next(outputs, []) if part.copy else part.call.outputs) for part in parts]
+
+    def _plan(self, inner: "InnerValues") -> Iterator[_Part]:
+        for index in sorted(self.method.inside.keys() - inner.found.keys()):
+            if (index, None) in inner.ran.values:
+                with inner.noting_why_not(index):
+                    call = inner.call(index)
+                    for blob, taps in self._copies(index, len(call.slots)):
+                        added = [_slot(tap) for tap in taps if tap.argument >= len(call.slots)]
+                        yield _Part(
+                            call, taps, DelegateCopy(call.delegate, blob, [*call.slots, *added]) if added else None
+                        )
+
+
 class InnerValues:
-    def __init__(self, method: Method, ran: MethodCall, runner: ChosenRunner, job: Job, tolerance: Tolerance) -> None:
-        assert method.program is not None
-        self._method, self._ran, self._runner, self._job, self._tolerance = method, ran, runner, job, tolerance
-        self._instructions = method.program.instructions
+    """Of one call."""
+
+    def __init__(self, tapping: Tapping, ran: MethodCall, tolerance: Tolerance) -> None:
+        self.tapping, self.ran, self._tolerance = tapping, ran, tolerance
+        self.tapped: list[tuple[_Part, list[torch.Tensor]]] = []
+        """What waits to be judged."""
         self.found: dict[int, InnerComparison] = {}
         self.tensors: dict[int, torch.Tensor] = {}
 
-    def tap(self) -> None:
-        """Every delegate that ran, whose blob we can read and have not tapped, in one more run."""
-        parts: dict[DelegateCall, list[tuple[list[Tap], int | None]]] = {}
-        copies: list[DelegateCopy] = []
-        for index in sorted(self._method.inside.keys() - self.found.keys()):
-            if (index, None) in self._ran.values:
-                with self._noting_why_not(index):
-                    call = self._call(self._instructions[index])
-                    for blob, taps in tapped_copies(self._method, call.instruction, len(call.slots)):
-                        added = [_slot(tap) for tap in taps if tap.argument >= len(call.slots)]
-                        parts.setdefault(call, []).append((taps, len(copies) if added else None))
-                        copies += [DelegateCopy(call.delegate, blob, [*call.slots, *added])] if added else []
-        logged: list[list[torch.Tensor]] = []
-        if copies:
-            copied = [call for call, own in parts.items() if any(copy is not None for _, copy in own)]
-            with self._noting_why_not(*(call.instruction.index for call in copied)):
-                logged = run_copies(copies, self._runner, self._job, internals.named_data_of(self._job.manager))
-        for call, own in parts.items():
+    def judge_taps(self) -> None:
+        for call, parts in groupby(self.tapped, lambda pair: pair[0].call):
             if call.instruction.index not in self.found:
-                with self._noting_why_not(call.instruction.index):
-                    self._judge(call, [(taps, call.outputs if copy is None else logged[copy]) for taps, copy in own])
+                with self.noting_why_not(call.instruction.index):
+                    self._judge(call, [(part.taps, logged) for part, logged in parts])
+        self.tapped = []
 
     def bisect(self, indices: Sequence[int]) -> None:
         """Those of these delegates that could not be tapped."""
-        for index in sorted(set(indices) - hidden_instructions(self._method)):
+        for index in sorted(set(indices) - hidden_instructions(self.tapping.method)):
             if (earlier := self.found.get(index, InnerComparison())).values:
                 continue
             try:
-                search = Bisection(self._call(self._instructions[index]), self._runner, self._job, self._tolerance)
+                search = Bisection(self.call(index), self.tapping.runner, self.tapping.job, self._tolerance)
                 if wrong := search.first_wrong():
                     self.found[index] = replace(earlier, values=(wrong,))
             except _NO_ANSWER as error:
@@ -80,13 +112,14 @@ class InnerValues:
         found: dict[tuple[int, int], Callable[[], torch.Tensor]] = {}
         for index, inner in self.found.items():
             if inner.wrong or (inner.values and self._tolerance == Tolerance()):
-                call = self._call(self._instructions[index])
+                call = self.call(index)
                 outputs = cache(partial(outputs_on_the_host, call))
                 found |= {(index, at): partial(_nth, outputs, at) for at in range(len(call.outputs))}
         return found
 
-    def _call(self, instruction: Instruction) -> DelegateCall:
-        return call_of(self._job.manager, self._method.name, instruction, self._ran.values[instruction.index, None])
+    def call(self, index: int) -> DelegateCall:
+        method = self.tapping.method
+        return call_of(self.tapping.job.manager, method.name, method.instructions[index], self.ran.values[index, None])
 
     def _judge(self, call: DelegateCall, parts: Sequence[tuple[list[Tap], list[torch.Tensor]]]) -> None:
         for _, logged in parts:
@@ -99,11 +132,16 @@ class InnerValues:
         self.tensors.update(found.by_handle)
 
     @contextmanager
-    def _noting_why_not(self, *indices: int) -> Iterator[None]:
+    def noting_why_not(self, index: int) -> Iterator[None]:
         try:
             yield
         except _NO_ANSWER as error:
-            self.found.update(dict.fromkeys(indices, InnerComparison(lost=str(error))))
+            self.found[index] = InnerComparison(lost=str(error))
+
+
+def _outline(part: _Part) -> object:
+    """Calls can share a program if they agree in this: the runtime refuses another number than it was made with."""
+    return part.call.instruction.index, [slot for slot in part.call.slots if isinstance(slot, int)]
 
 
 def _slot(tap: Tap) -> Slot:

@@ -4,8 +4,9 @@ So each operator is judged on the operands that it really had. Rounding can't bu
 argmax, and one fault spoils no other operator.
 """
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from functools import partial
+from operator import getitem
 from typing import Any
 
 import torch
@@ -15,11 +16,12 @@ from torch.utils import _pytree as pytree
 
 from pytest_etdebug.data.approximation import Approximation
 from pytest_etdebug.data.operators import Trait, has
-from pytest_etdebug.readers.graphs import bodies, family
+from pytest_etdebug.readers.graphs import bodies, family, handle_of
 from pytest_etdebug.readers.internals import is_random
 from pytest_etdebug.runners.host import Host, HostError, HostFailure, tensors_of
 from pytest_etdebug.values import allowances, trials
 from pytest_etdebug.values.judge import Expected
+from pytest_etdebug.values.state import UNKNOWN, Buffer, State, lost, updates
 
 _IN_A_DELEGATE = "rounding, or what the backend approximates, decides them on these inputs"
 
@@ -45,6 +47,33 @@ class Replay(Host):
         self.dtypes: dict[Node, torch.dtype] = {}
         self.unknown: dict[Node, str] = {}
         """Why the host can't know a node's value."""
+
+    def follow(self, inputs: Sequence[Any], state: State) -> None:
+        specs = zip(self.graph.find_nodes(op="placeholder"), self._program.graph_signature.input_specs, strict=False)
+        self.unknown = {node: UNKNOWN for node, spec in specs if spec.target in state and state[spec.target].is_lost}
+        self.interpret(inputs, {name: buffer.tensor for name, buffer in state.items()})
+
+    def state_after(self, state: State, wrong: Collection[int | None]) -> State:
+        """``wrong`` has the handles under which the runtime logged a value that the host does not have."""
+        after = dict(state) | lost(self._program)
+        for name, node in updates(self._program).items():
+            unseen = self._unseen_before(node)
+            is_lost = node in self.unknown or any(handle_of(one) in wrong for one in unseen)
+            # The host's result of one operator is as good as the runtime's. Over more, roundings add up.
+            is_sure = node in self.seen or (
+                sum(not trials.only_moves_data(one) for one in unseen) < 2
+                and not any(self._backend_of(one) or one in self._steps for one in unseen if one.target is not getitem)
+                and all(one.is_sure for one in state.values())
+            )
+            after[name] = Buffer(self.env[node].clone(), is_sure, is_lost)
+        return after
+
+    def _unseen_before(self, last: Node) -> set[Node]:
+        found, pending = set[Node](), {last}
+        while pending := pending - self.seen.keys() - found:
+            found |= pending
+            pending = {operand for node in pending for operand in node.all_input_nodes}
+        return found
 
     def run_node(self, node: Node) -> Any:
         self.env[node] = value = self._value_of(node)

@@ -11,8 +11,10 @@ import torch
 
 from pytest_etdebug._util.errors import ETDebugError
 from pytest_etdebug._util.references import resolve
+from pytest_etdebug.data.calls import Call
 from pytest_etdebug.lowering.export import stage
 from pytest_etdebug.sources.case_files.inputs import Dimension, InputSpec
+from pytest_etdebug.sources.case_files.model import CallKeys
 from pytest_etdebug.sources.case_files.reader import CaseSpec
 from pytest_etdebug.sources.case_files.scalars import Reference
 
@@ -48,6 +50,7 @@ class _Builder:
             "atol": keys.atol,
             "max_error": keys.max_error,
             "reference": reference,
+            "calls": self._made(keys.calls, "calls"),
             "snapshot": keys.snapshot,
         }
 
@@ -90,6 +93,10 @@ class _Builder:
                 return self._made(value.container, *keys, type(value.container).__name__)
             with self._at("generating the tensor", *keys):
                 return self._tensor(value)
+        if isinstance(value, CallKeys):
+            return Call(
+                self._made(value.inputs, *keys, "inputs"), self._made(value.kwargs, *keys, "kwargs"), value.method
+            )
         if isinstance(value, Dimension):
             with self._at("reading dynamic_shapes", *keys):
                 return self._dimension(value)

@@ -85,6 +85,31 @@ _Reasons = Annotated[
 ]
 
 
+class CallKeys(Section):
+    inputs: Inputs = []  # noqa: RUF012
+    """The positional inputs."""
+    kwargs: dict[Any, Input] | None = None
+    """The keyword inputs, if they are not the example's."""
+    method: Word | None = None
+    """The method to call, if the model has several."""
+
+
+def _some_calls(calls: list[Any]) -> list[Any]:
+    if not calls:
+        raise ValueError("calls is empty, so nothing would run; leave it out to run the example")
+    return calls
+
+
+def _kind_of_call(value: Any) -> str:
+    return "<mapping>" if isinstance(value, dict) and value.keys() & CallKeys.model_fields.keys() else "<given>"
+
+
+_Call = Annotated[
+    Annotated[CallKeys, Tag("<mapping>")] | Annotated[Inputs, Tag("<given>")], Discriminator(_kind_of_call)
+]
+_Calls = Annotated[list[_Call], AfterValidator(_some_calls)]
+
+
 class CaseKeys(Section):
     name: Annotated[Word, AfterValidator(_case_name)] = ""
     """The test is called name[backend]."""
@@ -96,6 +121,8 @@ class CaseKeys(Section):
     """The positional inputs, or module:attribute."""
     kwargs: Annotated[_Imported | Annotated[dict[Any, Input], Tag("<given>")], Discriminator(_kind)] | None = None
     """The keyword inputs, or module:attribute."""
+    calls: Annotated[_Imported | Annotated[_Calls, Tag("<given>")], Discriminator(_kind)] | None = None
+    """What runs, in order, in place of the example. Or module:attribute."""
     dynamic_shapes: Annotated[_Imported | Annotated[Shapes, Tag("<given>")], Discriminator(_kind)] | None = None
     """For each input, dimension to {name, min, max}, a name or auto. Or module:attribute."""
     backends: _Backends | None = None

@@ -37,8 +37,14 @@ cases:
   - {name: long_chain, model: "pytest_etdebug.sources.suite.models:LongChain"}
   - {name: deep_mlp, model: "pytest_etdebug.sources.suite.models:deep_mlp"}
   # State
-  - {name: accumulator, model: "pytest_etdebug.sources.suite.models:Accumulator"}
-  - {name: cache, model: "pytest_etdebug.sources.suite.models:Cache", inputs: [{shape: [1, 8]}, {values: [2]}]}
+  # In this file, the example is the first call, and these come after it.
+  - name: accumulator
+    model: "pytest_etdebug.sources.suite.models:Accumulator"
+    calls: [[{shape: [2, 8]}], [{shape: [2, 8]}]]
+  - name: cache
+    model: "pytest_etdebug.sources.suite.models:Cache"
+    inputs: [{shape: [1, 8]}, {values: [2]}]
+    calls: [[{shape: [1, 8]}, {values: [3]}], [{shape: [1, 8]}, {values: [2]}]]
   - {name: tied_weights, model: "pytest_etdebug.sources.suite.models:TiedWeights"}
   # Quantization
   - name: quantized_add
