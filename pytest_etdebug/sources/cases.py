@@ -30,7 +30,11 @@ def lower_case(case: Case, settings: Settings, folder: Path) -> Lowered:
     lowered = _lowered(replace(case, calls=None), settings, folder)
     if given and lowered.record:
         lowered = replace(lowered, references=exported_references(case, lowered))
-    return lowered if case.calls is None or not lowered.record else with_calls(lowered, case.calls, case.kwargs, folder)
+    if case.calls is not None and lowered.record:
+        lowered = with_calls(lowered, case.calls, case.kwargs, folder)
+    if lowered.case:  # else the record is the user's own
+        records.add_inputs(lowered.record, lowered.inputs)
+    return lowered
 
 
 def _lowered(case: Case, settings: Settings, folder: Path) -> Lowered:
@@ -56,7 +60,6 @@ def _lowered(case: Case, settings: Settings, folder: Path) -> Lowered:
         raise ETDebugError(f"the program carries no ETRecord: it was asked for, and lost in {seen.record_lost_in}")
     if (record := internals.record_of(manager) or seen.record) is None:
         raise ETDebugError(_NO_RECORD)
-    records.add_inputs(record, inputs)
     return replace(
         lowered,
         record=record,

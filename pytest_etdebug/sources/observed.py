@@ -1,6 +1,7 @@
 """A lowering that someone else's code performed while we observed it."""
 
 import copy
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -29,7 +30,6 @@ def from_emission(emission: Emission, settings: Settings, folder: Path) -> Lower
         else:
             inputs[name] = found
     record = copy.copy(emission.record)
-    records.add_inputs(record, inputs)
     backend = backend_for(programs.backend_ids(manager))
     lowered = Lowered(
         backend,
@@ -44,10 +44,13 @@ def from_emission(emission: Emission, settings: Settings, folder: Path) -> Lower
         runs_if_possible=True,
         record_lost_in=emission.record_lost_in,
     )
-    if settings.calls is None:
-        return lowered
-    edges = records.edge_programs(record)
+    if settings.calls is not None:
+        lowered = with_calls(lowered, _calls_in(settings.calls, records.edge_programs(record)), None, folder)
+    records.add_inputs(record, lowered.inputs)
+    return lowered
+
+
+def _calls_in(path: Path, edges: Mapping[str, Any]) -> list[Any]:
     if len(edges) > 1 and "forward" not in edges:
         raise ETDebugError(f"--inputs gives the calls of forward, and the program has only the methods {list(edges)}")
-    calls = as_calls(read_inputs(settings.calls), edges.get("forward") or next(iter(edges.values())))
-    return with_calls(lowered, calls, None, folder)
+    return as_calls(read_inputs(path), edges.get("forward") or next(iter(edges.values())))
