@@ -209,11 +209,46 @@ def test_a_wrong_result_becomes_a_script_that_runs_the_program(project):
 def test_wrong_results_without_an_origin_do_not_share_a_script(project):
     project.write("test_it.py", (Path(__file__).parents[1] / "survey/wrong_results.py").read_text())
 
-    of_nonzero, _, of_linear = project.pytest("--etdebug-reduce=reduced").text.partition("_ test_folded_transpose _")
+    result = project.pytest("--etdebug-reduce=reduced", "-k", "nonzero or folded")
+
+    of_nonzero, _, of_linear = result.text.partition("_ test_folded_transpose _")
 
     assert "reduced/value_portable_nonzero.py" in of_nonzero
     assert "nonzero.py" not in of_linear.partition("= etdebug =")[0]
     assert "is the first wrong operator" in " ".join(of_linear.split())
+
+
+@pytest.mark.slow
+@pytest.mark.needs_tracing
+def test_a_case_files_small_error_that_needs_large_inputs_becomes_a_script(project):
+    source = """
+        from executorch.exir.dialects._ops import ops
+        from executorch.exir.pass_base import ExportPass
+        class Caps(ExportPass):
+            def call_operator(self, op, args, kwargs, meta):
+                if op == ops.edge.aten.relu.default:
+                    op, args = ops.edge.aten.clamp.default, (args[0], 0.0, 105.0)
+                return super().call_operator(op, args, kwargs, meta)
+    """
+    project.write("mine.py", source)
+    case = "{name: it, model: 'tiny:Model', args: [abs relu neg], inputs: {shape: [64], low: 100, high: 110}}"
+    project.write("it.etdebug.yaml", f"defaults: {{passes: 'mine:Caps'}}\ncases: [{case}]")
+
+    assert "reduced script (1 operator)" in project.pytest("--etdebug", "--etdebug-reduce=reduced").text
+    assert "The bug is there." in run_script(project, "caps").text
+    project.write("mine.py", source.replace(", 105.0", ""))
+    assert run_script(project, "caps").status == 0
+
+
+@pytest.mark.slow
+@pytest.mark.needs_tracing
+def test_an_accuracy_error_is_not_reduced_to_a_model_that_merely_cannot_be_measured(project):
+    project.write_test("""
+        def test_it(etdebug):
+            etdebug.check(torch.nn.Linear(4, 4), torch.rand(2, 4), backend="xnnpack-int8-static", max_error=1e-6)
+    """)
+
+    assert "not reduced: a part of the model has no float model" in project.pytest("--etdebug-reduce=reduced").text
 
 
 def test_a_pass_that_cannot_be_imported_gives_a_test_and_says_why(project):

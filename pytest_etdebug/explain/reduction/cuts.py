@@ -11,11 +11,12 @@ from torch.export.graph_signature import InputKind
 
 from pytest_etdebug.explain.reduction.spelling import Imports
 from pytest_etdebug.readers.graphs import lineage
-from pytest_etdebug.readers.internals import schema_name
+from pytest_etdebug.readers.internals import is_higher_order_operator, schema_name
 from pytest_etdebug.readers.operator_libraries import LIBRARIES
 from pytest_etdebug.runners.host import Host, tensors_of
 
 _LONGEST_LITERAL = 12
+_COARSE = (torch.float16, torch.bfloat16, torch.int8, torch.uint8)
 
 
 class _Recording(Host):
@@ -24,7 +25,9 @@ class _Recording(Host):
 
 
 class Cuts:
-    def __init__(self, program: ExportedProgram, inputs: Sequence[Any]) -> None:
+    def __init__(self, program: ExportedProgram, inputs: Sequence[Any], *, values_matter: bool) -> None:
+        """If ``values_matter``, the random tensors get the range of the real ones: a wrong result may need it."""
+        self._tensor = _tensor_in_same_range if values_matter else _plain_tensor
         recording = _Recording(program, keep=True)
         recording.interpret(inputs)
         self._values = recording.env
@@ -40,6 +43,8 @@ class Cuts:
         self._is_operator = set(self.operators)
         self.is_strict = any("source_fn_stack" in node.meta for node in self.operators)
         """Passes that look for ``nn.Linear`` find it only after a strict export."""
+        self.has_control_flow = any(is_higher_order_operator(node.target) for node in program.graph.nodes)
+        self.has_low_precision = any(t.dtype in _COARSE for value in self._values.values() for t in tensors_of(value))
 
     def named(self, names: Collection[str]) -> list[torch.fx.Node]:
         return [n for n in self.operators if n.name in names or any(source.name in names for source in lineage(n)[-1:])]
@@ -69,7 +74,7 @@ class Cuts:
                 return spelled(self._values[value])
             if value not in names and value in self._constant:
                 kind = "weight" if isinstance(self._values[value], torch.nn.Parameter) else "buffer"
-                names[value], made = f"self.{kind}{len(members)}", _tensor(self._values[value])
+                names[value], made = f"self.{kind}{len(members)}", self._tensor(self._values[value])
                 if kind == "weight":
                     frozen = "" if self._values[value].is_floating_point() else ", requires_grad=False"
                     members.append(f"{names[value]} = nn.Parameter({made}{frozen})")
@@ -77,7 +82,7 @@ class Cuts:
                     members.append(f'self.register_buffer("{kind}{len(members)}", {made})')
             elif value not in names:
                 names[value] = f"x{len(arguments)}"
-                arguments[names[value]] = _tensor(self._values[value])
+                arguments[names[value]] = self._tensor(self._values[value])
             return names[value]
 
         lines = []
@@ -130,16 +135,42 @@ def _identifier(name: str) -> str:
     return re.sub(r"^(torch|nn|self|x\d+)$", r"\1_", name)
 
 
-def _tensor(value: Any) -> str:
-    """An expression for a tensor like it. Integers may be indices, so they stay within their range."""
-    shape, dtype = list(value.shape), "" if value.dtype == torch.float32 else f", dtype={value.dtype}"
-    if value.is_floating_point():
-        is_positive = bool(value.numel()) and bool((value > 0).all())
-        text = f"torch.rand({shape}{dtype}).add(0.5)" if is_positive else f"torch.randn({shape}{dtype})"
-    elif value.numel() <= _LONGEST_LITERAL:
-        text = f"torch.tensor({value.tolist()}{dtype})"
-    else:
-        text = f"torch.zeros({shape}{dtype})"
+def _plain_tensor(value: torch.Tensor) -> str:
+    """An expression for a tensor of the same shape and dtype. Integers may be indices, so they stay valid."""
+    if not value.is_floating_point():
+        return _literal(value) if value.numel() <= _LONGEST_LITERAL else _made("zeros", value)
+    is_positive = bool(value.numel()) and bool((value > 0).all())
+    return _made("rand", value, then=".add(0.5)") if is_positive else _made("randn", value)
+
+
+def _tensor_in_same_range(value: torch.Tensor) -> str:
+    if value.is_complex() or not value.numel() or not value.isfinite().all():
+        return _plain_tensor(value)
+    numbers = value.detach().double()
+    low, high = float(numbers.min()), float(numbers.max())
+    if not value.is_floating_point():
+        return (
+            _literal(value) if value.numel() <= _LONGEST_LITERAL else _made("randint", value, int(low), int(high) + 1)
+        )
+    if low == high:
+        return _made("ones", value, then=f".mul({low:.6g})")
+    mean, deviation = float(numbers.mean()), float(numbers.std())
+    if low >= 0 and mean < 6 * deviation:  # a normal distribution would give a logarithm or a root negative operands
+        return _made("rand", value, then=f".mul({high - low:.3g}).add({low:.3g})")
+    return _made("randn", value, then=f".mul({deviation:.3g}).add({mean:.6g})")
+
+
+def _literal(value: torch.Tensor) -> str:
+    return _in_layout_of(value, f"torch.tensor({value.tolist()}, dtype={value.dtype})")
+
+
+def _made(function: str, like: torch.Tensor, *bounds: int, then: str = "") -> str:
+    dtype = [] if like.dtype == torch.float32 else [f"dtype={like.dtype}"]
+    arguments = ", ".join(map(str, [*bounds, list(like.shape), *dtype]))
+    return _in_layout_of(like, f"torch.{function}({arguments}){then}")
+
+
+def _in_layout_of(value: torch.Tensor, text: str) -> str:
     if not value.is_contiguous() and value.is_contiguous(memory_format=torch.channels_last):
         return f"{text}.to(memory_format=torch.channels_last)"
     return text

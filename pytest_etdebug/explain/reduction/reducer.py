@@ -47,12 +47,16 @@ def reduced(checked: Checked, cause: Cause, attempt: Attempt, seconds: float, sa
     lowered = checked.lowered
     methods = (m for m in checked.capture.methods if cause.lead.method in (None, m.name) and m.name in lowered.exported)
     method = next((method for method in methods if method.name in lowered.inputs), None)
+    if cause.lead.rule == "accuracy":
+        raise ETDebugError("a part of the model has no float model to be measured against; see `etdebug profile`")
     if not lowered.trace.calls or not lowered.exported:
         raise ETDebugError("that needs the exported model, and the passes were not seen to start from one to_edge call")
     if method is None:
         raise ETDebugError(f"that needs the model's inputs and weights, and {lowered.inputs_missing_because}")
     try:
-        cuts = Cuts(lowered.exported[method.name], lowered.inputs[method.name])
+        cuts = Cuts(
+            lowered.exported[method.name], lowered.inputs[method.name], values_matter=cause.lead.rule == "value"
+        )
     except HostError as error:
         raise ETDebugError(f"the exported model does not run on the host: {error}") from error
     return _Reducer(checked, cause, method, cuts, attempt, say).reduced(seconds)
@@ -72,6 +76,8 @@ class _Reducer:
         self._best: _Found | None = None
         self._tries = 0
         self._obstacle = "only passes, partitioners and options are repeated, and no edits by hand"
+        if cuts.has_control_flow:
+            self._obstacle = "a smaller model can't hold control flow, such as cond or scan"
 
     def reduced(self, seconds: float) -> Reduced:
         start, has_own_pipeline = time.monotonic(), self._relowering.has_own_pipeline
@@ -153,7 +159,8 @@ class _Reducer:
         lead, lowered = found.cause.lead, self._lowered
         if script_checks.is_wrong_result(lead):
             runs_on_the_wheel = self._needs_a_run and lowered.runner == "local" and not lowered.backend.libraries
-            return script_checks.check_of_outputs(found.method, imports) if runs_on_the_wheel else None
+            limit = 0.05 if self._cuts.has_low_precision else 0.001
+            return script_checks.check_of_outputs(found.method, imports, limit) if runs_on_the_wheel else None
         if self._needs_a_run and lead.evidence.node is None:
             return None
         return script_checks.check_text(found.method, lead, imports)

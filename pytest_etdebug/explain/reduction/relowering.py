@@ -67,12 +67,12 @@ class WholeLowering(Relowering):
     def case(self, made: Mapping[str, Any], parts: Collection[Part] | None) -> Case:
         lowered = self.lowered
         runner = lowered.runner if self.needs_a_run else "none"
+        small = Case(made["model"], made["inputs"], runner=runner, tolerance=lowered.tolerance)
         if parts is None and lowered.case is not None:
             backend = replace(lowered.backend, quantizer=None)  # the cut is quantized already
-            return Case(made["model"], made["inputs"], backend=backend, passes=lowered.case.passes, runner=runner)
+            return replace(small, backend=backend, passes=lowered.case.passes)
         runtime = {name: getattr(lowered.backend, name) for name in ("libraries", "delegate_id", "ignore_ids")}
-        backend = Backend("reduced", lower_module=made["lower"], **runtime)
-        return Case(made["model"], made["inputs"], backend=backend, runner=runner, tolerance=lowered.tolerance)
+        return replace(small, backend=Backend("reduced", lower_module=made["lower"], **runtime))
 
     def own_call(self, parts: Collection[Part], imports: Imports) -> str:
         case, passes = self.lowered.case, self._own_passes(parts, imports)

@@ -39,12 +39,12 @@ raise SystemExit(0 if set(got) <= set(expected) else {verdict!r})
 _OF_OUTPUTS = """expected = tree_leaves(model(*inputs))
 program = Runtime.get().load_program(lower(model, inputs).buffer)
 got = program.load_method("forward").execute(list(inputs))
-if (shapes := [a.shape for a in got]) != (due := [b.shape for b in expected]):
-    print(f"the outputs should have the shapes {{due}}; they have {{shapes}}")
+if (shapes := [a.shape for a in got]) != (wanted := [b.shape for b in expected]):
+    print(f"the outputs should have the shapes {{wanted}}; they have {{shapes}}")
     raise SystemExit({verdict!r})
 errors = [float((a.double() - b.double()).norm() / (b.double().norm() + 1e-9)) for a, b in zip(got, expected)]
-print(f"each output should be within 5 % of the model's; their relative errors are {{errors}}")
-raise SystemExit(0 if all(error <= 0.05 for error in errors) else {verdict!r})
+print(f"each output should be within {limit:.1%} of the model's; their relative errors are {{errors}}")
+raise SystemExit(0 if all(error <= {limit} for error in errors) else {verdict!r})
 """
 _ROUND_TRIP = """try:
     lower(model, inputs).get_etrecord().save(file := io.BytesIO())
@@ -59,12 +59,12 @@ def is_wrong_result(finding: Finding) -> bool:
     return finding.evidence.fact == facts.WrongValue(misattributed=False)
 
 
-def check_of_outputs(method: Method, imports: Imports) -> str | None:
-    """Python that exits with 1 while the wheel's runtime gives another result than the model."""
+def check_of_outputs(method: Method, imports: Imports, limit: float) -> str | None:
+    """Python that exits with 1 while an output of the wheel's runtime is further than ``limit`` from the model's."""
     if any(i.kept_results or i.op.startswith("aten::copy_") for i in method.instructions):
         return None  # the runtime starts its state at zero, so the two would differ even when it is mended
     imports.lines |= {"from executorch.runtime import Runtime", "from torch.utils._pytree import tree_leaves"}
-    return _OF_OUTPUTS.format(verdict=VERDICT)
+    return _OF_OUTPUTS.format(verdict=VERDICT, limit=limit)
 
 
 def check_text(method: Method, finding: Finding, imports: Imports) -> str | None:

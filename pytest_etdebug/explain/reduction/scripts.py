@@ -42,7 +42,7 @@ def why_it_fails_to_show_the_bug(text: str) -> str | None:
     if done.returncode == 1 and VERDICT in lines:
         return None
     if done.returncode == 0:
-        return "the program and its record alone don't show the fault"
+        return "the fault is too small for a script, or shows only to this plugin's rules"
     return f"the script does not run without pytest-etdebug ({(lines or ['no output'])[-1][:200]})"
 
 
