@@ -149,11 +149,11 @@ def unused():
 
 def stages():
     times = printed_by("stages.py")
-    names = ["export", "lower", "save", "run", "inspect", "ours"]
-    rows = [["seconds", *names], *([case, *(f"{split[name]:.3f}" for name in names)] for case, split in times.items())]
+    names = ["export", "lower", "save", "run", "inspect", "gap", "ours"]
+    rows = [["CPU s", *names], *([case, *(f"{split[name]:.3f}" for name in names)] for case, split in times.items())]
     print(*columns(rows), "", sep="\n", flush=True)
     large, small = (times[f"{size} nodes, portable"]["ours"] for size in ("1,000", "100"))
-    yield Row("our own time at 1,000 nodes, against 100", large, small, "s", 12)
+    yield Row("our own time at 1,000 nodes, without calculate_numeric_gap, against 100", large, small, "CPU s", 12)
 
 
 def resnet_memory():

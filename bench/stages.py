@@ -1,6 +1,7 @@
-"""Prints, as JSON, how a warm case's time divides between ExecuTorch's calls and our own work."""
+"""Prints, as JSON, how a warm case's CPU time divides between ExecuTorch's calls and our own work."""
 
 import json
+import os
 import sys
 import tempfile
 import time
@@ -24,20 +25,27 @@ CALLS = {
     "lower": [(exir, "to_edge_transform_and_lower"), (exir.EdgeProgramManager, "to_executorch")],
     "save": [(devtools.ETRecord, "save"), (exir.ExecutorchProgramManager, "write_to_file")],
     "run": [(local, "run_forked"), (dumps, "deserialize_from_etdump_flatcc")],
+    "gap": [(devtools.Inspector, "calculate_numeric_gap")],
     "inspect": [(devtools, "Inspector")],
 }
 seconds = Counter()
 
 
+def clock():
+    """CPU seconds, with those of the runner's child process. Other load on the machine barely changes them."""
+    times = os.times()
+    return time.process_time() + times.children_user + times.children_system
+
+
 def timed(stage, function):
     def wrapper(*args, **kwargs):
-        started, before = time.perf_counter(), seconds.copy()
+        started, before = clock(), seconds.copy()
         try:
             return function(*args, **kwargs)
         finally:
             # A partitioner may export too; that counts as lowering.
             dict.update(seconds, {name: before[name] for name in seconds})
-            seconds[stage] += time.perf_counter() - started
+            seconds[stage] += clock() - started
 
     return wrapper
 
@@ -46,10 +54,10 @@ def measure(make, backend):
     seconds.clear()
     case = Case(*make(), backend=backend)
     with tempfile.TemporaryDirectory() as folder:
-        started = time.perf_counter()
+        started = clock()
         run = check_case(case, Settings(), Policy(), Path(folder))
         text.parse(text.render(model.snapshot_of(run.capture.methods)).encode(), Path("snapshot"))
-        total = time.perf_counter() - started
+        total = clock() - started
     assert not [finding for finding in run.findings if finding.severity == "error"]
     return dict(seconds) | {"ours": total - seconds.total()}
 
