@@ -20,3 +20,41 @@ def test_folded_transpose(etdebug):
         return edge.to_backend(XnnpackPartitioner()).to_executorch()
 
     etdebug.check(torch.nn.Linear(4, 4), ramp(2, 4), backend=Backend("folded", lower=lower), snapshot=False)
+
+
+def noise(*shape):
+    return torch.randn(shape, generator=torch.Generator().manual_seed(0))
+
+
+def test_float16_layer_norm(etdebug):
+    etdebug.check(torch.nn.LayerNorm(384).half(), (noise(2, 384) + 8).half(), snapshot=False)
+
+
+def test_float16_var(etdebug):
+    etdebug.check(Fn(lambda x: x.var(-1)), (noise(2, 1024) * 30).half(), snapshot=False)
+
+
+def test_bfloat16_cumsum(etdebug):
+    etdebug.check(Fn(lambda x: x.cumsum(-1)), noise(2, 1024).abs().bfloat16(), snapshot=False)
+
+
+def test_group_norm_far_from_zero(etdebug):
+    etdebug.check(torch.nn.GroupNorm(4, 4), noise(1, 4, 32, 32) + 1000, snapshot=False)
+
+
+def test_rsqrt_of_zero(etdebug):
+    [output] = etdebug.run(Fn(torch.rsqrt), torch.arange(4.0), backend="xnnpack").outputs
+    assert output[0] == torch.inf
+
+
+def test_second_cond(etdebug):
+    def forward(x):
+        first = torch.cond(x.sum() > 0, lambda v: v.sin(), lambda v: v.cos(), [x])
+        return first, torch.cond(x.mean() > 0, lambda v: v.exp(), lambda v: v.tanh(), [x])
+
+    etdebug.check(Fn(forward), ramp(4).abs(), snapshot=False)
+
+
+def test_two_activations(etdebug):
+    model = Fn(lambda self, x: torch.nn.functional.hardtanh((self.conv(x) + x).relu()), conv=torch.nn.Conv2d(2, 2, 1))
+    etdebug.check(model, ramp(1, 2, 4, 4), backend="xnnpack", snapshot=False)

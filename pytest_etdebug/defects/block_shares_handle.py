@@ -8,7 +8,7 @@ class BlockSharesHandle(Defect):
     id = "block-shares-handle"
     summary = "to_edge gives all the operators of a no_grad or autocast block one handle, and drops their modules."
     remedy = "Take the block out of forward, and export under torch.no_grad()."
-    still_checked = "That all their events have the block's handle, and their values."
+    still_checked = "Their values, and that each event has the block's handle."
 
     def predict(self, fact: object) -> str | None:
         if not isinstance(fact, facts.UnderAnothersHandle) or not has(fact.owner.family, Trait.HOLDS_A_BLOCK):

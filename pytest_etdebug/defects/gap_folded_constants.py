@@ -7,7 +7,7 @@ from pytest_etdebug.defects.base import Defect
 class GapFoldedConstants(Defect):
     id = "gap-folded-constants"
     summary = (
-        "Constant propagation takes the tensors that it folds out of the record's exported program too, so"
+        "Constant propagation removes folded tensors from the record's exported program too, so"
         " calculate_numeric_gap raises."
     )
     remedy = "Ask it for reference_graph='edge_dialect_exported_program'."

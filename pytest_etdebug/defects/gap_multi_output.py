@@ -14,7 +14,7 @@ class GapMultiOutput(Defect):
     def predict(self, fact: object) -> str | None:
         if not isinstance(fact, facts.WrongGapRow):
             return None
-        if fact.raised:  # it holds a list of one tensor against all that a delegate logged
+        if fact.raised:  # it compares a list of one tensor with all that a delegate logged
             predicted = fact.raised is ValueError and any(row.in_a_list and row.results == 1 for row in fact.of_event)
         else:
             predicted = any(row.in_a_list or row.has_double for row in fact.of_event)

@@ -8,7 +8,7 @@ class GapNotANumber(Defect):
         "calculate_numeric_gap gives NaN for an empty tensor, and for one with an infinity, such as an attention mask."
     )
     remedy = "Leave those rows out, or give it a comparator of your own."
-    still_checked = "That such a row pairs the right tensors."
+    still_checked = "Which tensors such a row compares."
 
     def predict(self, fact: object) -> str | None:
         return fact.operator if isinstance(fact, facts.WrongGap) and fact.due.gap is None else None

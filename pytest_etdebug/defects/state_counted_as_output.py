@@ -5,8 +5,8 @@ from pytest_etdebug.defects.base import Defect
 class StateCountedAsOutput(Defect):
     id = "state-counted-as-output"
     summary = "A delegate's num outs counts the buffers that it updates, which the call does not return."
-    remedy = "Take that many fewer of the tensors that the call logs."
-    still_checked = "That it is too high by exactly those."
+    remedy = "Subtract the number of updated buffers from num outs."
+    still_checked = "That num outs is too high by exactly that number."
 
     def predict(self, fact: object) -> str | None:
         if not isinstance(fact, facts.WrongNumOuts) or not fact.call.kept_results:

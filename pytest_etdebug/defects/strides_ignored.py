@@ -6,7 +6,7 @@ class StridesIgnored(Defect):
     id = "strides-ignored"
     summary = "The Inspector decodes a channels-last tensor without its strides, which scrambles it."
     remedy = "Apply the strides from the dump, or export with contiguous inputs."
-    still_checked = "That it has the same bytes; and the values, decoded with the dump's strides."
+    still_checked = "Its bytes, and its values with the dump's strides."
 
     def predict(self, fact: object) -> str | None:
         if isinstance(fact, facts.WrongGapRow) and not fact.raised and not fact.due.contiguous:

@@ -11,9 +11,11 @@ from pytest_etdebug.defects.base import Defect
 
 class SubstringMatch(Defect):
     id = "substring-match"
-    summary = "The Inspector gives a delegate id the handles of another id whose text it contains."
+    summary = (
+        "The Inspector may give a delegate id the handles of another id that is a substring of it: 21 gets those of 2."
+    )
     remedy = "Use ids of one width, such as 100 to 199 or op_001, and log only mapped ids."
-    still_checked = "That it gives exactly the predicted handles, also for mapped ids that were not logged."
+    still_checked = "That each mapped id gets exactly the predicted handles."
 
     def predict(self, fact: object) -> str | None:
         if not isinstance(fact, facts.WrongEvent) or fact.logged.raw_id is None:

@@ -5,9 +5,11 @@ from pytest_etdebug.defects.base import Defect
 
 class ViewUnderReader(Defect):
     id = "view-under-reader"
-    summary = "to_edge gives a view of a tensor that was written in place the handle of the operator that reads it."
+    summary = (
+        "After a tensor is written in place, to_edge gives its view the handle of the operator that reads the view."
+    )
     remedy = "No option avoids it; that operator's time includes the view's copy."
-    still_checked = "That the view has its reader's handle, and its value."
+    still_checked = "The view's value, and that it has that handle."
 
     def predict(self, fact: object) -> str | None:
         if not isinstance(fact, facts.UnderAnothersHandle):

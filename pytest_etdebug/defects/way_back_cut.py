@@ -6,7 +6,7 @@ from pytest_etdebug.defects.base import Defect
 class WayBackCut(Defect):
     id = "way-back-cut"
     summary = (
-        "The Inspector can't carry handles back to the exported program if the graph has shape arithmetic, control"
+        "The Inspector's propagate_back_debug_handle fails if the graph has shape arithmetic, control"
         " flow or an operator that the exported program lacks."
     )
     remedy = (
