@@ -8,7 +8,8 @@ from executorch.exir import memory
 from executorch.exir.delegate import executorch_call_delegate
 from torch.utils import _pytree as pytree
 
-from pytest_etdebug.readers.internals import schema_name, schema_of
+from pytest_etdebug.backends import node_meta
+from pytest_etdebug.readers.internals import schema_of
 from pytest_etdebug.runners.host import Host, NotForTheHost, tensors_of, writes_in_place
 
 
@@ -24,13 +25,9 @@ class NodeValues(Host):
         operands = pytree.tree_leaves(list(node.args)) if schema_of(node.target) else []
         if any(getattr(one, "target", None) is memory.alloc and self.env[one] is None for one in operands):
             raise NotForTheHost(f"{node.name} reads an allocation that only the memory plan fills")
-        if (schema_name(node.target) or "").startswith("tosa::"):  # its functions only give the result's shape
-            raise NotForTheHost(f"{node.target.__name__} has no kernel on the host")
-        if node.meta.get("input_qparams") and "spec" not in node.meta:  # once emitted, it runs as it stands
-            raise NotForTheHost(f"{node.name} has its quantization only in its meta, for a later pass to apply")
-        value = self.compute(node)
-        if bounds := node.meta.get("XNN_FUSED_ACTIVATION"):  # where that backend's pass keeps what it took out
-            value = value.clamp(float(bounds.output_min), float(bounds.output_max))
+        if reason := node_meta.why_not_on_the_host(node):
+            raise NotForTheHost(reason)
+        value = node_meta.with_fused_activation(node, self.compute(node))
         if node.op == "call_function":
             tensors = tensors_of(value)
             self._values[self._prefix + node.name] = [t.clone() for t in tensors] if self._copies else tensors

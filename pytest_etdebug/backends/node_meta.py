@@ -1,0 +1,18 @@
+"""What backends' passes keep in a node's meta, in place of nodes. The host must know that to run their graphs."""
+
+from typing import Any
+
+from pytest_etdebug.readers.internals import schema_name
+
+
+def why_not_on_the_host(node: Any) -> str | None:
+    if (schema_name(node.target) or "").startswith("tosa::"):  # Arm's functions only give the result's shape
+        return f"{node.target.__name__} has no kernel on the host"
+    if node.meta.get("input_qparams") and "spec" not in node.meta:  # once emitted, it runs as it stands
+        return f"{node.name} has its quantization only in its meta, for a later pass to apply"
+    return None
+
+
+def with_fused_activation(node: Any, value: Any) -> Any:
+    bounds = node.meta.get("XNN_FUSED_ACTIVATION")
+    return value.clamp(float(bounds.output_min), float(bounds.output_max)) if bounds else value
