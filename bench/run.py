@@ -188,9 +188,22 @@ def many_cases():
     )
 
 
+def many_calls():
+    for backend, seconds in printed_by("calls_cost.py", "time").items():
+        yield Row(f"32 calls of a small model on {backend}, against one", *seconds, "CPU s", 2)
+    peaks = [cost("python", HERE / "calls_cost.py", count).megabytes for count in ("100", "10")]
+    yield Row("peak memory at 100 calls with 13 MB of activations each, against 10", *peaks, "MB", 1.2)
+
+
+def profile_memory():
+    script = HERE / "activations.py"
+    ours, bare = cost("etdebug", "profile", "--repeat=1", script), cost("python", script)
+    yield Row("extra memory of profile, against the activations", ours.megabytes - bare.megabytes, 250, "MB", 3)
+
+
 ALL = (
     small_cases, collector, audit, pass_tests, inside, stages, failing_case, wrong_handles, suite, watch, unused,
-    resnet_memory, many_cases,
+    resnet_memory, many_cases, many_calls, profile_memory,
 )  # fmt: skip
 BENCHMARKS = {benchmark.__name__: benchmark for benchmark in ALL}
 

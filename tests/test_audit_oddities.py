@@ -119,7 +119,8 @@ def test_a_module_that_was_lowered_beforehand_takes_a_list(etdebug):
 
     run = audited(etdebug, lambda: edge_of(Fn(lambda self, x: self.inner(x), inner=inner), inputs).to_executorch())
 
-    assert ["lowered beforehand" in error.message for error in run.errors] == [True]
+    assert "lowered beforehand" in run.errors[0].message
+    assert [error.rule for error in run.errors[1:]] == ["runtime"]  # the runtime gives a delegate no list
 
 
 def test_a_second_emission_is_told_what_to_do(etdebug):

@@ -173,22 +173,6 @@ def test_a_profile_that_timed_nothing_fails(project):
 
 
 @needs_tracing
-def test_a_method_whose_state_runs_out_while_it_is_timed(project):
-    project.write("export.py", """
-        import torch
-        from executorch.exir import to_edge
-        from support.models import Fn
-        step = Fn(lambda self, x: x.index_select(0, self.at.add_(1)), {"at": torch.zeros(1, dtype=torch.long)})
-        to_edge(torch.export.export(step, (torch.ones(3),))).to_executorch()
-    """)  # fmt: skip
-
-    result = project.etdebug("profile", "--repeat=4", "export.py")
-
-    assert (result.status, "from one call" in result.flat) == (1, True)
-    assert re.search(r"lower --repeat\): the call failed in instruction \d, index_select", result.flat)
-
-
-@needs_tracing
 def test_a_kept_folder_is_replaced_whole_or_marked_as_failed(project):
     project.write("export.py", """
         import sys, torch

@@ -1,0 +1,114 @@
+"""Faults of the size that real bugs have, on tensors of real size. `make sensitivity` has many more."""
+
+import pytest
+import torch
+from executorch.backends.xnnpack.partition.xnnpack_partitioner import XnnpackPartitioner
+from support import passes
+from support.models import Fn
+from support.pipelines import emitted
+from support.verdicts import errors, rules
+from support.wrong_backends import with_weight
+from torch import nn
+
+pytestmark = pytest.mark.needs_tracing
+
+
+@pytest.fixture(autouse=True)
+def seeded():
+    torch.manual_seed(0)
+
+
+def named(run):
+    return [error.key[2] for error in run.errors if error.rule == "value"]
+
+
+def is_off(run, model, *inputs):
+    """Whether this ExecuTorch has the bug that a test relies on."""
+    expected = model(*inputs)
+    expected = (expected if isinstance(expected, torch.Tensor) else expected[0]).double()
+    return not (run.outputs[0].double() - expected).norm() < 0.05 * expected.norm()
+
+
+WRONG_WEIGHTS = {
+    "four percent": (lambda weight: (weight * 0.96).round().to(torch.int8), 1),
+    "one dead channel": (lambda weight: weight.index_fill(0, torch.tensor(500), 0), 1),
+    "negated, under large inputs": (torch.neg, 1000),
+}
+
+
+@pytest.mark.parametrize("fault", WRONG_WEIGHTS)
+@pytest.mark.quick("four percent")
+def test_wrong_int8_weights(etdebug, fault):
+    (change, scale), model = WRONG_WEIGHTS[fault], nn.Linear(64, 1000)
+    model.weight.data /= scale
+
+    with with_weight([1000, 64], change)():
+        run = etdebug.run(model, (torch.rand(100, 64) * scale,), backend="xnnpack-int8-dynamic")
+
+    assert named(run) == ["linear"]
+
+
+class WithAlpha(passes.Edit):
+    def edit(self, module):
+        passes.first(module, passes.aten.add.Tensor).kwargs = {"alpha": 1.01}
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16])
+def test_neither_a_long_axis_nor_a_nan_hides_one_percent(etdebug, dtype):
+    x = torch.rand(1, 480_000).to(dtype) + 1
+    x[0, 0] = -1
+
+    run = etdebug.run(Fn(lambda x: x.log() + x), (x,), passes=[WithAlpha()])
+
+    assert (named(run), run.errors[0].culprit) == (["add"], "WithAlpha")
+
+
+def test_an_output_that_is_overwritten_after_it_was_logged(etdebug):
+    model = Fn(
+        lambda x: [torch.cond(x.sum() > 0, *pair, [x]) for pair in ((torch.sin, torch.cos), (torch.exp, torch.neg))]
+    )
+    x = torch.rand(4)
+
+    run = etdebug.run(model, (x,))
+
+    assert ("value" in rules(run)) == is_off(run, model, x)
+
+
+FAR_OFF = {
+    "layer_norm": lambda: (nn.LayerNorm(384).half(), torch.randn(8, 384).half() + 3),
+    "var": lambda: (Fn(lambda x: x.var(-1).sqrt()), torch.randn(2, 1024).half() * 30),
+    "group_norm": lambda: (nn.GroupNorm(4, 4), torch.randn(1, 4, 32, 32) + 3000),
+}
+
+
+@pytest.mark.parametrize("operator", FAR_OFF)
+@pytest.mark.quick("var")
+def test_a_kernel_that_is_far_off_where_torchs_is_not(etdebug, operator):
+    model, x = FAR_OFF[operator]()
+
+    run = etdebug.run(model, (x,))
+
+    assert named(run) == [operator] * is_off(run, model, x)
+
+
+def test_an_audited_program_that_fails_on_its_own_example(etdebug):
+    with etdebug.audit() as runs:
+        emitted(Fn(lambda x, at: x[at] // (at - at)), torch.ones(3, dtype=torch.long), torch.tensor([7]))
+        frames = torch.rand(1, 1, 8, 8, 3).permute(0, 1, 4, 2, 3)
+        model = Fn(lambda self, frames: self.conv(frames[:, 0]), conv=nn.Conv2d(3, 4, 3))
+        emitted(model, frames, partitioner=XnnpackPartitioner())
+
+    assert errors(runs[0]) == []  # this example fails in torch too, so it was meant only for tracing
+    assert ("runtime" in rules(runs[1])) == (not runs[1].outputs)
+
+
+def test_an_int8_norm_of_a_row_of_padding_is_healthy(etdebug):
+    def rms_norm(self, x):
+        x = self.linear(x)
+        return x * (x.square().mean(-1, keepdim=True) + 1e-6).rsqrt()
+
+    x = torch.randn(1, 16, 64).index_fill(1, torch.tensor(15), 0)
+
+    run = etdebug.run(Fn(rms_norm, linear=nn.Linear(64, 64, bias=False)), (x,), backend="xnnpack-int8-static")
+
+    assert errors(run) == []
