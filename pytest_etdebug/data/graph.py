@@ -15,7 +15,7 @@ NOT_A_HANDLE = -1
 """Stands for whatever a pass stored as a handle that is no integer."""
 
 Kind = Literal["input", "constant", "operator", "item", "output"]
-_OUR_WRAPPER = os.path.join("pytest_etdebug", "lowering", "patches.py")
+_OUR_WRAPPER = os.path.join("pytest_etdebug", "observer", "patches.py")
 """A pass that traces its own stack, for a node that it makes, finds this in it."""
 _MADE_UP_MODULE = re.compile(r"_empty_nn_module_stack_from_metadata_hook|\bG\[['\"]|__import_")
 """Names that torch gives, for a node that it added and for a module that the model reaches through a global."""
