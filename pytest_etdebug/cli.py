@@ -58,7 +58,7 @@ def _parser() -> argparse.ArgumentParser:
         text = "a module or shared library that defines custom operators (repeatable)"
         reader.add_argument("--import", dest="imports", action="append", default=[], metavar="NAME", help=text)
     _add_script_options(
-        command("audit", "run a script, and check every program that it emits and every graph that its passes leave")
+        command("audit", "run a script, and check every program that it emits and every graph that its passes produce")
     )
     profile = command("profile", "run an export script, and give each program's time and error by layer")
     profile.add_argument(

@@ -286,7 +286,7 @@ def test_an_audited_tests_own_passes_are_reduced_or_the_failure_says_why(project
     project.write("mine.py", PASSES + HOLDERS.replace("del node", "node"))
     assert run_script(project, "forget").status == 0
     assert "one of its arguments is a tensor; reduced test (1 operator): reduced/test_withtable.py" in result.text
-    assert "not reduced: no part of the model showed it again; only passes" in result.text
+    assert "not reduced: no part of the model reproduced the finding; only passes" in result.text
 
 
 def test_a_reducer_that_fails_changes_no_verdict(project):

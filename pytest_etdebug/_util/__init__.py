@@ -1,1 +1,1 @@
-"""What belongs to no step."""
+"""Small helpers that know nothing of ExecuTorch."""

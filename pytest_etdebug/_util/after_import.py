@@ -1,4 +1,4 @@
-"""Acting once a module is there, without importing it before the user's code would."""
+"""Runs a callback once a module is imported, without importing it before the user's code would."""
 
 import contextlib
 import copy

@@ -40,7 +40,10 @@ def _working_directory_importable(package: str) -> Iterator[None]:
 
 @contextlib.contextmanager
 def later_imports() -> Iterator[None]:
-    """While we work, such a module can still import its neighbours. ``sys.path`` is put back afterwards."""
+    """Keeps the working directory importable during a check, for the user's late imports.
+
+    Restores ``sys.path`` after.
+    """
     added = [folder for folder in dict.fromkeys(_found_here) if folder not in sys.path]
     sys.path += added
     try:

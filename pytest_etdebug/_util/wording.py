@@ -18,7 +18,7 @@ def abridged(
 
 
 def some(items: Iterable[object], limit: int = 6) -> str:
-    """The same within a sentence, without repeats: "a, b and 3 more"."""
+    """Like ``abridged``, but within a sentence and without repeats: "a, b and 3 more"."""
     texts = list(dict.fromkeys(str(item) for item in items))
     more = f" and {len(texts) - limit} more" if len(texts) > limit else ""
     return ", ".join(texts[:limit]) + more

@@ -1,4 +1,4 @@
-"""The audit: checks what other code lowers, and charges each result to its owner."""
+"""The audit: checks what other code lowers, and reports each result under the test or script that lowered it."""
 
 import contextlib
 import threading
@@ -29,7 +29,7 @@ class Owner:
     open_ledger: Callable[[], Ledger]
     waiting: list["Emission"] = field(default_factory=list)
     faults: list[Exception] = field(default_factory=list)
-    """Of our own code."""
+    """Exceptions in this package's own code."""
     passed_over: tuple[str, str] | None = None
 
     @cached_property
@@ -45,17 +45,17 @@ class Audit:
         self._owner_now, self._on_program = owner_now, on_program
         self._drafts: Drafts | None = None
         self.thread: threading.Thread | None = threading.current_thread()
-        """The only one that checks, since neither torch's tracing nor a check is safe beside another."""
+        """The only thread that runs checks, since neither torch's tracing nor our checks are thread-safe."""
 
     @contextlib.contextmanager
     def listening(self) -> Iterator[None]:
-        """The audited code imports torch itself, so that whatever it sets up beforehand takes effect."""
+        """Starts observing only once the audited code imports torch, so that its earlier settings take effect."""
         with contextlib.ExitStack() as stack:
             stack.enter_context(after_import("executorch.exir", partial(self._listen, stack)))
             yield
 
     def settle(self, owner: Owner) -> None:
-        """The owner has ended, so its passes have had their last word."""
+        """Checks the unemitted graphs of an owner that has ended, since no more passes can change them."""
         self.check_waiting(owner)
         if self._drafts:
             from pytest_etdebug.observer.observing import catch_up
@@ -106,7 +106,7 @@ class Audit:
                 self._check_draft(draft.owner, draft)
 
     def _on_emission(self, emission: "Emission") -> None:
-        """At once where that can be, since the code may go on to change what the record shares."""
+        """Checks a program at once if possible, since later code may change objects that the record shares."""
         if (owner := self._owner_now()) and threading.current_thread() is self.thread:
             self._check_program(owner, emission)
         elif owner:

@@ -29,7 +29,7 @@ class Context:
     settings: Settings
     baseline: Baseline
     folder: Path
-    """One that all processes of this run see, and no other run."""
+    """A temporary folder that all processes of this run share."""
     terminal: int = 2
 
 
@@ -72,7 +72,7 @@ class Ledger:
         return case
 
     def add_audited(self, outcome: Checked | str, subject: str, line: str | None) -> None:
-        """``outcome`` may be why it could not be checked."""
+        """``outcome`` is the result, or the reason why the program could not be checked."""
         if isinstance(outcome, str):
             self.cases.append(case := unchecked_case(error=outcome))
         else:
@@ -86,7 +86,10 @@ class Ledger:
                 shutil.rmtree(self._folders.pop(), ignore_errors=True)
 
     def tell_failures(self) -> None:
-        """Only once the audited code has ended, since a reduction runs its passes again."""
+        """Reports the failures.
+
+        Call this only after the audited code has ended, since reduction runs its passes again.
+        """
         untold, self._untold = self._untold, []
         for subject, case, checked in untold:
             problem = case["error"] or self.errors_of(checked if isinstance(checked, Checked) else None, case)

@@ -36,7 +36,7 @@ def diff(old: Path, new: Path, imports: Sequence[str], verbose: bool) -> int:
 
 
 def _without_program(snapshot: Snapshot) -> Snapshot:
-    """A record knows neither its kernels' names nor the instructions that have no handle."""
+    """Drops what a record alone does not know: its kernels' names, and the instructions that have no handle."""
     return {
         method: tuple(entry if entry.backend else replace(entry, op=None) for entry in entries if entry.sources)
         for method, entries in snapshot.items()

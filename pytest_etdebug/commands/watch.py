@@ -148,7 +148,10 @@ def _changed_at(file: str) -> int | None:
 
 
 def _drop_bytecode(files: Iterable[str]) -> None:
-    """Python trusts bytecode whose source has the same size and the same second."""
+    """Deletes a changed file's bytecode.
+
+    Python misses an edit that keeps the size and happens within the same second.
+    """
     for path in (Path(file) for file in files if file.endswith(".py")):
         for cached in path.parent.glob(f"__pycache__/{glob.escape(path.stem)}.*.pyc"):
             with contextlib.suppress(OSError):

@@ -12,13 +12,13 @@ EventKey = tuple[int, str, DelegateId | None]
 
 @dataclass(frozen=True)
 class Reading:
-    """An Inspector's event, apart from what it resolves to."""
+    """The times, tensors and names in an Inspector's event: everything except its handles."""
 
     key: EventKey
     block: int = 0
     milliseconds: tuple[float, ...] = ()
     data: Literal["same", "other", "without strides"] = "same"
-    """Its ``debug_data`` against the dump's."""
+    """How the event's ``debug_data`` compares with the tensors in the dump."""
     ops: tuple[str, ...] = ()
     modules: frozenset[str] = frozenset()
     """The keys of its module hierarchy."""
@@ -26,7 +26,7 @@ class Reading:
 
 @dataclass(frozen=True)
 class TableRow:
-    """Of ``to_dataframe``."""
+    """A row of the Inspector's ``to_dataframe``."""
 
     name: str
     milliseconds: tuple[float, ...]
@@ -39,16 +39,16 @@ class TableRow:
 
 @dataclass(frozen=True)
 class DueRow:
-    """A logged tensor and its operator's value on the host, which ``calculate_numeric_gap`` ought to pair."""
+    """A row that ``calculate_numeric_gap`` should give: a logged tensor, and its operator's reference value."""
 
     instruction: int
     delegate_id: DelegateId | None
     handles: tuple[int, ...]
-    """The event's, as the map has them."""
+    """The event's handles, as the map has them."""
     handle: int | None
-    """That of the operator whose value it is."""
+    """The handle of the operator that computed the tensor."""
     place: int = 1
-    """Among a delegate call's outputs, counted from the last."""
+    """The tensor's position among a delegate call's outputs, counted from the last."""
     results: int = 1
     """How many tensors the operator gives on the host."""
     in_a_list: bool = False
@@ -66,7 +66,7 @@ class DueRow:
 class GapRow:
     handles: tuple[int, ...]
     pairs: frozenset[int]
-    """The positions of the due rows whose two tensors it has."""
+    """The positions of the expected rows whose two tensors this row holds."""
     gap: float
     ops: tuple[str, ...] = ()
 
@@ -79,13 +79,19 @@ class GapTable:
     """The reference graph's nodes under each handle."""
     error: str | None = None
     raised_on: Mapping[int, type[Exception]] = field(default_factory=dict)
-    """The due rows whose events had to be left out, after it raised that, to get the rest."""
+    """The expected rows on which the Inspector raised, with the exception.
+
+    Their events were left out to get the rest.
+    """
     workarounds: frozenset[str] = frozenset()
 
 
 @dataclass(frozen=True)
 class WayBack:
-    """The handles of the exported program's top-level operators, by position. 0 is none."""
+    """What ``propagate_back_debug_handle`` should give, and gave, each top-level operator of the exported program.
+
+    The handles are in the operators' order, and 0 means none.
+    """
 
     due: tuple[int, ...]
     found: tuple[int, ...] | None
@@ -110,7 +116,7 @@ class Inspection:
     readings: tuple[Reading, ...] | None = None
     table: tuple[TableRow, ...] | None = None
     table_due: tuple[TableRow, ...] = ()
-    """The same rows, made from its events."""
+    """The rows that the table should have, made from the Inspector's events."""
     module_totals: Mapping[str, float] = field(default_factory=dict)
     query_error: str | None = None
     way_back: WayBack | None = None

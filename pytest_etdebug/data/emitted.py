@@ -5,7 +5,7 @@ from pytest_etdebug.data.graph import Graph
 
 
 def emitted_graph(method: Method) -> Graph:
-    """The last graph there is, in which each kernel has the handle of its map entry."""
+    """The graph as it was emitted, with each kernel's handle restored from the handle map."""
     if method.program is None:
         return method.record.latest_graph
     hidden, handles = hidden_instructions(method), dict[str, int | None]()

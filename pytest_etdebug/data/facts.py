@@ -27,7 +27,7 @@ class UnwrappedKernel:
 
 @dataclass(frozen=True)
 class UnderAnothersHandle:
-    """These operators of the exported model have no handle of their own in the record's graph."""
+    """Operators of the exported model that have another operator's handle in the record's graph."""
 
     operators: tuple[Node, ...]
     owner: Node
@@ -69,12 +69,12 @@ class WrongGapRow:
     """All the rows of its event, which the Inspector makes together."""
     num_outs: int
     shares_a_handle: bool
-    """With another event."""
+    """Whether another event has one of the same handles."""
     raised: type[Exception] | None = None
 
 
 def gap_rows(due: Sequence[DueRow], record: Record) -> list[WrongGapRow]:
-    """What there would be to say of each row, if it were wrong."""
+    """For each expected row, the fact to report if the Inspector gets it wrong."""
     by_event = defaultdict(list)
     for row in due:
         by_event[row.instruction, row.delegate_id].append(row)

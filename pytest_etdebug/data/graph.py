@@ -16,9 +16,13 @@ NOT_A_HANDLE = -1
 
 Kind = Literal["input", "constant", "operator", "item", "output"]
 _OUR_WRAPPER = os.path.join("pytest_etdebug", "observer", "patches.py")
+<<<<<<< Updated upstream
 """A pass that traces its own stack, for a node that it makes, finds this in it."""
+=======
+"""Our wrapper's frame, which shows up if a pass records its own stack trace for a new node."""
+>>>>>>> Stashed changes
 _MADE_UP_MODULE = re.compile(r"_empty_nn_module_stack_from_metadata_hook|\bG\[['\"]|__import_")
-"""Names that torch gives, for a node that it added and for a module that the model reaches through a global."""
+"""Module names that torch makes up: for a node that it added, and for a module that is reached through a global."""
 _RANDOM = ("rand", "bernoulli", "normal", "uniform", "multinomial", "exponential", "native_dropout")
 _ADDED_BY_QUANTIZERS = ("activation_post_process", "choose_qparams", "quantize_affine", "dequantize_affine")
 _FRAME = re.compile(r'File "(.*)", line (\d+), in .*(?:\n(?!\s*File ")\s*(.*))?')
@@ -56,11 +60,14 @@ class Node:
     source: str = ""
     """The name of the oldest ``from_node`` ancestor, which is the node's name in the exported model."""
     function: str = field(default="", compare=False)
-    """What the model called there, such as ``linear``. A strict export names the node after a variable instead."""
+    """The function that the model called, such as ``linear``.
+
+    A strict export names the node after a variable instead.
+    """
     ancestor: str = ""
     """That ancestor with its graph's id. ExecuTorch gives one handle to the nodes that share it."""
     origins: frozenset[str] = frozenset()
-    """The same for all its oldest ancestors, of which a fused node has several."""
+    """Like ``ancestor``, for each of the oldest ancestors. A fused node has several."""
     provenance: int = 0
     """A digest of the whole ``from_node`` chain."""
     stack_trace: str = ""
@@ -83,7 +90,7 @@ class Node:
 
     @property
     def stored_label(self) -> str:
-        """As snapshots and baselines have it. For a quantizer's step, that may be an observer's name."""
+        """The label in snapshots and baselines. For a quantize or dequantize node, it may be an observer's name."""
         return self.source or self.name.rpartition("/")[2]
 
     @property
@@ -92,7 +99,7 @@ class Node:
 
     @property
     def module_paths(self) -> list[str]:
-        """Of the modules around it that the model has, the outermost first."""
+        """The paths of the model's modules that contain the node, outermost first."""
         return [path for path, _ in self.modules if not _MADE_UP_MODULE.search(path)]
 
     @property
@@ -101,7 +108,7 @@ class Node:
 
     @property
     def stored_module(self) -> str:
-        """As baselines have it. For a node that torch added, that is a name which the model does not have."""
+        """The module name in baselines. For a node that torch added, it is a name that torch made up."""
         return self.modules[-1][0] if self.modules else ""
 
     @property
@@ -113,7 +120,10 @@ class Node:
         return (own or frames)[-1] if frames else None
 
     def where(self) -> str:
-        """Its name, with the module and the user's line. Without such a line, the module leads."""
+        """The node's name, module and source line, for a message.
+
+        Without a line of the user's, the module comes first.
+        """
         if self.serves:
             return self.serves.where()
         line = self.source_line
@@ -201,7 +211,7 @@ class Graph:
         return frozenset(node.name for node in reach(causes, lambda node: self.users[node.name]))
 
     def with_served_operators(self) -> "Graph":
-        """A quantizer's step belongs to the operator whose handle it has, or else to the first that reads it."""
+        """Assigns each quantize or dequantize node to the operator whose handle it has, or else to its first reader."""
         steps = {node.name: node for node in self.operators if has(node.family, Trait.QUANTIZATION)}
         served: dict[str, Node | None] = {}
         for name, step in reversed(steps.items()):

@@ -1,4 +1,4 @@
-"""What we know of an operator by its family. One that is not listed computes."""
+"""What we know of an operator from its name. An operator that is not listed is taken to compute something."""
 
 from enum import Flag, auto
 

@@ -119,7 +119,7 @@ class Timeline:
         }
 
     def sum_of(self, keys: Sequence[EventKey], less: Sequence[EventKey] = ()) -> Times | None:
-        """TimedCall by call, and never below 0. The events are all of one unit."""
+        """Call by call, and never below 0. The events are all of one unit."""
         if not (parts := [self.times[key] for key in keys if key in self.times]):
             return None
         signed = [part.values for part in parts] + [tuple(-one for one in self.times[key].values) for key in less]

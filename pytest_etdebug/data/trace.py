@@ -77,4 +77,4 @@ class Trace:
     """For the methods that are quantized."""
     reasons: Reasons = field(default_factory=dict)
     unavailable: str | None = None
-    """Why nothing can be concluded from it."""
+    """Why the steps are not known, if they are not."""

@@ -77,11 +77,11 @@ def _remedy_for_executorchs_code(culprit: Culprit) -> str:
 
 
 _Change = Callable[[Step, Node], list[Node]]
-"""Takes a node of the last graph. If the step changed it in a certain way, gives what it was after the step."""
+"""Takes a step and a node of the final graph. If the step made a certain change to it, gives the changed nodes."""
 
 
 def _rewritten(step: Step, node: Node) -> list[Node]:
-    """The step put such a node under this handle."""
+    """The step added a node with this operator and these arguments under this handle."""
     earlier, later = (
         [
             own
@@ -140,14 +140,14 @@ class _Blame:
         return len(graphs) == 1 or bool(graph.origins & graphs.get(self._method.name, Graph()).origins)
 
     def _of_fault(self, fault: Fault) -> Culprit | None:
-        """Damage can repeat only after it was mended, so among certain matches the last is the one that stuck."""
+        """If several steps did the same damage, the earlier ones were mended, so the last gets the blame."""
         matches = [damage for damage in self._outside_delegates if same_fault(fault, damage.fault)]
         if certain := [d for d in matches if right_handle(fault) and right_handle(d.fault) == right_handle(fault)]:
             return _for_damage(_most_like(fault, certain, certain[-1].step))
-        if not matches and fault.rule == "missing-handle":  # later passes can blur what it stands for
+        if not matches and fault.rule == "missing-handle":  # later passes may hide which operator it replaced
             alike = (fault.rule, fault.node.family)
             matches = [d for d in self._outside_delegates if (d.fault.rule, d.fault.node.family) == alike]
-        if not matches and fault.rule == "missing-handle":  # it was made from a node that had none
+        if not matches and fault.rule == "missing-handle":  # it may come from a node that had no handle
             lost = (d for d in self._outside_delegates if d.fault.rule == fault.rule)
             matches = [damage for damage in lost if damage.fault.node.origins & fault.node.origins]
         if len({damage.step.origin for damage in matches}) > 1:
@@ -202,7 +202,7 @@ class _Blame:
 
 
 def _most_like(fault: Fault, matches: Sequence[Damage], step: Step) -> Damage:
-    """A step that makes several nodes of one operator may damage them all. The excerpt is to show this one."""
+    """Of the nodes that a step damaged, the one most like the finding's node, so that the excerpt shows that node."""
     own = (damage for damage in matches if damage.step is step)
     return max(own, key=lambda d: [getattr(d.fault.node, key) == getattr(fault.node, key) for key in _LIKENESS])
 

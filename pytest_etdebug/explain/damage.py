@@ -16,7 +16,7 @@ class Damage:
     fault: Fault
     step: Step
     alignment: Alignment
-    """Of the step's two graphs."""
+    """Pairs the nodes before the step with those after it."""
     parents: tuple[Step, ...] = ()
     """The steps that it ran in, outermost first."""
 
@@ -26,7 +26,7 @@ class Damage:
 
 
 def damages(trace: Trace) -> list[Damage]:
-    """In order, each charged to the innermost step that shows it."""
+    """All damage in order, each blamed on the innermost step that shows it."""
     return [damage for step in trace.steps for damage in _damages(step, ())]
 
 
@@ -49,9 +49,9 @@ def _damages(step: Step, parents: tuple[Step, ...]) -> list[Damage]:
     alignment = None if is_unchanged else Alignment(step.before, step.after)
     own = list(_new_faults(alignment)) if alignment else []
     if step.kind == "pass" and not own:
-        return []  # whatever its helpers broke, it mended
+        return []  # the step mended whatever its helpers broke
     inner = [damage for child in step.children for damage in _damages(child, (*parents, step))]
-    # A stage sees its passes' damage in sum, and in other shapes, so it takes only clearly separate faults.
+    # A stage's graphs show all the damage of its passes too, so it is blamed only for faults that are clearly new.
     is_explained = _related if step.kind == "stage" else same_fault
     own = [fault for fault in own if not any(is_explained(fault, damage.fault) for damage in inner)]
     return [*inner, *(Damage(fault, step, alignment, parents) for fault in own if alignment)]
@@ -74,7 +74,7 @@ def _new_faults(alignment: Alignment) -> Iterator[Fault]:
 
 
 def changed_weights(step: Step, handle: int | None) -> list[str]:
-    """Those that a handle's nodes read, directly or through nodes that read only weights, such as a dequantize."""
+    """The changed weights that a handle's nodes read, directly or through a constant node such as a dequantize."""
     if not (changed := step.after.weights_changed_since(step.before)):
         return []
     graph, fixed = step.after, set(step.after.weights)
@@ -86,7 +86,7 @@ def changed_weights(step: Step, handle: int | None) -> list[str]:
 
 
 def changed_keywords(step: Step, handle: int | None) -> bool:
-    """Of a node that kept its operator: turning one into its out variant drops keywords, and changes nothing."""
+    """Only nodes that kept their operator count, since conversion to an out variant drops keywords harmlessly."""
     earlier, later = (
         {(node.op, node.params, node.keywords) for node in graph.by_handle.get(handle or 0, ())}
         for graph in (step.before, step.after)

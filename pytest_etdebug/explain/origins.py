@@ -12,7 +12,10 @@ from pytest_etdebug.explain.damage import damages, losses
 def with_origins(
     findings: Sequence[Finding], lowered: Lowered, capture: Capture, *, list_passes: bool
 ) -> tuple[list[Finding], dict[str, dict[str, int]]]:
-    """Also what each step lost, if there is a finding to explain or that list is wanted."""
+    """The findings with their origins, and the number of handles that each step damaged.
+
+    The second is computed only if there is a finding to explain, or ``list_passes`` is set.
+    """
     if lowered.files is not None or not (list_passes or any(map(blame.is_traceable, findings))):
         return list(findings), {}
     trace, found = lowered.trace, damages(lowered.trace)

@@ -52,7 +52,7 @@ def as_backend(given: Any) -> Backend:
 
 
 def _is_a(given: Any, module: str, name: str) -> bool:
-    """Whoever made one has imported its class, so we need not."""
+    """``isinstance`` without an import: if the module is not imported yet, nothing can be an instance."""
     return module in sys.modules and isinstance(given, getattr(sys.modules[module], name))
 
 

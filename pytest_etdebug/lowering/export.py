@@ -87,7 +87,7 @@ def arguments(inputs: Any) -> tuple[Any, ...]:
 
 
 def deep_copy(owner: Any, members: Iterable[Any]) -> Any:
-    """Members that are computed from parameters, as weight_norm leaves them, refuse a plain deep copy."""
+    """``copy.deepcopy`` that also copies non-leaf tensors among ``members``, as weight_norm leaves them."""
     computed = (member for member in members if isinstance(member, torch.Tensor) and not member.is_leaf)
     return copy.deepcopy(owner, {id(tensor): tensor.detach().clone() for tensor in computed})
 
@@ -177,7 +177,7 @@ def _quantize(exported: Exported, quantizer: Any, dynamic_shapes: Any) -> Export
         state = [(buffer, buffer.clone()) for name, buffer in observed.named_buffers() if name in own_buffers]
         with torch.no_grad():
             observed(*cloned(args), **cloned(kwargs))
-            for buffer, start in state:  # calibration is no call of the user's
+            for buffer, start in state:  # calibration must not change the model's state
                 buffer.copy_(start)
         program = torch.export.export(convert_pt2e(observed), *cloned((args, kwargs)), dynamic_shapes=dynamic_shapes)
     return Exported(program, args, kwargs)

@@ -29,7 +29,7 @@ class Lowerer:
     def program(self) -> tuple[exir.ExecutorchProgramManager, Inputs]:
         """The ``ExecutorchProgramManager``, and each method's flattened inputs."""
         if self.case.passes and is_whole_pipeline(self.backend):
-            raise ETDebugError(f"passes= has no place in the pipeline of {self.backend.name!r}; apply them inside it")
+            raise ETDebugError(f"passes= can't be added to the pipeline of {self.backend.name!r}; apply them inside it")
         try:
             manager, inputs = self._lower()
         except export.StageFailed as error:

@@ -50,7 +50,7 @@ class _Fitted(ExportedProgramPassBase):
     """A class or a factory, which may need the edge program; or a function of that program or of its module."""
 
     def __init__(self, given: Any) -> None:
-        self.__wrapped__ = given  # so that the blame names it, and not this class
+        self.__wrapped__ = given  # so that the origin names the user's pass, and not this class
 
     def call(self, program: ExportedProgram) -> ExportedProgramPassResult:
         __tracebackhide__ = True
@@ -90,7 +90,7 @@ class _Fitted(ExportedProgramPassBase):
 
 
 def _with_module_or_program(function: Callable[[Any], object], program: ExportedProgram) -> object:
-    """Nothing says which it takes. If it fails with the module, its edits are undone and it gets the program."""
+    """Calls a function with the graph module. If that raises, undoes its edits and calls it with the program."""
     __tracebackhide__ = True
     untouched = copy.deepcopy(module := program.graph_module)
     try:

@@ -29,7 +29,7 @@ _Entries = dict[DelegateId, list[tuple[torch.fx.Node, int | None]]]
 
 @dataclass
 class _OpenPreprocess(OpenStep):
-    watches_weights = False  # what a preprocess does to its own copy of them is the backend's work
+    watches_weights = False  # a preprocess may repack its copy of the weights
     entries: dict[torch.fx.Graph, _Entries] = field(default_factory=dict)
     """By the graph of their nodes, the latest last."""
 
@@ -52,7 +52,7 @@ class BackendObserver:
         self.find_backends()
 
     def find_backends(self) -> None:
-        """A test may import or define one at any time."""
+        """Wraps the backends that are new since the last call. A test may import or define a backend at any time."""
         for backend in set(BackendDetails.__subclasses__()) - self._found:
             self._found.add(backend)
             for name in ("preprocess", "preprocess_multimethod"):
@@ -147,6 +147,6 @@ def _stems_from(partition: Graph, partitions: Sequence[Graph], graph: Graph) -> 
 
 
 def _only_passes_on(outer: Preprocess, inner: Preprocess) -> bool:
-    """As a ``preprocess_multimethod`` does that calls ``preprocess`` for each partition. Then that one is to blame."""
+    """Whether a ``preprocess_multimethod`` only calls ``preprocess`` for each partition, which then gets the blame."""
     same_work = outer.step.before.outline == inner.step.before.outline and outer.returned_ids == inner.returned_ids
     return outer.backend == inner.backend and same_work

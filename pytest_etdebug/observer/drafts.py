@@ -1,7 +1,7 @@
-"""The graphs that passes have been through, and that were not emitted.
+"""Tracks the graphs that passes have changed and that were never emitted, so that the audit can check them.
 
-A draft that goes into another pass or stage is succeeded by the result. So the drafts that are left at the end are
-what the pipeline left, and damage that a later pass mended is in none of them.
+When such a graph goes into another pass or stage, the result replaces it. Only the last graph of each chain remains, so
+damage that a later pass mended is never reported.
 """
 
 import sys
@@ -33,7 +33,7 @@ class Applied:
     steps: Sequence[Step]
     calls: Sequence[LoweringCall]
     program: ExportedProgram | None = None
-    """The one that a pass of graph modules was made with."""
+    """The program that was given to the pass's constructor, if the pass itself takes only a graph module."""
 
 
 @dataclass(eq=False)
@@ -44,7 +44,7 @@ class Draft:
     """``None`` unless the reference is this lowering's edge graph."""
     graph: Graph
     module: torch.fx.GraphModule | None = None
-    """The live one, which later code may yet change. ``None`` once it no longer shows what the passes left."""
+    """The user's graph module, which later code may still change. ``None`` if a pass raised while editing it."""
     made_from: torch.fx.GraphModule | None = None
     program: ExportedProgram | None = None
     steps: tuple[Step, ...] = ()
@@ -72,7 +72,7 @@ class Drafts:
         self._owner_now, self._on_passed_over = owner_now, on_passed_over
         self._left: list[Draft] = []
         self._succeeded: list[Draft] = []
-        """The latest few, since a pipeline may branch off from them."""
+        """The last few graphs that were replaced, since a pipeline may start a second branch from one of them."""
 
     def add(self, applied: Applied, histories: Histories) -> None:
         results, line = programs_in(applied.result) or programs_in(applied.given), users_line(sys._getframe())
@@ -117,7 +117,7 @@ class Drafts:
         return self._handed_over([draft for draft in self._left if draft.owner is owner])
 
     def overdue(self) -> list[Draft]:
-        """Old ones whose managers are gone. A script may lower more models than fit in memory."""
+        """Hands over old graphs whose managers are gone, since a script may lower more models than fit in memory."""
         return self._handed_over([draft for draft in self._left[:-_KEPT] if draft.manager() is None])
 
     def _handed_over(self, drafts: list[Draft]) -> list[Draft]:
@@ -125,7 +125,7 @@ class Drafts:
         return drafts
 
     def _take(self, program: Program, graph: Graph) -> Draft | None:
-        """The draft that this is, or else one that it is a copy of."""
+        """Finds the tracked graph that is this program, or that it is a copy of, and marks that graph as replaced."""
         known = [*reversed(self._left), *reversed(self._succeeded)]
         found = [d for d in known if d.is_of(program)] or [d for d in known if d.is_copy_of(program, graph)]
         if not found or (graph.emitted and not found[0].graph.emitted):
@@ -136,7 +136,7 @@ class Drafts:
         return found[0]
 
     def _first(self, program: Program, graph: Graph, histories: Histories) -> Draft | None:
-        """What was done to a graph before its first pass is the test's own setting up."""
+        """Starts to track a graph. Edits before its first pass are the test's setup, and are not checked."""
         if graph.emitted or not graph.operators or not all(node.handle and node.origins for node in graph.operators):
             why = "was built, edited by hand or emitted" if graph.by_handle else "had no handles"
             if {node.in_body for node in graph.operators if not node.handle} == {True}:  # as to_edge leaves while_loop
@@ -152,7 +152,7 @@ class Drafts:
 
 
 def _holds(program: Program, module: torch.fx.GraphModule | None) -> bool:
-    """A new program has a new module around the same graph."""
+    """Compares the graphs, since ``transform`` wraps the same graph in a new module."""
     return module is not None and module.graph is module_of(program).graph
 
 

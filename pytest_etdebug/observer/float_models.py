@@ -19,11 +19,11 @@ from pytest_etdebug.readers.graphs import ancestor_of, family, operators_of
 
 _KEPT_AFTER_THEIR_TEST = 8
 BY_PROGRAM: weakref.WeakKeyDictionary[Any, Mapping[str, FloatOriginal]] = weakref.WeakKeyDictionary()
-"""For an ``ExecutorchProgramManager`` that is checked after the observation has ended."""
+"""The float models of each ``ExecutorchProgramManager``, in case it is checked after the observation has ended."""
 
 
 class FloatModels:
-    """An exported program may be all that is left of a model, so each is kept until its test or script ends."""
+    """Keeps each float model until its test or script ends, since the user may keep only the exported program."""
 
     def __init__(self) -> None:
         self._models: list[tuple[weakref.ref[torch.nn.Module], FloatModel]] = []
@@ -31,7 +31,7 @@ class FloatModels:
         self._copies: weakref.WeakValueDictionary[str, torch.Tensor] = weakref.WeakValueDictionary()
 
     def watch(self, patches: Patches) -> None:
-        """The public functions call these, so they are seen however those were imported."""
+        """Wraps torchao's inner functions, since the user may have imported the public ones already."""
         handlers: dict[str, Enter] = {
             "prepare_pt2e": partial(self._keep, will_be_trained=False),
             "prepare_qat_pt2e": partial(self._keep, will_be_trained=True),
@@ -42,7 +42,10 @@ class FloatModels:
             patches.wrap(module, name, handlers[event])
 
     def of(self, graphs: Mapping[str, Graph]) -> dict[str, FloatOriginal]:
-        """By method. Quantizing keeps the nodes' oldest ancestors, which tell whose they are."""
+        """Each quantized method's float model.
+
+        They are paired by their nodes' oldest ancestors, which quantizing keeps.
+        """
         found, weights = {}, defaultdict(list)
         for _, key, weight in self._weights:
             weights[key].append(weight)
@@ -54,13 +57,16 @@ class FloatModels:
         return found
 
     def forget_finished(self) -> None:
-        """A fixture may still hold a module, or a program that it exported from one of the last few."""
+        """Keeps the live models and the last few others, since a fixture may hold a program exported from one."""
         earlier, last = self._models[:-_KEPT_AFTER_THEIR_TEST], self._models[-_KEPT_AFTER_THEIR_TEST:]
         self._models = [entry for entry in earlier if entry[0]() is not None] + last
         self._weights = [entry for entry in self._weights if entry[0]() is not None]
 
     def _keep(self, model: torch.fx.GraphModule, *, will_be_trained: bool) -> None:
-        """A model that is trained with fake quantization is held against the weights that it ends up with."""
+        """Copies a model that is about to be quantized.
+
+        For QAT the weights are not copied, since the trained ones count.
+        """
         if any(has(family(node.target), Trait.DEQUANTIZES) for node in operators_of(model)):
             return
         graph, copies = torch.fx.Graph(), dict[torch.fx.Node, torch.fx.Node]()
@@ -78,7 +84,7 @@ class FloatModels:
         self._models.append((weakref.ref(model), FloatModel(graph, members, buffers, ancestors)))
 
     def _copy(self, name: str, tensor: torch.Tensor) -> torch.Tensor:
-        """A script that prepares one model in many ways costs one copy of its weights."""
+        """Reuses an equal copy, so that preparing one model in many ways stores its weights once."""
         known = self._copies.get(name)
         if known is None or (known.dtype, known.device) != (tensor.dtype, tensor.device) or not known.equal(tensor):
             known = self._copies[name] = tensor.detach().clone()
@@ -92,7 +98,7 @@ class FloatModels:
                 model.float_results = frozenset(name for name, one in model.ancestors.items() if one in in_float)
 
     def _enter_module(self, module: torch.nn.Module, /, *args: Any, **kwargs: Any) -> Leave:
-        """``quantize_`` puts a tensor subclass in a weight's place, whose integers reach the record unchanged."""
+        """Keeps each weight that ``quantize_`` replaces, by a digest of its integers, which the record has too."""
         before = {name: one for name, one in module.named_parameters(recurse=False) if not internals.parts_of(one)}
 
         def leave(result: Any) -> None:

@@ -22,24 +22,24 @@ _numbers = itertools.count()
 
 @dataclass(eq=False)
 class Lowering:
-    """All that stems from one ``to_edge`` call. A pipeline may branch, so this is more than one manager's past."""
+    """Everything that stems from one ``to_edge`` call. A pipeline may branch, so this may cover several managers."""
 
     exported: Mapping[str, ExportedProgram]
     edge_graphs: Mapping[str, Graph]
     graph_ids: frozenset[int]
     record_was_asked_for: bool
     record: Any = None
-    """The user's own or, if none was asked for, one that we made on the side."""
+    """The user's ETRecord or, if the user asked for none, one that we made from copies."""
     steps: list[Step] = field(default_factory=list)
     histories: list["History"] = field(default_factory=list)
     preprocesses: list[Preprocess] = field(default_factory=list)
     number: int = field(default_factory=lambda: next(_numbers))
     loose_calls: list[tuple[int, LoweringCall]] = field(default_factory=list)
-    """The passes that were called outside any stage, each with the number of steps that it had afterwards."""
+    """The passes that were called outside any stage, each with the length of ``steps`` just after it."""
     programs: Mapping[str, weakref.ref[ExportedProgram]] = field(default_factory=dict)
     """Weak references to the user's own edge programs."""
     versions: list[tuple[weakref.ref[torch.Tensor], int]] = field(default_factory=list)
-    """The same to their tensors, each with its count of writes as the last pass left it."""
+    """Weak references to those programs' tensors, each with its write count after the last pass."""
 
     def live(self, method: str) -> ExportedProgram | None:
         return self.programs[method]() if method in self.programs else None
@@ -55,11 +55,14 @@ class Lowering:
 
     @property
     def has_its_state(self) -> bool:
-        """Running the model, training it or loading other weights changes the user's programs, and not our copies."""
+        """Whether the weights and buffers are unchanged since the last pass.
+
+        Running or training the model changes them.
+        """
         return all((tensor := ref()) is None or internals.write_count(tensor) == count for ref, count in self.versions)
 
     def has_just(self, graphs: Mapping[str, Graph]) -> bool:
-        """Whether these are its own methods, under their own names."""
+        """Whether ``graphs`` are exactly this lowering's methods, under the same names."""
         return graphs.keys() == self.edge_graphs.keys() and all(
             graph.origins & self.edge_graphs[name].origins or not graph.origins for name, graph in graphs.items()
         )
@@ -67,14 +70,14 @@ class Lowering:
 
 @dataclass(frozen=True)
 class History:
-    """One manager's past."""
+    """The calls and steps that led to one manager."""
 
     stage: str
     graphs: Mapping[str, Graph]
     calls: tuple[LoweringCall, ...]
     steps: tuple[Step, ...] = ()
     steps_seen: int = 0
-    """How many steps its lowering had by then."""
+    """The length of ``Lowering.steps`` when this manager was made."""
     record_lost_in: str | None = None
     reasons: Reasons = field(default_factory=dict)
 

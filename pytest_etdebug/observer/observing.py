@@ -53,7 +53,7 @@ class Emission:
     trace: Trace
     exported: Mapping[str, ExportedProgram] = field(default_factory=dict)
     record: Any = None
-    """The manager's own if it has one, and otherwise made on the side. ``None`` if its ``to_edge`` was not seen."""
+    """The manager's ETRecord, or else one that we made from copies. ``None`` if its ``to_edge`` was not observed."""
     emitted_at: str = ""
     record_lost_in: str | None = None
 
@@ -66,7 +66,7 @@ class Listener:
     drafts: Drafts | None = None
     on_lowering: Callable[[], None] = lambda: None
     thread: threading.Thread | None = None
-    """The only one that it hears."""
+    """If set, lowerings in other threads are ignored."""
 
 
 class _Observer:
@@ -103,7 +103,7 @@ class _Observer:
         caller = _outside_this_package()
         given = internals.to_edge_arguments(caller)
         if given is None and caller.f_globals is vars(internals.lowering_module()):
-            return None  # a stage makes its result
+            return None  # a stage is constructing the manager that it will return
         self._backends.find_backends()
         return lambda result: None if result is RAISED else self._note_new_manager(manager, given)
 
@@ -121,14 +121,14 @@ class _Observer:
             return
         given = dict(given or {"name": "EdgeProgramManager", "programs": {}, "generate_etrecord": False})
         name, exported, asked = given.pop("name"), dict(given.pop("programs")), given.pop("generate_etrecord")
-        # Passes take tensors out of dicts that these share with the edge programs.
+        # Passes remove tensors from the state dict, which an exported program shares with its edge program.
         intact = {method: internals.with_state(program, {}) for method, program in exported.items()}
         lowering = Lowering(intact, graphs, graph_ids(modules), bool(asked))
         self.histories.remember(manager, lowering, History(name, graphs, (LoweringCall(name, given),)))
         lowering.watch(programs_in(manager))
         self._latest.lowering = weakref.ref(lowering)
         if not asked and self._listener.wants_records:
-            with importing():  # not earlier, since this module may be imported in the midst of that one
+            with importing():  # not at the top, since executorch.devtools may be half imported
                 from executorch.devtools import ETRecord
 
             record = ETRecord()
@@ -156,7 +156,7 @@ class _Observer:
         return leave
 
     def _drafting(self) -> Callable[[Applied], None]:
-        """Call this before a stage or a pass, and its result afterwards."""
+        """Call this before a stage or a pass. Call the returned function afterwards, to track the resulting graph."""
         drafts = self._listener.drafts
         intact = [lowering for lowering in self.histories.recent if drafts and lowering.has_its_state]
 
@@ -179,7 +179,7 @@ class _Observer:
 
     def _enter_stage(self, name: str, manager: exir.EdgeProgramManager, /, *args: Any, **kwargs: Any) -> Leave | None:
         if self._backends.in_preprocess:
-            return None  # a program that a backend makes there is its blob, and no record knows of it
+            return None  # a program that is emitted inside preprocess is only the backend's blob
         self._backends.find_backends()
         self.passes.functions.pause()
         before, opened = self.passes.graphs_of(manager), OpenStep()
@@ -214,7 +214,8 @@ class _Observer:
                     lost = str(place)
                 past = (*history.calls, call), (*history.steps, *steps)
                 later = History(name, after, *past, len(lowering.steps), lost, {**history.reasons, **reasons})
-                if name == "to_executorch":  # it leaves instruction numbers in the manager's own graphs
+                # It overwrites the handles in the manager's graphs with instruction numbers.
+                if name == "to_executorch":
                     self.histories.remember(manager, lowering, replace(history, stage=name, graphs=before))
                     emission = self._emission(result, lowering, later)
                 else:
@@ -233,7 +234,7 @@ class _Observer:
         stage: str,
         called_from: str,
     ) -> History:
-        """With what happened to the manager since its last stage."""
+        """Adds to the history the passes and edits that changed the manager since its last stage."""
         place = between(history.stage, stage, called_from or "the pipeline")
         if internals.record_of(manager) is None and history.record_lost_in is None:
             history = replace(history, record_lost_in=str(place))
@@ -275,7 +276,7 @@ class _Observer:
 
 
 def _collect_less(*args: Any, **kwargs: Any) -> Leave:
-    """A collection writes to every object, and after the runner's fork each such page costs a fault."""
+    """Makes garbage collections rarer. Each writes to every object, which after a fork copies the object's page."""
     stack = contextlib.ExitStack()
     stack.enter_context(fewer_collections())
     return lambda result: stack.close()
@@ -289,7 +290,7 @@ def _outside_this_package() -> Any:
 
 
 _NOBODY = Listener(lambda emission: None, lambda error: None, wants_records=False)
-"""For a thread whose lowering we have no interest in."""
+"""The listener for a thread that nobody observes."""
 _running: list[_Observer] = []
 _starting = threading.Lock()
 
@@ -335,20 +336,20 @@ def observing(
 
 
 def catch_up() -> None:
-    """Whatever plain functions have done in this thread is reported now."""
+    """Reports now the changes that plain functions have made in this thread."""
     for observer in _running:
         observer.patches.handle(observer.passes.functions.catch_up)
 
 
 def forget_finished_lowerings() -> None:
-    """Those that no manager needs any more, which are otherwise kept a while in case one was copied."""
+    """Drops the lowerings whose managers are gone. They are otherwise kept a while, in case a manager was copied."""
     for observer in _running:
         observer.histories.recent.clear()
         observer.float_models.forget_finished()
 
 
 def trace_of(edge: exir.EdgeProgramManager) -> tuple[Trace, Mapping[str, ExportedProgram]]:
-    """For an edge manager that was made within ``observing``: its past, and the programs that it was made of."""
+    """The steps behind an edge manager that was made within ``observing``, and its exported programs."""
     if (known := _running[0].histories.of_manager(edge, {}, {})) is None:
         raise internals.Incompatible("to_edge that can be observed")
     lowering, history = known

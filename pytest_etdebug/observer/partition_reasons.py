@@ -24,7 +24,10 @@ class PartitionReasons(threading.local):
         self._heard: dict[tuple[str, str], dict[str, None]] | None = None
 
     def start(self, patches: Patches) -> None:
-        """At each ``to_backend``, since a partitioner may be imported at any time. A missing one costs its reasons."""
+        """Wraps the reporters anew at each ``to_backend``, since a partitioner may be imported at any time.
+
+        If ExecuTorch lacks a reporter, only that partitioner's reasons are lost.
+        """
         self._heard = defaultdict(dict)
         for module, kind, method in _REPORTERS:
             if method in getattr(owner := getattr(sys.modules.get(module), kind, None), "__dict__", ()):

@@ -51,7 +51,7 @@ class OpenStep:
 
     watches_weights: ClassVar[bool] = True
     subject: Any = None
-    """The pass, if it is one. Whatever functions it calls, it answers for them."""
+    """The pass, if the step is a pass. It gets the blame for any function that it calls."""
     functions: PlainFunctions | None = None
     children: list[Step] = field(default_factory=list)
     preprocesses: list[Preprocess] = field(default_factory=list)
@@ -90,7 +90,7 @@ class PassObserver:
 
     @property
     def functions(self) -> PlainFunctions:
-        """Those that run in the innermost step."""
+        """The tracker of the plain functions that run in the innermost step."""
         step = self.open_steps[-1] if self.open_steps else self._stack.outside
         step.functions = step.functions or PlainFunctions(self.graphs_of, self._note_stretch, self._patches.handle)
         return step.functions
@@ -124,7 +124,10 @@ class PassObserver:
         return {method: self._describe(program) for method, program in programs_in(value).items()}
 
     def _describe(self, program: Program) -> Graph:
-        """Most passes change nothing, and telling so is much cheaper than describing."""
+        """Returns the same ``Graph`` object for an unchanged graph.
+
+        Most passes change nothing, and describing is slow.
+        """
         if not is_whole(module := module_of(program)):
             return Graph()
         nodes = [node for inner in all_modules(module) for node in inner.graph.nodes]
@@ -139,7 +142,7 @@ class PassObserver:
         return graph
 
     def _weights_of(self, program: Program, export_id: int | None) -> dict[str, int]:
-        """A graph module has none. Its pass can still reach those of the program that the module came from."""
+        """The digests of the weights. For a graph module, they are those of the program that it came from."""
         if not all(step.watches_weights for step in self.open_steps):
             return {}
         if isinstance(program, ExportedProgram):
@@ -200,7 +203,7 @@ class PassObserver:
     def _enter_pass_manager(self, manager: pass_manager.PassManager, /, *args: Any, **kwargs: Any) -> Leave | None:
         leave_step = None if self.open_steps else self._enter_pass(manager, *args, **kwargs)
         own = manager.passes
-        if not manager.constraints:  # they would be solved on our stand-ins
+        if not manager.constraints:  # constraints refer to the original passes, so those can't be wrapped
             manager.passes = list(map(self._noticed, own))
 
         def leave(result: Any) -> None:

@@ -19,7 +19,7 @@ class _Thread(threading.local):
 
 
 class Patches:
-    """Handlers run one at a time, and what they call themselves goes unnoticed."""
+    """The installed wrappers. Handlers run one at a time, and calls from within a handler are not observed."""
 
     def __init__(self, on_failure: Callable[[Exception], None]) -> None:
         self._on_failure = on_failure
@@ -55,7 +55,7 @@ class Patches:
             self.put(owner, name, self.noticed(stock, enter, wanted))
 
     def for_each_subclass(self, base: type, action: Callable[[type], None]) -> None:
-        """Also for those that are defined later."""
+        """Calls ``action`` on each subclass of ``base``, including subclasses that are defined later."""
 
         def init_subclass(subclass: Any, /, **kwargs: Any) -> None:
             super(base, subclass).__init_subclass__(**kwargs)  # type: ignore[arg-type]
@@ -84,7 +84,7 @@ class Patches:
         try:
             with self._lock:
                 return handler(*args, **kwargs)
-        except Exception as error:  # inside the user's lowering, it would be taken for that one's own
+        except Exception as error:  # if raised here, it would look like an error of the user's lowering
             self._on_failure(error)
             return None
         finally:

@@ -36,11 +36,15 @@ from pytest_etdebug.observer.steps import (
 )
 
 _Role = Literal["pass", "helper", "other", "foreign", "boundary", "maker"]
-"""A pass takes only a graph or is named as one; a helper takes more. Foreign code is torch's, Python's or machinery."""
+"""What a function on the stack is to us.
+
+A pass takes only a graph, or is named ``*_pass``. A helper takes more arguments. Foreign code is torch's, Python's or
+ExecuTorch's machinery. A boundary is our code or pytest's. A maker builds a graph, as export does.
+"""
 _STDLIB = sysconfig.get_path("stdlib") + os.sep
 _MACHINERY = tuple(os.path.join(EXECUTORCH_FOLDER, name, "") for name in ("exir", "devtools"))
 _PASSES = os.path.join(EXECUTORCH_FOLDER, "exir", "passes", "")
-_roles: dict[int, tuple[CodeType, _Role]] = {}  # by id, since hashing code is slow; holding it keeps the id its own
+_roles: dict[int, tuple[CodeType, _Role]] = {}  # by id, since hashing code is slow; holding the code stops id reuse
 
 
 @dataclass(eq=False)
@@ -54,7 +58,7 @@ class Invocation:
 
 @dataclass(frozen=True)
 class Stretch:
-    """A time in which one function worked on one graph."""
+    """A span of time in which one function worked on one graph."""
 
     invocation: Invocation
     subject: Any
@@ -63,7 +67,7 @@ class Stretch:
 
 
 class _Tag:
-    """Stands in a frame's ``f_trace``, and passes on what a debugger sends there."""
+    """Stored in a frame's ``f_trace``, so that it dies with the frame. It forwards a debugger's trace events."""
 
     def __init__(self, invocation: Invocation, previous: Any) -> None:
         self.invocation, self._previous = invocation, previous
@@ -73,7 +77,7 @@ class _Tag:
 
 
 class PlainFunctions:
-    """Those that run in one stage, or outside any."""
+    """Tracks the plain functions that run in one stage, or outside any stage."""
 
     def __init__(
         self,
@@ -87,7 +91,7 @@ class PlainFunctions:
         self._stretches: list[Stretch] = []
 
     def notice(self, graph: torch.fx.Graph) -> None:
-        """Someone asks the graph for its nodes."""
+        """Called whenever code reads the graph's nodes or its program's weights."""
         frames = list(_frames())
         if any(role == "maker" for _, role in frames):
             return
@@ -113,12 +117,12 @@ class PlainFunctions:
             self._on_stretch(stretch)
 
     def catch_up(self) -> None:
-        """A traceback may keep a frame alive long after its function has ended."""
+        """Treats all functions as ended, since a traceback may keep a frame alive long after its function returned."""
         self.pause()
         self._running, self._before = [], None
 
     def _cut(self) -> bool:
-        """Ends the stretch, unless the graph is halfway through an edit."""
+        """Ends the current span. Returns ``False``, and does nothing, if the graph is halfway through an edit."""
         if self._before is not None:
             running = self._running[-1]
             if not is_whole(running.subject):
@@ -126,7 +130,7 @@ class PlainFunctions:
             now, self._before = Stretch(running, running.subject, self._before, self._graphs_of(running.subject)), None
             last = self._stretches[-1] if self._stretches else None
             if last and last.invocation is running and last.subject is now.subject:
-                self._stretches[-1] = replace(last, after=now.after)  # what it called in between only looked
+                self._stretches[-1] = replace(last, after=now.after)  # the functions in between changed nothing
             elif differ(now.before, now.after) or running.place.name.endswith("_pass"):
                 self._stretches.append(now)
         return True
@@ -143,7 +147,7 @@ class PlainFunctions:
         subject = subject.owning_module if isinstance(subject, torch.fx.Graph) else subject
         if not (modules_in(subject) if code.co_name.endswith("_pass") else has_handles(subject)):
             return None
-        if is_inside_a_maker(frame):  # beyond a function that we wrap
+        if is_inside_a_maker(frame):  # _frames stops at our wrappers, so it may have missed this
             return None
         is_object = code.co_name in ("__call__", "call", "run", "apply", "transform") and "self" in variables
         place = place_of(variables["self"]) if is_object else place_of_code(code.co_name, code)
@@ -186,7 +190,7 @@ def _role_of(code: CodeType) -> _Role:
 
 
 def _classified(code: CodeType) -> _Role:
-    """A guess from its name and signature. Its first argument decides in each call."""
+    """Guesses a function's role from its name and signature. Each call is then checked for a graph argument."""
     file, name, parameters = code.co_filename, code.co_name, _parameters(code)
     if file.startswith(OWN_FOLDER) or f"{os.sep}_pytest{os.sep}" in file:
         return "boundary"

@@ -1,4 +1,4 @@
-"""The past of a manager that was put together by hand, with other methods than any one ``to_edge`` call had."""
+"""The history of a manager that the user assembled by hand, from the methods of several ``to_edge`` calls."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -25,7 +25,10 @@ class _Source:
 def regrouped(
     histories: Histories, modules: Mapping[str, GraphModule], graphs: Mapping[str, Graph], made_at: str
 ) -> tuple[Lowering, History] | None:
-    """``None`` if some method has no known past. It names no calls, since no script could repeat them."""
+    """``None`` if some method was not observed.
+
+    The history lists no calls, since no reduced script could repeat them.
+    """
     found = {name: _source_of(histories, modules[name], graph) for name, graph in graphs.items()}
     sources = {name: source for name, source in found.items() if source}
     if len(sources) < len(found):
@@ -62,7 +65,7 @@ def _steps_of(source: _Source, now: Graph, made_at: str) -> list[Step]:
 
 
 def _record_of(sources: Mapping[str, _Source]) -> ETRecord:
-    """As ExecuTorch would make it: a lone program stands without its name, and only forward has an exported one."""
+    """Builds the record as ExecuTorch would: a single method has no name, and only forward has an exported program."""
     edges = {}
     for name, source in sources.items():
         own = records.edge_programs(source.lowering.record)

@@ -37,7 +37,7 @@ def module_of(program: Program) -> torch.fx.GraphModule:
 
 
 def all_modules(value: object) -> list[torch.fx.GraphModule]:
-    """With the bodies of control flow."""
+    """All graph modules in the value, including the bodies of control flow."""
     inner = (module for outer in modules_in(value).values() for module in outer.modules())
     return [module for module in inner if isinstance(module, torch.fx.GraphModule)]
 
@@ -52,7 +52,7 @@ def is_whole(value: object) -> bool:
 
 
 def differ(before: Mapping[str, Graph], after: Mapping[str, Graph]) -> bool:
-    """The observer describes graphs that look the same only once."""
+    """Compares by identity, since the observer returns the same ``Graph`` object for an unchanged graph."""
     return [*map(id, before.values())] != [*map(id, after.values())]
 
 
@@ -65,7 +65,10 @@ def has_handles(value: object) -> bool:
 
 
 def programs_in(value: Any) -> dict[str, Program]:
-    """By method, for a graph module, a program, a manager, a dict of programs or a pass's result."""
+    """The programs by method.
+
+    ``value`` is a graph module, a program, a manager, a dict of programs or a pass's result.
+    """
     if isinstance(value, tuple) and value:  # a PassResult
         value = value[0]
     elif isinstance(value, exir.backend.partitioner.PartitionResult):
@@ -88,7 +91,7 @@ def steps_of(
     inner: list[Step],
     called_from: str = "",
 ) -> list[Step]:
-    """One for each method. Each inner step goes with its own."""
+    """Makes one step for each method, and puts each inner step under the step of the same method."""
     if len(before) == len(after) == 1:
         pairs = list(zip(before.values(), after.values(), strict=True))
     else:
@@ -103,7 +106,7 @@ def steps_of(
 
 
 def place_of(subject: Any) -> Place:
-    """Of a function, a class or an instance, looking through decorators and partials."""
+    """The name and source line of a function, a class or an instance, looking through decorators and partials."""
     while hasattr(subject, "__wrapped__") or isinstance(subject, functools.partial):
         subject = subject.func if isinstance(subject, functools.partial) else subject.__wrapped__
     if inspect.isroutine(subject):
@@ -170,7 +173,7 @@ def is_inside_a_maker(frame: FrameType) -> bool:
 
 
 def inside_decorators(function: Any) -> Any:
-    """ExecuTorch's leave the function only in their closure."""
+    """Unwraps a function. ExecuTorch's decorators set no ``__wrapped__``, so it is found in their closure."""
     function = inspect.unwrap(function)
     enclosed = [value for value in inspect.getclosurevars(function).nonlocals.values() if inspect.isfunction(value)]
     return inside_decorators(enclosed[0]) if enclosed else function

@@ -1,4 +1,4 @@
-"""The names under which tests and scripts stand in the baseline, wherever the run starts from."""
+"""The keys of tests and scripts in the baseline. They don't depend on the working directory."""
 
 import os
 import shlex
@@ -12,19 +12,19 @@ from pytest_etdebug._util.files import shown
 class Account(NamedTuple):
     name: str
     former_name: str | None = None
-    """The one that earlier releases gave it. An update moves those entries."""
+    """The key that earlier releases used. An update moves its entries to ``name``."""
     lenders: Sequence[str] = ()
-    """Their entries count while it has none of its own. It never changes them."""
+    """Other keys, whose entries are used until this key has some of its own. An update does not change them."""
 
 
 def path_from(baseline: Path, file: Path) -> str:
-    """An installed file goes by its path in site-packages."""
+    """A file's path from the baseline's folder or, for an installed file, from site-packages."""
     _, is_installed, inside = file.as_posix().rpartition("site-packages/")
     return inside if is_installed else Path(os.path.relpath(file.resolve(), baseline.parent.resolve())).as_posix()
 
 
 def of_script(baseline: Path, stored: Collection[str], words: Sequence[str], *, is_module: bool) -> Account:
-    """Other arguments may lower other models, so each list of them has its own entries."""
+    """The key includes the script's arguments, since other arguments may lower other models."""
     script = f"-m {words[0]}" if is_module else path_from(baseline, Path(words[0]).absolute())
     lenders = [name for name in stored if name == script or name.startswith(f"{script} ")]
     if not is_module and not (baseline.parent / (former := as_typed(words[0]))).exists():

@@ -62,7 +62,7 @@ class Allowance:
 
 
 def without(entries: Entries, others: Entries) -> Entries:
-    """What ``others`` does not account for, whatever origin it gives."""
+    """Subtracts ``others`` from ``entries``, comparing only the rule and the operator."""
     left, rest = _totals(others), Counter[Entry]()
     for entry in sorted(entries.elements(), key=lambda entry: entry not in others):
         left[entry[1:]] -= 1
@@ -71,7 +71,7 @@ def without(entries: Entries, others: Entries) -> Entries:
 
 
 class Met(NamedTuple):
-    """What one test or script says about its entries. It is plain enough to cross from pytest-xdist's workers."""
+    """The findings that the baseline accepted for one test or script, as plain data for pytest-xdist to pass on."""
 
     account: Account
     rows: Sequence[tuple[str, str, str, int]]
@@ -89,7 +89,7 @@ class Met(NamedTuple):
 
 @dataclass(frozen=True)
 class Outcome:
-    """What a run says about the baseline."""
+    """The accepted findings of a whole run, from which the mended entries and the updated baseline follow."""
 
     met: Sequence[Met]
     finished: Collection[str]
@@ -111,7 +111,7 @@ class Outcome:
         return {test: entries for test, entries in found.items() if entries}
 
     def overdrawn(self, baseline: Baseline) -> Iterator[tuple[str, Entries]]:
-        """The findings that were accepted on another's entries, which that one turned out to need itself."""
+        """The findings that were accepted by entries of another key, although that key's own test used them up."""
         baseline, used = self._renamed(baseline), {met.account.name: met.accepted for met in self.met}
         for met in self.met:
             name, _, lenders = met.account

@@ -116,7 +116,7 @@ def _locked(path: Path) -> Iterator[None]:
             try:
                 yield
             finally:
-                with contextlib.suppress(OSError):  # whoever waits for it notices, and makes another
+                with contextlib.suppress(OSError):  # a process that waits for the lock notices, and makes a new file
                     lock.unlink()
     except OSError as error:
         raise ETDebugError(f"can't write {shown(path)}: {error.strerror}") from error

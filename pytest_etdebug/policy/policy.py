@@ -18,7 +18,10 @@ class Policy:
     max_error: float | None = None
 
     def applied_to(self, findings: Iterable[Finding]) -> list[Finding]:
-        """Most serious first. That nothing was checked stays an error, unless a baseline accepts the reason too."""
+        """Applies ``allow`` and the baseline, and sorts the findings with the most serious first.
+
+        An error which means that nothing was checked stays an error, unless the baseline accepts its cause too.
+        """
         return sorted(map(self._applied_to, findings), key=lambda finding: _ORDER[finding.severity])
 
     def fails(self, finding: Finding) -> bool:

@@ -48,11 +48,11 @@ class MethodCall:
     unowned: set[tuple[int, str]] = field(default_factory=set)
     values: LoggedTensors = field(default_factory=dict)
     raw_values: LoggedTensors = field(default_factory=dict)
-    """The same by the ids as logged."""
+    """Like ``values``, but keyed by the delegate ids as the runtime logged them."""
     outputs: list[Entry] = field(default_factory=list)
     timing: TimedCall = field(default=TimedCall(()))
     shapes: list[object] = field(default_factory=list)
-    """Of all that the instructions logged. The dump has these without its debug buffer."""
+    """The shapes of all logged tensors. The dump has them even without its debug buffer."""
 
     @property
     def tensors(self) -> list[torch.Tensor]:
@@ -73,7 +73,7 @@ class Dump:
 
     @property
     def replayable_call(self) -> MethodCall:
-        """The first whose inputs a record can hold, which are those of the first bundled case."""
+        """The first call of bundled test case 0, since a record holds only that case's inputs."""
         return min(
             self.calls,
             key=lambda call: (call.timing.stopped_in is not None, call.bundled_case > 0),

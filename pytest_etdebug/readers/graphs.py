@@ -70,7 +70,7 @@ def handle_of(node: fx.Node) -> int | None:
 
 
 def operators_of(program: ExportedProgram | fx.GraphModule) -> list[fx.Node]:
-    """The top-level ones, in order."""
+    """The operators outside control-flow bodies, in order."""
     return [node for node in program.graph.nodes if node.op == "call_function" and node.target is not operator.getitem]
 
 
@@ -80,7 +80,7 @@ def user_inputs(program: ExportedProgram) -> list[fx.Node]:
 
 
 def all_nodes(program: ExportedProgram | fx.GraphModule) -> list[fx.Node]:
-    """With those of control-flow bodies."""
+    """All nodes, including those in control-flow bodies."""
     modules = getattr(program, "graph_module", program).modules()
     return [node for module in modules if isinstance(module, fx.GraphModule) for node in module.graph.nodes]
 
@@ -95,7 +95,7 @@ def lineage(node: fx.Node) -> list[NodeSource]:
 
 
 def ancestor_of(node: fx.Node) -> str:
-    """As ``Node.ancestor`` has it."""
+    """The node's oldest ancestor, in the form of ``Node.ancestor``."""
     oldest = lineage(node)[-1:] if node.op == "call_function" else []
     return "".join(f"{source.name}.{source.graph_id}" for source in oldest)
 

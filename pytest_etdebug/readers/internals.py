@@ -125,7 +125,7 @@ def give_record(inspector: Any, record: Any) -> None:
 
 
 def with_state(program: Any, state: dict[str, Any]) -> Any:
-    """A shallow copy in which these tensors stand for its own."""
+    """A shallow copy of a program, in which the tensors of ``state`` replace the weights of the same names."""
     return _changed(
         program,
         _state_dict={name: state.get(name, value) for name, value in program.state_dict.items()},
@@ -187,7 +187,7 @@ def _lacks(module: str, name: str) -> str | None:
 
 
 def define_quantize_operators() -> None:
-    """Those of ``torch.ops.quantized_decomposed``."""
+    """Registers the operators of ``torch.ops.quantized_decomposed``."""
     _module("torch.ao.quantization.fx._decomposed")
 
 
@@ -249,7 +249,7 @@ def merged_weights(files: list[bytes]) -> bytes:
 
 
 def schema_of(target: Any) -> Any:
-    """``None`` for what is no operator."""
+    """The operator's schema, or ``None`` if the target is not an operator."""
     return getattr(target, "_schema", None)
 
 

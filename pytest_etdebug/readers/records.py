@@ -141,7 +141,7 @@ def weights(program: ExportedProgram, digests: dict[int, str]) -> dict[str, str]
 
 
 def add_inputs(record: etrecord.ETRecord, inputs: Mapping[str, list[Any]]) -> None:
-    """Without them, ``calculate_numeric_gap`` can't be called on the record."""
+    """Stores the inputs in the record, since ``calculate_numeric_gap`` needs them."""
     own = inputs.get("forward", next(iter(inputs.values())) if len(inputs) == 1 else None)
     plain = (torch.Tensor, bool, int, float, str, type(None))  # all that the parser will load
     if own is not None and internals.representative_inputs(record) is None and all(isinstance(v, plain) for v in own):

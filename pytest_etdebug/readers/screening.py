@@ -61,7 +61,7 @@ def _is_binary(head: bytes) -> bool:
 
 
 def is_record(path: Path) -> bool:
-    """Whether it is a file of ExecuTorch's, and so no snapshot."""
+    """Whether the file is in one of ExecuTorch's binary formats, and so is not a snapshot."""
     head = _head(path, "file")
     return _other_kind(head) is not None or head == b"P"
 

@@ -25,14 +25,14 @@ if TYPE_CHECKING:
 
 _LEFT_OUT = "no_etdebug_audit"
 _Shared = tuple[Path, str]
-"""A file, and what in it lowers for several tests."""
+"""An import, a hook or a fixture that lowers a model for several tests, and its file."""
 
 
 class PytestAudit:
     NAME = "etdebug-audit"
 
     def __init__(self, config: pytest.Config, checks_of: Callable[[pytest.Item], "ItemChecks"]) -> None:
-        """It may be made before the options are parsed, so that it sees what the first conftest.py files lower."""
+        """The plugin is made before the options are parsed, so that it sees what the first conftest.py files lower."""
         self._config, self._checks_of = config, checks_of
         self._audit, self._listening = Audit(self._owner_now), contextlib.ExitStack()
         self._audit.thread = None  # nothing can be checked until the session starts
@@ -124,7 +124,10 @@ class PytestAudit:
             self._audit.settle(self._shared[key])
 
     def _owner_now(self) -> Owner | None:
-        """Which test happens to come first must not matter, so what is done once for several has its own owner."""
+        """Whose code is running.
+
+        An import or a shared fixture is its own owner, so that the order of tests does not matter.
+        """
         if imported := _file_being_imported():
             return self._shared_owner(imported, baseline_names.IMPORT)
         if self._fixtures:
@@ -162,7 +165,7 @@ def _file_being_imported() -> Path | None:
 
 
 def _is_left_out(session: pytest.Session, file: Path, what: str) -> bool:
-    """Whether all the tests that it serves are."""
+    """Whether every test that uses the shared code is marked ``no_etdebug_audit``."""
     fixture = what.removesuffix(baseline_names.FIXTURE).rpartition("::")[2].partition("[")[0]
     served = [
         item for item in session.items if item.path.is_relative_to(file.parent if file.stem == "conftest" else file)

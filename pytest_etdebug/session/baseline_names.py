@@ -1,4 +1,4 @@
-"""The names under which tests stand in the baseline."""
+"""The keys of tests in the baseline."""
 
 import inspect
 import re
@@ -19,7 +19,7 @@ AUDITED, FIXTURE, IMPORT, HOOK = " (audit)", " (fixture)", " (import)", " (hook)
 
 
 def of_test(item: pytest.Item, *, audited: bool = False) -> Account:
-    """What the audit finds has its own name, since a run without the audit says nothing about it."""
+    """The audit's findings get a separate key, so that a run without the audit does not count them as mended."""
     if (baseline := options.of(item.config).baseline) is None:
         return Account(item.nodeid + AUDITED * audited)
     file = options.SUITE if getattr(item, "suite", None) else path_from(baseline, item.path)
@@ -33,7 +33,7 @@ def of_test(item: pytest.Item, *, audited: bool = False) -> Account:
 
 
 def of_fixture(definition: pytest.FixtureDef[object], request: Any) -> tuple[Path, str]:
-    """Its file, and its name there. Those that pytest makes of ``setUpClass`` and the like go by their tests' file."""
+    """A fixture's file and name. A fixture that pytest makes of ``setUpClass`` gets the file of its tests."""
     code = getattr(inspect.unwrap(definition.func), "__code__", None)
     is_own = code and not definition.func.__module__.startswith("_pytest")
     name = re.sub(r"^_(unittest|xunit)_(\w+?)_fixture_.*", r"\2", definition.argname)
@@ -43,7 +43,10 @@ def of_fixture(definition: pytest.FixtureDef[object], request: Any) -> tuple[Pat
 
 
 def of_shared(config: pytest.Config, file: Path, what: str, beside: Path) -> tuple[str, Account]:
-    """Its name in reports, and in the baseline. Earlier releases charged its findings to a test ``beside`` it."""
+    """The title in reports and the baseline key of an import, a hook or a shared fixture.
+
+    Earlier releases stored such findings under a test of the file ``beside``.
+    """
     title = path_from(config.rootpath / "_", file) + what
     if (baseline := options.of(config).baseline) is None:
         return title, Account(title)
@@ -53,7 +56,10 @@ def of_shared(config: pytest.Config, file: Path, what: str, beside: Path) -> tup
 
 
 def of_deleted_tests(results: "SessionResults", session: pytest.Session) -> Iterator[str]:
-    """Only after a complete run, and only where the test's file was collected whole."""
+    """The keys of tests that no longer exist.
+
+    That is known only after a complete run that collected their whole file.
+    """
     census, baseline = results.census, options.of(results.config).baseline
     if census is None or baseline is None or results.why_incomplete(session):
         return

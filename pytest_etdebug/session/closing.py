@@ -33,7 +33,7 @@ def close(results: SessionResults, session: pytest.Session) -> list[str]:
             closing.add([f"FAILED: {entry['name']}", *entry["failures"]], fails=True)
         closing.add_audit(list(_audited_tests(results)))
     closing.add_our_faults()
-    # Asking for a report must not bring the ini file's floors to bear on a run that has no use for us.
+    # The ini file's floors must not fail a run that only asks for a report and has no test of ours.
     if not is_dry_run and (results.entries or options.asks_for_a_verdict(config)):
         closing.add_floors(given.fail_under)
     if given.baseline and not is_dry_run:
@@ -46,13 +46,13 @@ def close(results: SessionResults, session: pytest.Session) -> list[str]:
 
 
 def _in_order(results: SessionResults) -> list[str]:
-    """That of collection, however the tests were shuffled or distributed."""
+    """Sorts the tests in the order of collection, however they were shuffled or distributed."""
     order = {nodeid: position for position, nodeid in enumerate(results.census["tests"] if results.census else ())}
     return sorted(results.entries, key=lambda nodeid: order.get(nodeid, len(order)))
 
 
 def _shared(results: SessionResults) -> list[SharedEntry]:
-    """Each worker of pytest-xdist imports the files and sets up the fixtures anew. The worst of them counts."""
+    """Under pytest-xdist, each worker runs the imports and shared fixtures again. The worst of their results counts."""
     ranked = sorted(results.shared, key=lambda entry: (entry["name"], len(entry["failures"]), len(entry["cases"])))
     return list({entry["name"]: entry for entry in ranked}.values())
 
@@ -90,7 +90,7 @@ def _outcome(results: SessionResults, session: pytest.Session) -> Outcome:
     met = [(nodeid, Met.from_json(data)) for nodeid, entry in results.entries.items() for data in entry["met"]]
     finished = {one.account.name for nodeid, one in met if results.outcome_for_files(nodeid) == "passed"}
     shared = [(Met.from_json(entry["met"]), entry["failures"]) for entry in _shared(results)]
-    # A fixture that broke off, or whose file did, has not lowered all that it does.
+    # If a fixture or its file failed, it may not have lowered all its models.
     if not results.collection_failed and not results.has_errors:
         finished |= {one.account.name for one, failures in shared if not failures}
     return Outcome(

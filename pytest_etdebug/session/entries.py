@@ -7,7 +7,7 @@ if TYPE_CHECKING:
     from pytest_etdebug.reports.data import CaseData
 
 ATTRIBUTE = "etdebug"
-"""Of a test's report. pytest-xdist passes such attributes on, if they are made of the plainest types."""
+"""The attribute of a test's report that holds our data. pytest-xdist passes it on if it has only plain types."""
 
 
 class TestEntry(TypedDict):
@@ -23,7 +23,7 @@ class TestEntry(TypedDict):
     only_audited: bool
     passed_over: Sequence[str] | None
     backend: str
-    """That of a case, even if it does not get to run."""
+    """The backend of a case-file test, known even if the test never runs."""
 
 
 class SharedEntry(TypedDict):

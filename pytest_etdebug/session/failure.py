@@ -20,7 +20,10 @@ class Failure(pytest.fail.Exception, AssertionError, ETDebugError):  # type: ign
 
 
 def is_our_fault(error: Exception) -> bool:
-    """Unless the user's own code raised it, or turned a warning into it."""
+    """Whether an exception is a bug in this package.
+
+    It is not if the user's code raised it, or made a warning an error.
+    """
     frames = traceback.walk_tb(error.__traceback__)
     return not isinstance(error, Warning) and all(is_library_file(frame.f_code.co_filename) for frame, _ in frames)
 

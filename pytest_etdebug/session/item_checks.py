@@ -43,7 +43,7 @@ class ItemChecks:
         """Why the last ``==`` was false. pytest cuts an assertion's explanation short, so it gets a section."""
 
     def ledger(self, *, audited: bool = False) -> Ledger:
-        """From its first use on, what the baseline has for it and the test does not meet counts as mended."""
+        """The test's ledger. Once it is used, the test's baseline entries that no finding matches count as mended."""
         if audited not in self._ledgers:
             self._ledgers[audited] = Ledger(
                 self._context, self._item.nodeid, baseline_names.of_test(self._item, audited=audited)
@@ -134,7 +134,7 @@ class ItemChecks:
         distinct = abridged(distinct, _LATE_FAILURES_SHOWN, "failure", everything=self._context.options.verbose)
         if report.passed:
             self._fail(report, "\n\n".join(distinct))
-        elif report.failed:  # its own failure stays its own
+        elif report.failed:  # don't hide the test's own failure
             report.sections.append(("etdebug audit", printable("\n\n".join(distinct))))
 
     def _fail(self, report: pytest.TestReport, message: str) -> None:

@@ -28,7 +28,7 @@ class ItemSnapshots:
         self._unnamed = 0
         self._numbered: set[Path] = set()
         self._in_subtest: list[Comparison] = []
-        """Those that differ, since the last subtest ended."""
+        """The snapshots that have differed since the last subtest ended."""
         self._differing: list[Comparison] = []
         self._used: list[Path] = []
         self._used_before_subtest = 0
@@ -130,7 +130,7 @@ class ItemSnapshots:
         entry["pending_snapshots"], entry["snapshot_statuses"] = len(self._pending), self._statuses
 
     def _drop_outdated_pending(self) -> None:
-        """Whatever this test left pending in an earlier run, and did not renew."""
+        """Removes the pending files that this test wrote in an earlier run, and not in this one."""
         stem = glob.escape(names.safe_name(self._test))
         for pattern in (stem, f"{stem}[+@]*"):
             for pending in self._folder.glob(pattern + names.PENDING_SUFFIX):

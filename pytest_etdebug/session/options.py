@@ -21,7 +21,7 @@ _BASELINE: pytest.StashKey["Baseline"] = pytest.StashKey()
 _START_METHODS = ("auto", "fork", "spawn")
 _ONLY_PYTESTS = {
     "": Option("collect *.etdebug.yaml files, and print the table of cases"),
-    "audit": Option("check every program that any test emits, and every graph that its passes leave"),
+    "audit": Option("check every program that any test emits, and every graph that its passes produce"),
     "backend": Option("run the built-in suite on a backend: a preset's name or module:attr", "NAME", repeatable=True),
     "random": Option("add N generated models to the suite", "N"),
     "seed": Option("the seed of the generated models (default: 0)", "S"),
@@ -96,7 +96,7 @@ def _take_suite_ids(config: pytest.Config) -> None:
 
 
 def suite_ids(config: pytest.Config) -> list[tuple[str | None, str | None]]:
-    """The model and the backend of each that was given as an argument. ``None`` stands for all."""
+    """The model and the backend of each suite test that is named on the command line. ``None`` stands for all."""
     return config.stash[_SUITE_IDS]
 
 

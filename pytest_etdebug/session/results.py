@@ -27,7 +27,7 @@ class SessionResults:
         """What each of our tests reported, by node id."""
         self.shared: list[SharedEntry] = []
         self.reasons: dict[str, str] = {}
-        """pytest's, for a skip or an xfail."""
+        """pytest's reason for each skip or xfail."""
         self.unfinished: set[str] = set()
         """The tests of which some part was skipped, failed or expected to fail, whatever their outcome."""
         self.census: Census | None = None
@@ -54,7 +54,7 @@ class SessionResults:
 
     @cached_property
     def shared_folder(self) -> Path:
-        """One that this run's workers share, where they share a machine."""
+        """A folder that all workers of this run can use, if they are on one machine."""
         folder = getattr(self.config, "workerinput", {}).get("etdebug_folder")
         if folder and os.path.isdir(folder):
             return Path(folder)

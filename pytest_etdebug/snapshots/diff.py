@@ -31,7 +31,7 @@ _Change = tuple[_Rank, str]
 
 
 def changes(old: Snapshot, new: Snapshot) -> list[str]:
-    """Empty only if the two mean the same."""
+    """Lists the changes. The list is empty only if the two snapshots mean the same."""
     found: list[_Change] = []
     names = sorted(old.keys() | new.keys())
     for name in names:
@@ -64,7 +64,7 @@ def _all_sources(entries: Iterable[Entry]) -> dict[int, str]:
 
 
 def _pair_nodes(old: dict[int, str], new: dict[int, str]) -> dict[int, int]:
-    """Old handle to new handle. Names shift like numbers do (relu_1 to relu_2), so they decide only if they fit."""
+    """Maps old handles to new ones. Names shift too (relu_1 to relu_2), so a name decides only if the operator fits."""
     by_name = _aligned(list(old.values()), list(new.values()))
     by_stem = _aligned([_stem(name) for name in old.values()], [_stem(name) for name in new.values()])
     old_handles, new_handles = list(old), list(new)
@@ -96,7 +96,7 @@ def _counted(counts: Mapping[Any, int]) -> str:
 
 
 def _kernel_change(before: Sequence[Entry], after: Sequence[Entry]) -> str:
-    """Of a long decomposition, only what differs."""
+    """Describes how an operator's kernels changed. Of a long list of kernels, it shows only those that differ."""
     old, new = (Counter(entry.op or "instruction" for entry in _kernels(entries)) for entries in (before, after))
     if not old & new:
         return f"now runs as {_runs_as(after)}, was {_runs_as(before)}"
@@ -145,7 +145,7 @@ class _MethodDiff:
         return frozenset(self._handles.get(handle, ("gone", handle)) for handle, _ in old_sources)
 
     def _pair_delegates(self) -> list[tuple[Entry, Entry]]:
-        """Each with the one that shares the most nodes."""
+        """Pairs each old delegate with the new delegate that shares the most nodes with it."""
         shared: Counter[tuple[int, int]] = Counter()
         for old_handle, new_handle in self._handles.items():
             for old in self._old_places[old_handle]:

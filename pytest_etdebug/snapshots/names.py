@@ -37,6 +37,6 @@ def file_name(test: str, label: str | int) -> str:
 
 
 def may_own(test: str, file: str) -> bool:
-    """Any parametrization counts, since a skipped test may not have produced its real parameters."""
+    """Whether a file could belong to a test with any parameters, since a skipped test may not have its real ones."""
     function = readable(test.partition("[")[0])
     return re.match(re.escape(function) + r"[\[.~+@]", file) is not None

@@ -111,7 +111,7 @@ class Cuts:
             yield from user.users if user.target is operator.getitem else [user]
 
     def _callee(self, node: torch.fx.Node, imports: Imports) -> str:
-        """As people write it, where that is the same operator: passes recognise ``F.linear`` by its name."""
+        """Prefers ``F.linear`` to ``torch.ops.aten.linear``, since some passes look for that function."""
         namespace, _, name = str(schema_name(node.target)).partition("::")
         imports.modules.update(LIBRARIES.get(namespace, ()))
         for prefix, owner in (("F", torch.nn.functional), ("torch", torch)) if namespace == "aten" else ():

@@ -35,7 +35,7 @@ class Part:
     text: str
     imports: Imports
     problem: str | None = None
-    """Why ``text`` is only a reference to the live object."""
+    """Why the part can't be written as Python source, so that ``text`` only refers to the live object."""
     pass_object: Any = None
 
     @property
@@ -45,7 +45,7 @@ class Part:
 
 class _InPlace(ExportedProgramPassBase):
     def __init__(self, function: Any, path: str, keywords: Mapping[str, Any]) -> None:
-        self.__wrapped__, self._path, self._keywords = function, path, keywords  # the blame names what is wrapped
+        self.__wrapped__, self._path, self._keywords = function, path, keywords  # the origin names the wrapped pass
         self.__name__ = function.__name__
 
     def call(self, program: ExportedProgram) -> ExportedProgramPassResult:
@@ -54,7 +54,7 @@ class _InPlace(ExportedProgramPassBase):
 
 
 def _for_any_program(made: Any) -> Callable[[ExportedProgram], Any] | None:
-    """A factory in place of a pass that holds the program which it was made for."""
+    """Turns a pass that holds its edge program into a factory, so that it can be applied to the smaller model."""
     held = [key for key, value in getattr(made, "__dict__", {}).items() if isinstance(value, ExportedProgram)]
 
     def factory(edge_program: ExportedProgram) -> Any:

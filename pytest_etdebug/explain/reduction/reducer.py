@@ -50,9 +50,9 @@ def reduced(checked: Checked, cause: Cause, attempt: Attempt, seconds: float, sa
     if cause.lead.rule == "accuracy":
         raise ETDebugError("a part of the model has no float model to be measured against; see `etdebug profile`")
     if not lowered.trace.calls or not lowered.exported:
-        raise ETDebugError("that needs the exported model, and the passes were not seen to start from one to_edge call")
+        raise ETDebugError("reducing needs the exported model, and the passes did not start from one to_edge call")
     if method is None:
-        raise ETDebugError(f"that needs the model's inputs and weights, and {lowered.inputs_missing_because}")
+        raise ETDebugError(f"reducing needs the model's inputs and weights, and {lowered.inputs_missing_because}")
     try:
         cuts = Cuts(
             lowered.exported[method.name], lowered.inputs[method.name], values_matter=cause.lead.rule == "value"
@@ -75,7 +75,7 @@ class _Reducer:
         self._relowering = kind(checked.lowered, self._text, self._needs_a_run)
         self._best: _Found | None = None
         self._tries = 0
-        self._obstacle = "only passes, partitioners and options are repeated, and no edits by hand"
+        self._obstacle = "only passes, partitioners and options are repeated, and no direct edits of the graph"
         if cuts.has_control_flow:
             self._obstacle = "a smaller model can't hold control flow, such as cond or scan"
 
@@ -88,7 +88,7 @@ class _Reducer:
         if self._best is None:
             late = time.monotonic() > start + seconds
             why = f" within {seconds:g} s" if late else f"; {self._obstacle}"
-            raise ETDebugError(f"no part of the model showed it again{why}")
+            raise ETDebugError(f"no part of the model reproduced the finding{why}")
         operators = self._best.operators
         if self._best.parts is not None:
             Shrinker[Part](lambda parts: self._holds(operators, parts), start + seconds).shrink(self._text.parts)
@@ -143,12 +143,14 @@ class _Reducer:
         return Reduced(scripts.test(found.cause, why, imports, [model, *blocks], call), size, why)
 
     def _script(self, found: _Found, parts: Collection[Part]) -> tuple[str, str]:
-        """The text, and why it is of no use if it isn't."""
+        """The script's text, and the reason if it does not show the bug."""
         imports = Imports()
         blocks = self._cuts.source(found.operators, imports), self._relowering.source(parts, imports)
         if (check := self._check_text(found, imports)) is None:
             only = (
-                "the fault shows only when the program runs" if self._needs_a_run else "only our rules show the fault"
+                "the fault shows only when the program runs"
+                if self._needs_a_run
+                else "only this plugin's rules show the fault"
             )
             return "", only
         self._say(f"reducing {self._cause.name}: running the script")

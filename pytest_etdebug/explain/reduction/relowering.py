@@ -1,4 +1,4 @@
-"""How a smaller model goes the way of the one that failed: as a case to try, and as a test to write."""
+"""Lowers a smaller model as the failing model was lowered: as a case to try, and as the text of a test."""
 
 import inspect
 from abc import ABC, abstractmethod
@@ -28,11 +28,17 @@ class Relowering(ABC):
 
     @abstractmethod
     def case(self, made: Mapping[str, Any], parts: Collection[Part] | None) -> Case:
-        """``made`` is what the model's source and ours define. Without ``parts``, it takes the user's pipeline."""
+        """``made`` holds the globals of the generated source.
+
+        If ``parts`` is ``None``, the user's own pipeline is used.
+        """
 
     @abstractmethod
     def own_call(self, parts: Collection[Part], imports: Imports) -> str:
-        """The fixture's method, called as the user did. What can't be imported is a name for them to define."""
+        """The source of the user's call of the fixture.
+
+        An argument that can't be imported is written as ``YOUR_...``.
+        """
 
     def test_of(self, parts: Collection[Part], imports: Imports) -> tuple[list[str], str]:
         """The definitions and the call of a test, for parts that can all be imported."""

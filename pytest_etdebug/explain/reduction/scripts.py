@@ -51,7 +51,7 @@ def _file(cause: Cause, how_to_run: str, imports: Imports, blocks: tuple[str, ..
     effect = "The profiler and the debugger then show nothing, or the wrong operator, for these events."
     title = f"A debug-handle fault: {lead.rule}."
     if is_wrong_result(lead):
-        title, effect = "The lowered program gives a wrong result.", "Its handles may well be right."
+        title, effect = "The lowered program gives a wrong result.", "Its debug handles may be right."
     paragraphs = [
         f"{cause.summary}." if lead.origin else title,
         f"In this model, {lead.evidence.problem.splitlines()[0].removesuffix('.')}. {effect}",

@@ -19,7 +19,7 @@ class Shrinker(Generic[_T]):
     def grow(
         self, seeds: Collection[_T], neighbours: Callable[[_T], Iterable[_T]], everything: Collection[_T]
     ) -> frozenset[_T] | None:
-        """Outward from the seeds. After the first rings the size doubles, so that far context costs few tries."""
+        """Adds neighbours to the seeds until the predicate holds. The size soon doubles each time, to save tries."""
         chosen = frozenset(seeds)
         while chosen and not self._try(chosen):
             size = len(chosen)
@@ -47,7 +47,7 @@ class Shrinker(Generic[_T]):
         return frozenset(kept)
 
     def _try(self, items: frozenset[_T]) -> bool:
-        """Once the time is up nothing new holds, which leaves the best so far. The first try is always made."""
+        """Answers ``False`` once the time is up, so that the best set so far remains. The first try is always made."""
         if items not in self._tried and not (self._tried and self.is_out_of_time):
             self._tried[items] = self._holds(items)
         return self._tried.get(items, False)

@@ -28,7 +28,7 @@ class Imports:
     modules: set[str] = field(default_factory=set)
     """Imported for the operators that they register."""
     folders: set[str] = field(default_factory=set)
-    """Of the user's own modules."""
+    """The folders that ``sys.path`` needs for the user's own modules."""
 
     def update(self, other: "Imports") -> None:
         self.lines |= other.lines
@@ -43,7 +43,7 @@ class Imports:
         return "\n".join(["import sys", *search, *lines] if search else lines)
 
     def name(self, definition: Any) -> str:
-        """Of a class or a function."""
+        """Adds the import of a class or a function, and returns its name."""
         module, name = sys.modules.get(definition.__module__), definition.__qualname__
         file = getattr(module, "__file__", None) or OWN_FOLDER
         if (
@@ -82,7 +82,10 @@ class Imports:
         return self._object(value, depth)
 
     def arguments(self, value: Any, depth: int = 0) -> dict[str, str]:
-        """Those of its constructor that differ from the defaults, read from the attributes of the same names."""
+        """The constructor arguments that differ from the defaults.
+
+        Their values are read from attributes of the same names.
+        """
         found = {}
         try:
             parameters = inspect.signature(type(value)).parameters
