@@ -16,11 +16,7 @@ NOT_A_HANDLE = -1
 
 Kind = Literal["input", "constant", "operator", "item", "output"]
 _OUR_WRAPPER = os.path.join("pytest_etdebug", "observer", "patches.py")
-<<<<<<< Updated upstream
-"""A pass that traces its own stack, for a node that it makes, finds this in it."""
-=======
 """Our wrapper's frame, which shows up if a pass records its own stack trace for a new node."""
->>>>>>> Stashed changes
 _MADE_UP_MODULE = re.compile(r"_empty_nn_module_stack_from_metadata_hook|\bG\[['\"]|__import_")
 """Module names that torch makes up: for a node that it added, and for a module that is reached through a global."""
 _RANDOM = ("rand", "bernoulli", "normal", "uniform", "multinomial", "exponential", "native_dropout")
