@@ -25,6 +25,7 @@ from pytest_etdebug.data.graph import Graph, Node
 from pytest_etdebug.data.trace import Place, Step, Trace
 from pytest_etdebug.explain.blame import Culprit, with_origin
 from pytest_etdebug.explain.causes import causes_of
+from pytest_etdebug.observer import patches
 from pytest_etdebug.observer.observing import observing
 from pytest_etdebug.reports.data import cause_data, run_causes, unchecked_case
 from pytest_etdebug.rules.findings import finding
@@ -417,3 +418,9 @@ def test_leaving_a_pass_out_is_advised_only_to_whoever_chose_it(line, can_leave_
     message = with_origin(finding("missing-handle", "it has none"), Culprit(step, ()), Trace()).message
 
     assert (f"brought in by {line}" in message, "Leave that pass out" in message) == (True, can_leave_out)
+
+
+def test_the_observers_wrapper_is_no_source_line():
+    stack = f'File "model.py", line 3, in forward\n    x\nFile "{patches.__file__}", line 35, in wrapper\n    y\n'
+
+    assert Node("relu", stack_trace=stack).source_line.file == "model.py"
