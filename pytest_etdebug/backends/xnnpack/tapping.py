@@ -6,6 +6,7 @@ from executorch.backends.xnnpack.utils.xnnpack_constants import XNN_VALUE_FLAG_E
 
 from pytest_etdebug.backends.blobs import UnreadableBlob
 from pytest_etdebug.backends.xnnpack import kinds, schema
+from pytest_etdebug.backends.xnnpack.blob import Blob
 from pytest_etdebug.backends.xnnpack.decoding import tensor_of
 from pytest_etdebug.backends.xnnpack.layers import computed_handles, served_by
 from pytest_etdebug.backends.xnnpack.pairing import Pairing
@@ -61,8 +62,15 @@ def _worth_tapping(pairing: Pairing) -> Iterator[int]:
     """What an inserted node gets wrong shows in the next tensor that is tapped."""
     for position, node in enumerate(pairing.blob.nodes):
         value = pairing.blob.values[node.outputs[0]]
-        if value.argument is not None or (position in pairing.fused and value.datatype in _DTYPES):
+        if value.argument is not None or (position in pairing.fused and _can_be_output(pairing.blob, position)):
             yield position
+
+
+def _can_be_output(blob: Blob, position: int) -> bool:
+    """A dequantized scalar has one dimension in the blob and none in the runtime, which then fails to return it."""
+    node = blob.nodes[position]
+    is_constant = node.kind == "Convert" and all(map(blob.is_constant, node.inputs))
+    return blob.values[node.outputs[0]].datatype in _DTYPES and not is_constant
 
 
 def _holder(pairing: Pairing, position: int) -> str:
@@ -72,8 +80,8 @@ def _holder(pairing: Pairing, position: int) -> str:
 
 
 def _confirmed(pairing: Pairing, position: int) -> tuple[int, ...]:
-    """Its group's handles, and those of a dynamic quantization before it, whose own tensor can't be had."""
+    """Its group's handles, and those of a conversion before it whose own tensor can't be had."""
     blob = pairing.blob
-    untapped = [at for at in blob.producers[position] if blob.values[blob.nodes[at].outputs[0]].datatype == "qdint8"]
+    untapped = [at for at in blob.producers[position] if not _can_be_output(blob, at)]
     groups = (pairing.groups.get(at, ()) for at in (*untapped, position))
     return tuple(dict.fromkeys(node.handle for group in groups for node in group if node.handle))
