@@ -9,6 +9,7 @@ import random
 import sys
 import tempfile
 from pathlib import Path
+from unittest import mock
 
 import torch
 from executorch import exir
@@ -182,7 +183,8 @@ def main(which: str = "40") -> int:
     import executorch.kernels.quantized  # noqa: F401
 
     shortcuts.take()
-    with torch.no_grad():
+    # This step is for training, and exports dozens of patterns whenever a batch norm is left in a graph.
+    with torch.no_grad(), mock.patch(f"{convert_pt2e.__module__}._fold_conv_bn_qat", lambda model: model):
         outcomes = list(minilm() if which == "minilm" else itertools.islice(generated(), int(which)))
     by_effect, by_added = map(sum, zip(*outcomes, strict=True))
     print(f"the first by effect gains enough in {by_effect} of {len(outcomes)}; by added error, in {by_added}")

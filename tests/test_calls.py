@@ -1,6 +1,8 @@
 """Several calls of one lowering: the user's data, other sizes, and state."""
 
 import copy
+import re
+from pathlib import Path
 
 import pytest
 import torch
@@ -10,13 +12,14 @@ from executorch.exir.dialects._ops import ops
 from executorch.exir.pass_base import ExportPass
 from executorch.exir.passes import MemoryPlanningPass
 from executorch.runtime import Runtime
+from support.pipelines import rewritten_dump
 from support.verdicts import errors
 from torch import nn
 
 from pytest_etdebug import Backend, Call, CommandRunner, ETDebugError
 from pytest_etdebug.calls import later
 from pytest_etdebug.cli import main
-from pytest_etdebug.readers import internals
+from pytest_etdebug.readers import internals, timelines
 
 ROWS = {"x": {0: torch.export.Dim("rows", max=8)}}
 
@@ -250,6 +253,28 @@ class TestInADevicesDump:
 
         assert (errors(run), "seems to be of other inputs" in run.unchecked["value"]) == ([], True)
 
+    def test_show_gives_the_prefill_a_table_of_its_own(self, made, capsys):
+        record, dump, _ = made[0]
+
+        assert main(["show", record, "--etdump", dump]) == 0
+
+        text = " ".join(capsys.readouterr().out.split())
+        assert re.search(r"with outputs \[8, 64\]: \S+ ms a call, from one call A first call is cold", text)
+        assert re.search(r"with outputs \[1, 64\]: [^:]* the median of 2 calls", text) and "left out" not in text
+
+    def test_a_long_first_call_of_unknown_shape_is_mentioned(self, made, tmp_path, capsys):
+        def edit(blocks):
+            for block in blocks:
+                block.events = [event for event in block.events if event.profile_event]
+            next(filter(None, map(timelines.end_of, blocks))).end_time += 10**10
+
+        (record, dump, _), calls = made
+        torch.save(calls, inputs := str(tmp_path / "inputs.pt"))
+        command = ["show", record, "--etdump", str(rewritten_dump(Path(dump), tmp_path / "times.etdump", edit))]
+
+        assert main(command) == 0 and "Call 1 is left out as cold" in capsys.readouterr().out
+        assert main([*command, "--inputs", inputs]) == 0 and "with inputs [8, 64]:" in capsys.readouterr().out
+
     def test_the_list_must_be_whole(self, made, tmp_path, capsys):
         (record, dump, tensors), calls = made
         torch.save(calls[:2], tmp_path / "inputs.pt")
@@ -269,4 +294,7 @@ def test_profile_repeats_never_overflow_a_cache(tmp_path, capsys, monkeypatch):
 
     status = main(["profile", "--inputs", str(tmp_path / "calls.pt"), "--repeat", "6", str(script)])
 
-    assert status == 0, capsys.readouterr().out
+    text = capsys.readouterr().out
+    assert status == 0, text
+    tables = re.findall(r"with inputs (.*):\n.* the median of (\d+) calls", text)
+    assert (tables, "cold" in text) == ([("[8, 64]", "6"), ("[1, 64]", "18")], False)

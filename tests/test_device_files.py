@@ -248,7 +248,8 @@ def test_show_tells_calls_apart_and_leaves_the_cold_one_out(etdebug, project):
     shown = project.etdebug("show", *WITH_VALUES).flat
 
     assert "1 900.000 [2, 3] cold, left out 2 2.000 [2, 3] 3 3.000 [1, 3] 4 7.000 [5, 3]" in shown
-    assert "native_call_tanh.out 3.000" in shown and "differ in shape" in shown
+    assert "native_call_tanh.out 2.000" in shown and "These times are with outputs [2, 3]" in shown
+    assert "with outputs [5, 3]:" in shown and "the layers with 1 more shape" in shown
     assert "native_call_tanh.out 7.000" in project.etdebug("show", *FILES, "--call", "4").flat
     assert "has 4 calls" in project.etdebug("show", *FILES, "--call", "5").flat
     assert errors(load(etdebug, project)) == errors(load(etdebug, project, "record", "dump")) == []

@@ -414,7 +414,7 @@ def test_a_quantizers_step_goes_by_the_operator_that_it_serves(page, tmp_path):
 
 def timed_case(**columns):
     case = made_case([["sin"]] * len(columns["time"]))
-    table = case["page"][0]["layers"]
+    table = case["page"][0]["shapes"][0]["layers"]
     table["total"] = sum(columns["time"])
     for position, row in enumerate(table["rows"]):
         row |= {key: values[position] for key, values in columns.items()}
@@ -474,7 +474,7 @@ def test_in_a_narrow_window_headings_and_rows_scroll_together_and_the_name_stays
 
 def test_small_shares_the_outputs_error_and_roles(page, tmp_path):
     case = timed_case(time=[996, 3, 1], module=["head", "blocks.0.fc", "blocks.1.fc"])
-    case["page"][0]["layers"]["output_errors"] = [0.01, 0.181]
+    case["page"][0]["shapes"][0]["layers"]["output_errors"] = [0.01, 0.181]
     show(page, tmp_path, [case])
 
     expect(page.locator("#layers .of-share")).to_have_text(["99%", "<1%", "<1%"])
@@ -492,8 +492,6 @@ def test_kernels_are_a_backend_to_choose_and_a_layer_leads_to_its_slowest_kernel
     spans = [Span(event.key, 0, ticks[event.instruction]) for event in method.logged]
     timeline = Timeline((TimedCall((*spans, Span(WHOLE_CALL, 0, 7 * 10**6))),))
     case = case_of(replace(method, record=replace(method.record, maps=maps), timeline=timeline))
-    for instruction in case["page"][0]["instructions"]:
-        instruction["events"][0]["time"] = ticks[instruction["index"]] / 10**6
     show(page, tmp_path, [case])
 
     page.locator("#layers .row").first.click()
@@ -554,3 +552,19 @@ def test_a_gap_in_the_source_has_a_separator(page, tmp_path):
     show(page, tmp_path, [case])
 
     expect(page.locator("#source .row")).to_contain_text(["net.py", "x = 3", "x = 4", "35 lines left out", "x = 40"])
+
+
+def test_each_shape_has_its_own_times(page, tmp_path):
+    method = healthy_method([["sin"]])
+    calls = (
+        TimedCall(tuple(Span(key, 0, rows * 10**6) for key in (method.logged[0].key, WHOLE_CALL)), inputs=((rows, 4),))
+        for rows in (8, 1)
+    )
+    show(page, tmp_path, [case_of(replace(method, timeline=Timeline(tuple(calls))))])
+    expect(page.locator("#layers .of-time").first).to_have_text("8.000")
+
+    page.get_by_label("Shape of the calls").select_option("inputs [1, 4]")
+    expect(page.locator("#instructions .time")).to_have_text(["1.000 ms"])
+    page.reload()
+
+    expect(page.locator("#layers .of-time").first).to_have_text("1.000")

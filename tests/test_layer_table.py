@@ -15,12 +15,14 @@ from support.records import healthy_method
 from torch import nn
 
 from pytest_etdebug import show
+from pytest_etdebug.data.accuracy import Errors, LayerError
+from pytest_etdebug.data.capture import CheckedCall
 from pytest_etdebug.data.graph import Node
 from pytest_etdebug.data.layers import layers_of
 from pytest_etdebug.data.timeline import WHOLE_CALL, Span, TimedCall, Timeline
 from pytest_etdebug.reports import layer_diff, layer_files
-from pytest_etdebug.reports.layer_text import table_lines
-from pytest_etdebug.reports.layers import empty_row, table_of
+from pytest_etdebug.reports.layer_text import method_lines, table_lines
+from pytest_etdebug.reports.layers import empty_row, table_of, tables_of
 
 
 @pytest.mark.needs_tracing
@@ -82,6 +84,46 @@ def test_noise_is_one_line_and_dilutes_no_share():
     assert "noisy" not in text_of(timed([(1, 2), (1, 2)]))
 
 
+def test_of_many_shapes_the_worst_and_the_commonest_get_a_whole_table():
+    method, calls, asked = healthy_method([["sin"]]), [], set()
+    for number, rows in enumerate([*range(1, 21), 3, 3, 7], 1):
+        spans = tuple(Span(key, 0, rows * 10**6) for key in (method.logged[0].key, WHOLE_CALL))
+        errors = Errors((0.5 if number == 7 else 0.1,), lambda rows=rows: asked.add(rows) or {1: LayerError(0.1)})
+        calls.append(CheckedCall(number, TimedCall(spans, number=number, inputs=((rows,),)), errors=lambda e=errors: e))
+    method = replace(method, checked_calls=tuple(calls), timeline=Timeline(tuple(call.timing for call in calls)))
+
+    tables = tables_of(method, [])
+
+    text = " ".join(" ".join(method_lines(tables, everything=False)).split())
+    assert (len(tables), asked, re.findall(r"with (inputs \S+):", text)) == (20, {3, 7}, ["inputs [3]", "inputs [7]"])
+    assert "inputs [7] 7.000 0.000 30.0% 50.0%" in text and "8 more shapes" in text
+    assert "an error of 50.0% against the float model in call 7, the worst; the mean is 30.0%" in text
+
+
+def test_diff_pairs_tables_by_shape_or_else_takes_the_first():
+    def shaped(shape, time, backend=None):
+        return table(row("linear", "a", time, backend)) | {"shape": shape, "spread": 0}
+
+    before, after = [shaped("A", 8), shaped("B", 1), shaped("C", 1)], [shaped("B", 2), shaped("A", 8)]
+
+    lines, has_moved = layer_diff.compare_shapes(before, after, everything=False)
+    unshaped, moved = layer_diff.compare_shapes([shaped(None, 2, "X")], after, everything=False)
+
+    assert lines[:5] == ["with A:", "no differences beyond the spread", "", "with B:", "a call: 1.000 → 2.000 ms"]
+    assert (lines[-1], has_moved) == ("only in the earlier profile: C", False)
+    assert (unshaped[0], moved) == ("with an unknown shape → B:", True)
+
+
+def test_a_layer_that_answers_for_unseen_ones_says_so():
+    errors = Errors((0.5,), lambda: {1: LayerError(0.0, 0.0, 0.0), 4: LayerError(0.5, 0.5, 0.5)})
+    method = healthy_method([["sin"], ["cos", "exp", "abs"]])
+    method = replace(method, errors=lambda: errors, timeline=Timeline((TimedCall((Span(WHOLE_CALL, 0, 1),)),)))
+
+    [made] = tables_of(method, [])
+
+    assert "The results of cos_1, exp_2 were not seen, so their error counts for abs_3." in made["notes"]
+
+
 @given(st.lists(st.tuples(st.integers(0, 3), st.integers(0, 4000)), min_size=1, max_size=8), st.integers(0, 10**9))
 def test_slices_do_not_overlap_once_they_are_rounded(lengths, earlier):
     """The delegate counts cycles, which are stretched over its call, so that nothing ends on a whole nanosecond."""
@@ -121,7 +163,11 @@ def row(names, module, time, backend=None, spread=0.1, added=None):
 def table(*rows):
     total = sum(one["time"] for one in rows)
     return {"method": "forward", "unit": "ms", "calls": 9, "total": total, "spread": 9} | {
+        "shape": None,
+        "featured": True,
         "delegates": 0,
+        "worst_call": None,
+        "mean_errors": [],
         "output_errors": [],
         "notes": [],
         "rows": list(rows),

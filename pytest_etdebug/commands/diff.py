@@ -50,18 +50,18 @@ def _diff_folders(old: Path, new: Path, verbose: bool) -> int:
             raise ETDebugError(f"{shown(path)} is not a folder, and a folder is compared only with another")
     before, after = (
         {
-            f"program {number}, method {one_line(table['method'])}": table
+            f"program {number}, method {one_line(method)}": tables
             for number, program in enumerate(kept_profiles.read(folder), 1)
-            for table in program["tables"]
+            for method, tables in kept_profiles.by_method(program).items()
         }
         for folder in (old, new)
     )
     status = 0
     for title in before | after:
         if title in before and title in after:
-            lines, has_moved = layer_diff.compare(before[title], after[title], everything=verbose)
+            lines, has_moved = layer_diff.compare_shapes(before[title], after[title], everything=verbose)
         else:
             lines, has_moved = [f"only in {shown(old if title in before else new)}"], True
-        print(printable("\n".join([title, *(lines or ["no differences beyond the spread"]), ""])))
+        print(printable("\n".join([title, *lines, ""])))
         status |= has_moved
     return status

@@ -16,8 +16,8 @@ from pytest_etdebug.data.layers import layers_of
 from pytest_etdebug.policy.baseline import Outcome
 from pytest_etdebug.reports import layer_files, summary
 from pytest_etdebug.reports.closing import FinalSummary
-from pytest_etdebug.reports.kept_profiles import KeptFolder, Profiled
-from pytest_etdebug.reports.layer_text import table_lines
+from pytest_etdebug.reports.kept_profiles import KeptFolder, Profiled, by_method
+from pytest_etdebug.reports.layer_text import method_lines
 from pytest_etdebug.reports.layers import layer_tables
 from pytest_etdebug.reports.names import one_line
 
@@ -62,9 +62,9 @@ class _Session:
 
     def finish(self, closing: FinalSummary, options: Options, ledger: Ledger, scripts_status: int) -> None:
         for number, program in enumerate(self.programs, 1):
-            for table in program["tables"]:
-                title = one_line(f"program {number}, emitted at {program['emitted_at']}, method {table['method']}")
-                closing.add([title, *table_lines(table, everything=options.verbose)])
+            for method, tables in by_method(program).items():
+                title = one_line(f"program {number}, emitted at {program['emitted_at']}, method {method}")
+                closing.add([title, *method_lines(tables, everything=options.verbose)])
         if any(row["warning"] for p in self.programs for table in p["tables"] for row in table["rows"]):
             closing.add(["! marks a row that a rule has failed on, so its figures may be another operator's."])
         for message in dict.fromkeys(ledger.failures):

@@ -22,7 +22,7 @@ from pytest_etdebug.readers.screening import is_dump
 from pytest_etdebug.reports import html as page
 from pytest_etdebug.reports import layer_files
 from pytest_etdebug.reports.data import case_data
-from pytest_etdebug.reports.layers import layer_tables
+from pytest_etdebug.reports.layers import tables_of
 from pytest_etdebug.reports.run import Run, checked_of
 from pytest_etdebug.reports.terminal import Printer, make_console
 
@@ -77,7 +77,7 @@ def show(
     if call is not None:
         methods = _with_only_call(methods, call)
         checked = replace(checked, capture=replace(checked.capture, methods=tuple(methods)))
-    tables = [table for table in layer_tables(checked) if method in (None, table["method"])]
+    tables = [tables_of(listed, checked.findings) for listed in methods]
     printer = Printer(
         make_console(file), verbose=verbose, stack_traces=stack_traces, time_unit=checked.capture.time_unit
     )
@@ -89,7 +89,7 @@ def show(
         write_atomically(Path(html), page.render([case]))
         printer.line(f"wrote {html}")
     if csv is not None:
-        write_atomically(Path(csv), layer_files.csv_text([tables]))
+        write_atomically(Path(csv), layer_files.csv_text([[table for own in tables for table in own]]))
         printer.line(f"wrote {csv}")
     if trace is not None:
         _write_trace(methods, Path(trace))
@@ -101,8 +101,8 @@ def show(
     if node is not None:
         printer.follow_node(methods, node)
     if not asks_for_more:
-        for listed, table in zip(methods, tables, strict=True):
-            printer.method(listed, table)
+        for listed, own in zip(methods, tables, strict=True):
+            printer.method(listed, own)
         printer.line(f"graphs: {', '.join(dict.fromkeys(name for m in methods for name in m.record.graphs))}")
     if errors:
         where = "run.findings has" if isinstance(record, Run) else "`etdebug check` explains"
@@ -112,7 +112,9 @@ def show(
 def _with_only_call(methods: Sequence[Method], number: int) -> list[Method]:
     if len(ran := [method for method in methods if method.timeline.calls]) != 1:
         raise ETDebugError("--call needs the dump of one method: give " + ("--method too" if ran else "--etdump"))
-    return [replace(ran[0], timeline=_only_call(ran[0].timeline, number))]
+    method, timeline = ran[0], _only_call(ran[0].timeline, number)
+    errors = next((call.errors for call in method.checked_calls if call.timing == timeline.calls[0]), method.errors)
+    return [replace(method, timeline=timeline, errors=errors)]
 
 
 def _only_call(timeline: Timeline, number: int) -> Timeline:

@@ -13,6 +13,8 @@ if TYPE_CHECKING:
     from torch import Tensor, fx
 
 Harm = Literal["weights", "activations", "overflow"]
+NOTABLE_ERROR = 5e-5
+"""Above the rounding of float32, and below that of float16."""
 
 
 @dataclass(eq=False)

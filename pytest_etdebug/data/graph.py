@@ -3,7 +3,7 @@
 import os
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Literal
@@ -141,6 +141,7 @@ class Graph:
     has_tuple_argument: bool = False
     has_shape_nodes: bool = False
     written_buffers: frozenset[str] = frozenset()
+    has_dynamic_inputs: bool = False
     weights: Mapping[str, int] = field(default_factory=dict, compare=False, repr=False)
     """For a graph that was seen between two passes, a digest of each weight, by the name of its placeholder."""
 
@@ -205,6 +206,17 @@ class Graph:
             or node.in_body
         )
         return frozenset(node.name for node in reach(causes, lambda node: self.users[node.name]))
+
+    def unseen_before(self, handles: Iterable[int], seen: Container[int]) -> list[str]:
+        """The operators that compute the input of these handles, back to the results that were ``seen``."""
+
+        def unseen_operands(node: Node) -> Iterator[Node]:
+            operands = (self.by_name[name] for name in node.inputs if name in self.varying)
+            return (operand for operand in operands if operand.handle is None or operand.handle not in seen)
+
+        own = [node for handle in sorted(handles) for node in self.by_handle.get(handle, ())]
+        found = {node.name for node in reach(own, unseen_operands)} - {node.name for node in own}
+        return list(dict.fromkeys(n.label for n in self.operators if n.name in found and not n.is_plumbing))
 
     def with_served_operators(self) -> "Graph":
         """Assigns each quantize or dequantize node to the operator whose handle it has, or else to its first reader."""

@@ -111,6 +111,7 @@ class Description:
         self._nodes: dict[str, Node] = {}
         self._open_delegates = open_delegates
         self._emitted = self._returns_number = self._has_tuple_argument = self._has_shape_nodes = False
+        self._has_dynamic_inputs = False
         self.calls: list[tuple[fx.Node, tuple[str, ...], tuple[str, ...], bool]] = []
         """Each operator and delegate call in emission order: FX node, its nodes, its results, whether in a body."""
         signature = getattr(program, "graph_signature", None)
@@ -122,6 +123,7 @@ class Description:
             self._has_tuple_argument,
             self._has_shape_nodes,
             frozenset(signature.buffers_to_mutate.values() if signature else ()),
+            self._has_dynamic_inputs,
         ).with_served_operators()
 
     def _add_graph(self, module: fx.GraphModule, prefix: str, constants: dict[int, str], *, in_body: bool) -> None:
@@ -130,6 +132,8 @@ class Description:
             kind: Kind = "constant" if position in constants else "input"
             names[node] = name = self._add(node, prefix + node_name(node), kind, names, in_body)
             self._nodes[name] = replace(self._nodes[name], params=constants.get(position, ""))
+            sizes = getattr(node.meta.get("val"), "shape", ())
+            self._has_dynamic_inputs |= any(isinstance(size, torch.SymInt) for size in sizes)
         self._add_calls(module, prefix, names, in_body=in_body, delegated=False)
         output = module.graph.output_node()
         self._returns_number |= any(isinstance(value, int | float) for value in pytree.tree_leaves(output.args))

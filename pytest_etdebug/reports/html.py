@@ -17,7 +17,7 @@ from pytest_etdebug.data.event_names import event_label
 from pytest_etdebug.data.graph import SourceLine
 from pytest_etdebug.reports import listing
 from pytest_etdebug.reports.data import CaseData, CauseData, known_defects, run_causes, symptom, verdict
-from pytest_etdebug.reports.layers import layer_tables
+from pytest_etdebug.reports.layers import tables_of
 from pytest_etdebug.reports.names import with_plain_names
 
 _CONTEXT_LINES = 12
@@ -27,9 +27,18 @@ Data = dict[str, Any]
 
 
 def page_data(checked: Checked) -> list[Data]:
-    capture, tables = checked.capture, layer_tables(checked)
-    data = [_method_data(m, capture.time_unit) | {"layers": t} for m, t in zip(capture.methods, tables, strict=True)]
+    data = []
+    for method in checked.capture.methods:
+        parts, tables = method.by_shape(), tables_of(method, checked.findings)
+        shapes = [{"layers": table, "times": _times(part)} for part, table in zip(parts, tables, strict=True)]
+        data.append(_method_data(method, checked.capture.time_unit) | {"shapes": shapes})
     return with_plain_names(data, checked)
+
+
+def _times(method: Method) -> list[float | None]:
+    """Of the events, in the order of the instructions."""
+    events = sorted(method.logged or (), key=lambda event: event.instruction)
+    return [listing.time_of(event, method.timeline)[0] for event in events]
 
 
 def _method_data(method: Method, time_unit: str) -> Data:
@@ -69,7 +78,6 @@ def _method_data(method: Method, time_unit: str) -> Data:
                     {
                         "name": event_label(event.logged.name),
                         "inner": event.logged.delegate_id is not None,
-                        "time": event.time,
                         "id": event.logged.delegate_id,
                         "expected": list(event.expected),
                         "object": None if event.from_object is None else list(event.from_object),

@@ -87,6 +87,13 @@ class KeptFolder:
         write_atomically(self.index, json.dumps({**self._content, "failed": failure}, indent=1) + "\n")
 
 
+def by_method(program: Profiled) -> dict[str, list[LayerTable]]:
+    found: dict[str, list[LayerTable]] = {}
+    for table in program["tables"]:
+        found.setdefault(table["method"], []).append(table)
+    return found
+
+
 def read(folder: Path) -> list[Profiled]:
     if not (path := folder / NAME).is_file():
         raise ETDebugError(f"{shown(folder)} has no {NAME}; diff compares two folders of `etdebug profile --keep DIR`")
@@ -116,4 +123,5 @@ def _with_later_keys(found: dict[str, Any]) -> dict[str, Any]:
     if "members" in found:
         blank: dict[str, Any] = dict(empty_row(""))
         return {key: blank[key] for key in ("kind", "effect", "harm", "reason", "kernels", "constant")} | found
-    return {"delegates": None} | found if "rows" in found else found
+    later: dict[str, Any] = {"delegates": None, "shape": None, "featured": True, "worst_call": None, "mean_errors": []}
+    return later | found if "rows" in found else found

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
-from pytest_etdebug._util.wording import abridged, some
+from pytest_etdebug._util.wording import abridged, plural, some
 from pytest_etdebug.reports.layer_text import aligned, backend_text, error_text, line_text, time_text
 from pytest_etdebug.reports.layers import LayerRow, LayerTable, name_of
 
@@ -24,6 +24,30 @@ class Group:
 
     sides: tuple[list[LayerRow], list[LayerRow]] = field(default_factory=lambda: ([], []))
     has_moved: bool = False
+
+
+def compare_shapes(
+    before: Sequence[LayerTable], after: Sequence[LayerTable], *, everything: bool
+) -> tuple[list[str], bool]:
+    """As ``compare``, for a method's tables. If no shape is on both sides, the first tables still show what moved."""
+    earlier, later = ({table["shape"]: table for table in tables} for tables in (before, after))
+    pairs = [(table, later[shape]) for shape, table in earlier.items() if shape in later] or [(before[0], after[0])]
+    shown = [pair for pair in pairs if everything or pair[0]["featured"] or pair[1]["featured"]] or pairs[:1]
+    lines, has_moved, is_several = list[str](), False, max(len(before), len(after)) > 1
+    for old, new in shown:
+        shapes = list(dict.fromkeys(table["shape"] or "an unknown shape" for table in (old, new)))
+        if is_several or (old["shape"] and new["shape"] and len(shapes) > 1):
+            lines += [""] * bool(lines) + [f"with {' → '.join(shapes)}:"]
+        changes, moved = compare(old, new, everything=everything)
+        lines += changes or ["no differences beyond the spread"]
+        has_moved |= moved
+    if len(shown) < len(pairs):
+        lines += ["", f"({plural(len(pairs) - len(shown), 'more shape')}; -v shows all)"]
+    for side, (word, shapes_of_side) in enumerate((("earlier", earlier), ("later", later))):
+        paired = {pair[side]["shape"] for pair in pairs}
+        if alone := some((shape for shape in shapes_of_side if shape not in paired), 3):
+            lines += ["", f"only in the {word} profile: {alone}"]
+    return lines, has_moved
 
 
 def compare(before: LayerTable, after: LayerTable, *, everything: bool) -> tuple[list[str], bool]:
@@ -51,6 +75,9 @@ def compare(before: LayerTable, after: LayerTable, *, everything: bool) -> tuple
     if is_lost or _exceeds(errors[0], errors[1], _LEAST_ERROR):
         texts = ("unknown" if error is None else error_text(error) for error in errors)
         lines.append(f"the outputs' error: {' → '.join(texts)}")
+    means = [max(table["mean_errors"], default=None) for table in (before, after)]
+    if _exceeds(means[0], means[1], _LEAST_ERROR):
+        lines.append(f"the outputs' mean error: {' → '.join(map(error_text, means))}")
     if None not in (counts := (before["delegates"], after["delegates"])) and counts[0] != counts[1]:
         lines.append(f"delegates: {counts[0]} → {counts[1]}")
     for title, own in sections.items():

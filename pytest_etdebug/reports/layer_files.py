@@ -9,6 +9,7 @@ from pytest_etdebug.data.capture import Method
 from pytest_etdebug.data.case import TICKS_PER_MILLISECOND
 from pytest_etdebug.data.layers import Layer
 from pytest_etdebug.data.timeline import WHOLE_CALL, Span, TimedCall
+from pytest_etdebug.reports.layer_shapes import shape_of
 from pytest_etdebug.reports.layers import LayerTable, name_of
 
 TraceEvent = dict[str, object]
@@ -16,7 +17,7 @@ Slice = tuple[Span, int, int]
 """With its start within the call and its length, in whole nanoseconds, which no viewer rounds."""
 _COLUMNS = (
     "operators", "module", "source", "backend", "ms", "error", "added_error",
-    "spread", "share", "cycles", "warning", "method", "program", "effect", "harm", "reason", "constant",
+    "spread", "share", "cycles", "warning", "method", "program", "effect", "harm", "reason", "constant", "shape",
 )  # fmt: skip
 _RUNTIME, _DELEGATE = 1, 2
 
@@ -29,7 +30,7 @@ def csv_text(programs: Sequence[Sequence[LayerTable]]) -> str:
         for table in tables:
             for row in table["rows"]:
                 cells = {**row, "operators": " ".join(row["operators"]) or row["name"], table["unit"]: row["time"]}
-                cells |= {"method": table["method"], "program": number}
+                cells |= {"method": table["method"], "program": number, "shape": table["shape"]}
                 writer.writerow({column: _cell(value) for column, value in cells.items()})
     return text.getvalue()
 
@@ -60,7 +61,8 @@ def trace_events(method: Method, layers: Sequence[Layer], process: int, title: s
             details: dict[str, object] = {"event": name, "instruction": index}
             if span.key == WHOLE_CALL:
                 failed = call.stopped_in is not None
-                name, details = f"call {number}" + (" (failed)" if failed else " (cold)" if number == 1 else ""), {}
+                name = f"call {number}" + (" (failed)" if failed else " (cold)" * (number <= timeline.warm_up))
+                details = {"shape": shape} if (shape := shape_of(call)) else {}
             elif layer := owners.get(span.key):
                 name = f"{layer.module}: {name_of(layer.operators)}" if layer.module else name_of(layer.operators)
                 details |= {"operators": layer.operators, "module": layer.module, "source": layer.source}

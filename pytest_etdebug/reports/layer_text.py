@@ -3,14 +3,15 @@
 from collections.abc import Iterator, Sequence
 from pathlib import PurePath
 
-from pytest_etdebug._util.wording import plural, some
+from pytest_etdebug._util.wording import abridged, plural, some
+from pytest_etdebug.data.accuracy import NOTABLE_ERROR
 from pytest_etdebug.reports.layer_groups import Grouping, by_role, count_of, left_to_kernels, sums
-from pytest_etdebug.reports.layers import INFINITE_ERROR, KERNELS, NOTABLE_ERROR, LayerRow, LayerTable
+from pytest_etdebug.reports.layers import INFINITE_ERROR, KERNELS, LayerRow, LayerTable
 from pytest_etdebug.reports.names import one_line
 
 _ROWS, _SUMS, _KINDS, _HARMFUL, _KERNELS = 12, 5, 5, 5, 3
 _NAME_WIDTH, _MODULE_WIDTH = 26, 38
-_NUMBERS = ("ms", "cycles", "spread", "share", "error", "added", "effect")
+_NUMBERS = ("ms", "cycles", "spread", "share", "error", "added", "effect", "mean error")
 
 
 def time_text(time: float | None, unit: str) -> str:
@@ -42,6 +43,30 @@ def aligned(headings: Sequence[str], rows: Sequence[Sequence[str]]) -> list[str]
     return ["  ".join(s(cell, w) for s, cell, w in zip(sides, row, widths, strict=True)).rstrip() for row in cells]
 
 
+def method_lines(tables: Sequence[LayerTable], *, everything: bool) -> Iterator[str]:
+    """The tables of one method. With several shapes, a list of those comes first."""
+    if len(tables) == 1:
+        yield from table_lines(tables[0], everything=everything)
+        return
+    yield from _shape_lines(tables, everything)
+    shown = [table for table in tables if everything or table["featured"]]
+    for table in shown:
+        yield from ("", one_line(f"with {table['shape']}:"), *table_lines(table, everything=everything))
+    if len(shown) < len(tables):
+        yield from ("", f"(the layers with {plural(len(tables) - len(shown), 'more shape')}; -v shows all)")
+
+
+def _shape_lines(tables: Sequence[LayerTable], everything: bool) -> list[str]:
+    unit, rows = tables[0]["unit"], []
+    has_errors = any(error >= NOTABLE_ERROR for table in tables for error in table["output_errors"])
+    for table in sorted(tables, key=lambda table: not table["featured"]):
+        errors = (table["mean_errors"] or table["output_errors"], table["output_errors"])
+        cells = [table["shape"] or "", time_text(table["total"], unit), time_text(table["spread"], unit)]
+        rows.append(cells + [error_text(max(own, default=None)) for own in errors] * has_errors)
+    heading, *lines = aligned(["shape", unit, "spread", *["mean error", "error"] * has_errors], rows)
+    return [heading, *abridged(lines, _ROWS, "shape", everything=everything)]
+
+
 def table_lines(table: LayerTable, *, everything: bool) -> Iterator[str]:
     yield from map(one_line, _headlines(table))
     sections = [_layer_lines(table, everything)]
@@ -60,13 +85,19 @@ def _headlines(table: LayerTable) -> Iterator[str]:
     if table["delegates"]:
         outside = sum(bool(row["operators"]) and row["backend"] is None for row in table["rows"])
         yield f"{plural(table['delegates'], 'delegate')}, and {plural(outside, 'layer')} left to kernels"
-    if (error := max(errors := table["output_errors"], default=0)) >= NOTABLE_ERROR:
-        worst = f"the worst of {len(errors)} outputs" if len(errors) > 1 else "the output"
-        if error >= INFINITE_ERROR:
-            yield f"{worst} has an infinite error against the float model, as after an overflow or a NaN"
-        else:
-            yield f"{worst} has an error of {error_text(error)} against the float model"
+    if max(table["output_errors"], default=0) >= NOTABLE_ERROR:
+        yield _error_line(table)
     yield from table["notes"]
+
+
+def _error_line(table: LayerTable) -> str:
+    errors, means = table["output_errors"], table["mean_errors"]
+    at = errors.index(max(errors))
+    which = f"the worst of {len(errors)} outputs" if len(errors) > 1 else "the output"
+    amount = f"an error of {error_text(errors[at])}" + " (an overflow or a NaN)" * (errors[at] >= INFINITE_ERROR)
+    call = f" in call {table['worst_call']}" if table["worst_call"] else ""
+    mean = f", the worst; the mean is {error_text(means[at])}" if means[at:] else ""
+    return f"{which} has {amount} against the float model{call}{mean}"
 
 
 def _layer_lines(table: LayerTable, everything: bool) -> list[str]:

@@ -2,25 +2,25 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from statistics import median
 from typing import Literal, NotRequired
 
 from typing_extensions import TypedDict  # pydantic needs this one before Python 3.12
 
 from pytest_etdebug._util.wording import some
-from pytest_etdebug.data.accuracy import Harm
+from pytest_etdebug.data.accuracy import NOTABLE_ERROR, Errors, Harm
 from pytest_etdebug.data.answers import EventKey
 from pytest_etdebug.data.capture import Method
 from pytest_etdebug.data.checked import Checked
 from pytest_etdebug.data.layers import Layer, layers_of
 from pytest_etdebug.data.results import Finding, Missing
 from pytest_etdebug.data.timeline import WHOLE_CALL, Times
+from pytest_etdebug.reports import layer_shapes
 
 KERNELS = "kernels"
 INFINITE_ERROR = 1e30
 """Stands for a NaN or an infinity that the float model lacks, which JSON can't hold."""
-NOTABLE_ERROR = 5e-5
-"""Above the rounding of float32, and below that of float16."""
-_NOTABLE_NOISE, _NOTABLE_CONSTANTS = 0.1, 0.01
+_NOTABLE_NOISE, _NOTABLE_CONSTANTS, _MUCH_LONGER = 0.1, 0.01, 2
 _CALLS = ("OPERATOR_CALL", "DELEGATE_CALL")
 _ABOUT_THE_INSPECTOR = ("parity", "resolution", "round-trip", "numeric-gap", "accuracy")
 
@@ -60,12 +60,20 @@ class LayerRow(TypedDict):
 
 class LayerTable(TypedDict):
     method: str
+    shape: str | None
+    """Of its calls, such as ``inputs [1, 8]``."""
+    featured: bool
+    """Of a method with many shapes, only a few tables are printed in full and have errors by layer."""
     unit: Literal["ms", "cycles"]
     calls: int
     total: float | None
     spread: float | None
     delegates: int | None
     output_errors: list[float]
+    worst_call: int | None
+    """The call that the errors are of, where several were made."""
+    mean_errors: list[float]
+    """Empty unless several calls have this shape."""
     notes: list[str]
     rows: list[LayerRow]
 
@@ -75,7 +83,18 @@ def name_of(operators: Sequence[str]) -> str:
 
 
 def layer_tables(checked: Checked) -> list[LayerTable]:
-    return [table_of(method, layers_of(method), checked.findings) for method in checked.capture.methods]
+    return [table for method in checked.capture.methods for table in tables_of(method, checked.findings)]
+
+
+def tables_of(method: Method, findings: Sequence[Finding]) -> list[LayerTable]:
+    """One for each of ``method.by_shape()``."""
+    parts, tables = method.by_shape(), []
+    featured = layer_shapes.featured(parts)
+    for at, (part, shape) in enumerate(zip(parts, layer_shapes.labels(parts), strict=True)):
+        own = part if at in featured else layer_shapes.without_layer_errors(part)
+        tables.append(table := table_of(own, layers_of(own), findings))
+        table["shape"], table["featured"] = shape, at in featured
+    return tables
 
 
 def table_of(method: Method, layers: Sequence[Layer], findings: Sequence[Finding]) -> LayerTable:
@@ -94,25 +113,26 @@ def table_of(method: Method, layers: Sequence[Layer], findings: Sequence[Finding
     explained = sum(row["time"] or 0 for row in rows)
     for row in rows:
         row["share"] = row["time"] / explained if explained and row["time"] is not None else None
+    errors = method.errors()
+    means = errors.means if isinstance(errors, Errors) and errors.calls > 1 else ()
     return LayerTable(
         method=method.name,
+        shape=None,
+        featured=True,
         unit="cycles" if timeline.unit == "cycles" else "ms",
         calls=len(timeline.measured),
         total=whole.median if whole else None,
         spread=whole.spread if whole else None,
         delegates=len(method.record.maps.delegates),
-        output_errors=[min(error, INFINITE_ERROR) for error in _output_errors(method)],
-        notes=[*_notes(method, rows), *_error_notes(method)],
+        output_errors=[min(error, INFINITE_ERROR) for error in layer_shapes.output_errors(method)],
+        worst_call=errors.call if isinstance(errors, Errors) else None,
+        mean_errors=[min(error, INFINITE_ERROR) for error in means],
+        notes=[*_call_notes(method), *_notes(method, rows), *_error_notes(method, layers)],
         rows=rows,
     )
 
 
-def _output_errors(method: Method) -> tuple[float, ...]:
-    errors = method.errors()
-    return () if isinstance(errors, Missing) or isinstance(errors.outputs, Missing) else errors.outputs
-
-
-def _error_notes(method: Method) -> Iterator[str]:
+def _error_notes(method: Method, layers: Sequence[Layer]) -> Iterator[str]:
     if not (method.program and method.timeline.calls):
         return
     if isinstance(errors := method.errors(), Missing):
@@ -122,8 +142,13 @@ def _error_notes(method: Method) -> Iterator[str]:
         yield f"The program starts {some(method.forgotten_buffers)} at zero, and the float model does not."
     if isinstance(errors.outputs, Missing):
         yield f"The outputs' error is unknown: {errors.outputs.reason}."
-    elif max(errors.outputs, default=0) >= NOTABLE_ERROR and isinstance(layers := errors.by_handle(), Missing):
-        yield f"There is no error by layer: {layers.reason}."
+    elif max(errors.outputs, default=0) >= NOTABLE_ERROR:
+        if isinstance(seen := errors.by_handle(), Missing):
+            yield f"There is no error by layer: {seen.reason}."
+        elif (worst := max(layers, key=lambda layer: layer.effect or 0, default=None)) and worst.effect:
+            unseen = method.record.graph.unseen_before(seen.keys() & worst.handles, seen)
+            if others := some((name for name in unseen if name not in worst.operators), 4):
+                yield f"The results of {others} were not seen, so their error counts for {name_of(worst.operators)}."
     yield from (f"{str(bad).capitalize()}." for bad in errors.bad_channels)
     yield from errors.notes
 
@@ -214,14 +239,23 @@ def _unexplained(method: Method, layers: Sequence[Layer], broken: Sequence[Findi
         yield _with_times(empty_row(name, backend, sorted(indices)), timeline.sum_of(keys, less=same_unit), method)
 
 
-def _notes(method: Method, rows: Sequence[LayerRow]) -> Iterator[str]:
-    timeline = method.timeline
+def _call_notes(method: Method) -> Iterator[str]:
+    if not (timeline := method.timeline).calls:
+        return
+    first = timeline.calls[0]
     if timeline.all_cold:
         yield "The runner's command makes one call each time it starts, so every call was cold."
-    elif [call.number for call in timeline.measured] == [1]:
+    elif all(call.number <= timeline.warm_up for call in timeline.measured):
         yield "A first call is cold, and a kernel may take 100 times longer in it than later."
-    if len({call.shapes for call in timeline.measured}) > 1:
-        yield "These calls differ in shape; --call N shows one."
+    elif not (method.program or layer_shapes.shape_of(first)) and method.record.graph.has_dynamic_inputs:
+        longer = first.spans[-1].ticks / max(median(call.spans[-1].ticks for call in timeline.measured), 1)
+        if first.number == 1 and longer >= _MUCH_LONGER:
+            problem = f"Call 1 is left out as cold. It took {longer:.0f} times as long, so it may have larger inputs"
+            yield f"{problem}: --call 1 shows it, and --inputs with a list of each call's inputs tells shapes apart."
+
+
+def _notes(method: Method, rows: Sequence[LayerRow]) -> Iterator[str]:
+    timeline = method.timeline
     # A disturbance hits some layer in most calls, and any one layer in few, so the medians add up to less.
     whole, explained = timeline.times.get(WHOLE_CALL), sum(row["time"] or 0 for row in rows)
     if whole and abs(whole.median - explained) > _NOTABLE_NOISE * whole.median > 0:

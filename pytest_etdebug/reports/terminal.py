@@ -15,7 +15,7 @@ from pytest_etdebug.data.event_names import event_label
 from pytest_etdebug.data.graph import Graph, Node
 from pytest_etdebug.data.timeline import WHOLE_CALL, Timeline
 from pytest_etdebug.reports import listing
-from pytest_etdebug.reports.layer_text import table_lines, time_text
+from pytest_etdebug.reports.layer_text import method_lines, time_text
 from pytest_etdebug.reports.layers import LayerTable
 from pytest_etdebug.reports.listing import ListedEvent, ListedInstruction
 from pytest_etdebug.reports.names import one_line, printable
@@ -46,17 +46,20 @@ class Printer:
     def line(self, text: str = "", style: str = "") -> None:
         self._console.print(Text(printable(text), style), overflow="fold")
 
-    def method(self, method: Method, layers: LayerTable) -> None:
-        instructions = listing.instructions(method)
+    def method(self, method: Method, tables: Sequence[LayerTable]) -> None:
+        commonest, table = max(zip(method.by_shape(), tables, strict=True), key=lambda pair: pair[1]["calls"])
+        instructions = listing.instructions(commonest)
         self.line(f"method {one_line(method.name)}", "bold")
         self._instructions(method, instructions)
         for instruction in instructions:
             self._delegate(method, instruction)
         if not method.synthetic:
             self._events(method, [event for instruction in instructions for event in instruction.events])
+            if len(tables) > 1:
+                self.line(f"These times are with {table['shape']}.")
             self._calls(method.timeline)
             self.line()
-            for text in table_lines(layers, everything=self._verbose):
+            for text in method_lines(tables, everything=self._verbose):
                 self.line(text)
         self._traces(method.record.graph.operators)
         self.line()
@@ -184,9 +187,9 @@ class Printer:
     def _calls(self, timeline: Timeline) -> None:
         if len(timeline.calls) < 2 and all(call.stopped_in is None for call in timeline.calls):
             return
-        rows, measured = [], {call.number for call in timeline.measured}
+        rows, measured = [], {call.number for part in timeline.by_shape() or [timeline] for call in part.measured}
         for call in timeline.calls:
-            remarks = ["cold"] * (call.number == 1) + [f"failed in instruction {call.stopped_in}"] * (
+            remarks = ["cold"] * (call.number <= timeline.warm_up) + [f"failed in instruction {call.stopped_in}"] * (
                 call.stopped_in is not None
             )
             remarks += ["left out"] * (call.number not in measured)

@@ -1,12 +1,13 @@
 """``accuracy``: each output against the float model's, where the user has set a limit."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from pytest_etdebug._util.wording import some
 from pytest_etdebug.data import facts
-from pytest_etdebug.data.accuracy import NO_FLOAT_MODEL, NOT_RUN, Errors, LazyErrors
+from pytest_etdebug.data.accuracy import NO_FLOAT_MODEL, NOT_RUN, Errors, LayerError, LazyErrors
 from pytest_etdebug.data.capture import Program, Record
+from pytest_etdebug.data.graph import Graph
 from pytest_etdebug.data.results import Finding, Missing
 from pytest_etdebug.rules.findings import Outcomes, checks, finding, note
 
@@ -81,6 +82,12 @@ def _with_layers(problem: str, worst: float, errors: Errors, record: Record) -> 
     ranked = sorted((h for h in effects if effects[h] >= _LEAST_SHARE * worst), key=lambda h: -effects[h])[:_NAMED]
     if not ranked:
         return finding("accuracy", f"{problem}. No single layer accounts for {_LEAST_SHARE:.0%} of that")
-    most = (f"{effects[h]:.3g} for {record.graph.where(h)}{_HARMS[layers[h].harm]}" for h in ranked)
+    most = (f"{effects[h]:.3g} for {_layer_text(h, record.graph, layers)}" for h in ranked)
     problem += f". With one layer exact, it would fall by: {'; '.join(most)}"
     return finding("accuracy", problem, _REMEDIES[layers[ranked[0]].harm], handle=ranked[0])
+
+
+def _layer_text(handle: int, graph: Graph, layers: Mapping[int, LayerError]) -> str:
+    """An operator whose result was not seen, as a convolution before a fused relu, shares the next one's error."""
+    unseen = some(graph.unseen_before([handle], layers), 3)
+    return f"{graph.where(handle)}{unseen and f' together with {unseen}'}{_HARMS[layers[handle].harm]}"

@@ -2,14 +2,16 @@ const KEYS = "Arrows move, Tab changes pane, / filters, Esc goes back.";
 const OPERATORS_SHOWN = 4;
 const layerPane = new LayerPane("layers", chooseRow, (changes) => {
   place.set(changes);
-  layerPane.showTable(methodShown().layers);
-  filterRows([layerPane]);
+  if ("shape" in changes) return showMethod();
+  layerPane.showTable(shapeShown().layers, methodShown().shapes);
+  return filterRows([layerPane]);
 });
 const rowPanes = ["source", "graph", "instructions"].map((id) => new Pane(id, chooseRow));
 const panes = [layerPane, ...rowPanes];
 let current = null;
 
 const methodShown = () => current.page.find((method) => method.name === place.get("method")) || current.page[0];
+const shapeShown = ({ shapes } = methodShown()) => shapes.find(({ layers }) => layers.shape && layers.shape === place.get("shape")) || shapes.find(({ layers }) => layers.featured);
 const findingsOf = (cause) => cause.findings.map((position) => current.findings[position]);
 const sharesHandle = (row, handles) => row.handles.some((handle) => handles.has(handle));
 const causeId = (cause) => cause.name + (cause.accepted ? " (accepted)" : "");
@@ -66,10 +68,12 @@ function showMethods() {
 
 function showMethod() {
   const method = methodShown();
+  const { layers, times } = shapeShown();
   showMethods();
+  method.instructions.flatMap(({ events }) => events).forEach((event, position) => { event.time = times[position] ?? null; });
   const rows = rowsOf(method, current.causes.flatMap(findingsOf).filter((finding) => finding.method === method.name));
   for (const pane of rowPanes) pane.show(rows[pane.id]);
-  layerPane.showTable(method.layers);
+  layerPane.showTable(layers, method.shapes);
   // Without a time, an error or a reason, it would only repeat the graph.
   byId("layers-part").hidden = !layerPane.columns.some((column) => column.hasBar || column.key === "reason");
   filterRows();

@@ -97,6 +97,7 @@ class LayerPane extends Pane {
     super(id, onChoice);
     this.onChange = onChange;
     this.head = byId("layers-head");
+    byId("shape").addEventListener("change", (event) => this.onChange({ shape: event.target.value }));
     this.view.addEventListener("scroll", () => { this.head.scrollLeft = this.view.scrollLeft; });
     // The browser scrolls a heading into view when Tab reaches it.
     this.head.addEventListener("focusin", (event) => {
@@ -105,8 +106,10 @@ class LayerPane extends Pane {
     });
   }
 
-  showTable(table) {
+  showTable(table, shapes) {
     this.table = table;
+    byId("shape").replaceChildren(...shapes.map(({ layers }) => new Option(layers.shape, layers.shape, false, layers === table)));
+    byId("shape").hidden = shapes.length < 2;
     const rows = layerRows(table);
     const valuesOf = (column) => rows.map((row) => row.layer[column.key]).filter(isGiven);
     const hasErrors = table.rows.some((layer) => Math.max(layer.error, layer.added_error) >= NOTABLE_ERROR);
@@ -168,10 +171,11 @@ class LayerPane extends Pane {
       return Object.assign(node, { className: this.lookOf(column) });
     })));
     byId("groupings").replaceChildren(...GROUPINGS.map((by) => button(`by ${by}`, `by ${by}`, by === groupingShown(), { by, row: null })));
-    const { total, spread, calls, unit, notes, delegates, output_errors: errors } = this.table;
+    const { total, spread, calls, unit, notes, delegates, output_errors: errors, worst_call: call, mean_errors: means } = this.table;
     const whole = total !== null && `${timeText(total, unit)}${spread ? ` ± ${timeText(spread, unit)}` : ""} ${unit} for a call${calls > 1 ? `, the median of ${calls}` : ""}.`;
     const worst = errors.reduce((a, b) => Math.max(a, b), 0);
-    const error = worst >= NOTABLE_ERROR && `${errors.length > 1 ? `The worst of ${errors.length} outputs` : "The output"} has an error of ${errorText(worst)} against the float model.`;
+    const when = (call ? ` in call ${call}` : "") + (means.length ? `, the worst; the mean is ${errorText(means[errors.indexOf(worst)])}` : "");
+    const error = worst >= NOTABLE_ERROR && `${errors.length > 1 ? `The worst of ${errors.length} outputs` : "The output"} has an error of ${errorText(worst)} against the float model${when}.`;
     byId("layers-notes").textContent = joined([whole, error, delegates && `${counted(delegates, "delegate")}.`, groupingShown() === "module" && "A module's sum has those inside it.", ...notes], " ");
     [...byId("layers-part").querySelectorAll("button")].find((node) => node.dataset.control === focused)?.focus();
   }
