@@ -75,6 +75,15 @@ def test_tensors_that_one_blob_has_no_room_for_come_from_several_copies(etdebug,
 
 
 @needs_tracing
+def test_a_wrong_result_that_leaves_through_a_getitem_is_told_once(etdebug):
+    model = nn.Sequential(nn.Sigmoid(), nn.BatchNorm2d(2), Apply(lambda x: x.cumsum(-1)))
+    with wrong_backends.written_as(xnn.XNNSigmoid, xnn.XNNAbs)():
+        run = etdebug.run(model.eval(), ramp(1, 2, 3, 3), backend="xnnpack")
+
+    assert [(error.rule, error.evidence.source.module) for error in run.errors] == [("value", "0")]
+
+
+@needs_tracing
 def test_files_give_the_same_with_the_program_and_nothing_without(etdebug, cnn):
     files = checked_of(etdebug.run(cnn)).artifacts.files
 

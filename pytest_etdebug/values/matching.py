@@ -68,8 +68,10 @@ class Matching:
         if reason:
             return next((one.tensors for one in own if one.operator == name and _same_shapes(one, tensors)), None)
         verdicts = {one: self._verdict(one, node, in_full=False) for one in logged if gaps[one] <= _NEAR}
-        open_ones = [one for one in own if one not in self.matches and verdicts.get(one) != Verdict()]
-        if open_ones and not any(verdicts.get(one) == Verdict() and one not in self.matches for one in own):
+        # One result of several has matched their operator already, but the replay can take it only at its getitem.
+        waiting = [one for one in own if one not in self.matches or self.matches[one] is _producer(node)]
+        open_ones = [one for one in waiting if verdicts.get(one) != Verdict()]
+        if open_ones and len(open_ones) == len(waiting):
             nearest = min(open_ones, key=lambda one: (one in self._undecided, gaps[one]))
             verdicts[nearest] = self._verdict(nearest, node, in_full=True)
         for one, verdict in verdicts.items():
