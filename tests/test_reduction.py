@@ -220,7 +220,7 @@ def test_wrong_results_without_an_origin_do_not_share_a_script(project):
 
 @pytest.mark.slow
 @pytest.mark.needs_tracing
-def test_a_case_files_small_error_that_needs_large_inputs_becomes_a_script(project):
+def test_a_case_files_small_error_that_needs_a_later_calls_large_inputs_becomes_a_script(project):
     source = """
         from executorch.exir.dialects._ops import ops
         from executorch.exir.pass_base import ExportPass
@@ -231,7 +231,8 @@ def test_a_case_files_small_error_that_needs_large_inputs_becomes_a_script(proje
                 return super().call_operator(op, args, kwargs, meta)
     """
     project.write("mine.py", source)
-    case = "{name: it, model: 'tiny:Model', args: [abs relu neg], inputs: {shape: [64], low: 100, high: 110}}"
+    calls = "[{inputs: {shape: [64]}}, {inputs: {shape: [64], low: 100, high: 110}}]"
+    case = f"{{name: it, model: 'tiny:Model', args: [abs relu neg], inputs: {{shape: [64]}}, calls: {calls}}}"
     project.write("it.etdebug.yaml", f"defaults: {{passes: 'mine:Caps'}}\ncases: [{case}]")
 
     assert "reduced script (1 operator)" in project.pytest("--etdebug", "--etdebug-reduce=reduced").text

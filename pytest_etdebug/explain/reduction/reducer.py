@@ -23,6 +23,7 @@ from pytest_etdebug.explain.reduction.spelling import Imports, Unspellable
 from pytest_etdebug.lowering.export import stage
 from pytest_etdebug.rules.registry import RULES
 from pytest_etdebug.runners.host import HostError
+from pytest_etdebug.runners.jobs import saved_values
 
 Attempt = Callable[[Case], Checked]
 
@@ -53,10 +54,10 @@ def reduced(checked: Checked, cause: Cause, attempt: Attempt, seconds: float, sa
         raise ETDebugError("reducing needs the exported model, and the passes did not start from one to_edge call")
     if method is None:
         raise ETDebugError(f"reducing needs the model's inputs and weights, and {lowered.inputs_missing_because}")
+    shown_by = next((call for call in lowered.calls if call.number == cause.lead.call), None)
+    inputs = saved_values(shown_by.path) if shown_by else lowered.inputs[method.name]
     try:
-        cuts = Cuts(
-            lowered.exported[method.name], lowered.inputs[method.name], values_matter=cause.lead.rule == "value"
-        )
+        cuts = Cuts(lowered.exported[method.name], inputs, values_matter=cause.lead.rule == "value")
     except HostError as error:
         raise ETDebugError(f"the exported model does not run on the host: {error}") from error
     return _Reducer(checked, cause, method, cuts, attempt, say).reduced(seconds)
@@ -78,6 +79,8 @@ class _Reducer:
         self._obstacle = "only passes, partitioners and options are repeated, and no direct edits of the graph"
         if cuts.has_control_flow:
             self._obstacle = "a smaller model can't hold control flow, such as cond or scan"
+        elif (cause.lead.call or 1) > 1:
+            self._obstacle = "a smaller model has fixed shapes, and is called only once"
 
     def reduced(self, seconds: float) -> Reduced:
         start, has_own_pipeline = time.monotonic(), self._relowering.has_own_pipeline
