@@ -53,6 +53,17 @@ sensitivity: $(VENV)/.installed
 inside: $(VENV)/.installed
 	PYTHONPATH=tests:examples/toy_backend $(BIN)/python bench/inside.py $(ONLY)
 
+VULKAN = OMP_NUM_THREADS=1 PYTHONPATH=tests:examples/toy_backend
+VULKAN_TESTS = $(VULKAN) $(BIN)/pytest -q --disable-warnings -p support.shortcuts --etdebug-library="$(LIBRARY)"
+VULKAN_SUITE = $(VULKAN_TESTS) etdebug-suite --etdebug-backend=vulkan -o "etdebug_suite_xfail=$$(cat tests/baselines/vulkan-runtime.txt)"
+
+vulkan: $(VENV)/.installed
+	$(if $(LIBRARY),,$(error give LIBRARY=PATH, a Vulkan runtime that you built; docs/backends.md says what it needs))
+	$(VULKAN_TESTS) tests/test_vulkan.py
+	$(VULKAN_SUITE) --etdebug-baseline=tests/baselines/vulkan.yaml
+	$(VULKAN_SUITE) -p support.mended_vulkan
+	$(VULKAN) $(BIN)/python bench/vulkan.py "$(LIBRARY)" $(ONLY)
+
 arm: $(VENV)/.installed
 	OMP_NUM_THREADS=1 PYTHONPATH=tests VENV=$(VENV) scripts/arm.sh $(ONLY)
 

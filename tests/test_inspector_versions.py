@@ -8,8 +8,8 @@ import torch
 import toy
 from executorch.backends.xnnpack.partition.xnnpack_partitioner import XnnpackPartitioner
 from executorch.devtools import Inspector
-from executorch.devtools.inspector._inspector import EventBlock
 from executorch.exir import EdgeProgramManager
+from support.mended_inspector import convert_maps, mend_object_keys
 from support.models import Fn, ramp
 from support.pipelines import emitted, shared, with_record
 from support.verdicts import errors, rules, said
@@ -21,18 +21,6 @@ TEST = """
 def test_model(etdebug):
     etdebug.check(Model("sin cumsum sigmoid"), X, backend="xnnpack", snapshot=False)
 """
-
-
-def convert_maps(monkeypatch, convert):
-    resolve = EventBlock._gen_resolve_debug_handles
-    monkeypatch.setattr(
-        EventBlock, "_gen_resolve_debug_handles", lambda self, *maps: resolve(self, *map(convert, maps))
-    )
-
-
-def mend_object_keys(monkeypatch):
-    """As after pytorch/executorch#23692."""
-    convert_maps(monkeypatch, lambda found: json.loads(json.dumps(found)))
 
 
 def damage_one_path(monkeypatch, path_type, field, value):

@@ -49,6 +49,7 @@ class BlobFormat:
 
 FORMATS = {
     "XnnpackBackend": BlobFormat("xnnpack.reader", "xnnpack.numerics"),
+    "VulkanBackend": BlobFormat("vulkan.chain"),
 }
 """By backend id."""
 

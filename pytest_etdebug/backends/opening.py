@@ -25,7 +25,7 @@ def with_inside(method: Method) -> Method:
 
 def tapped_copies(method: Method, call: Instruction, arguments: int) -> list[TappedCopy]:
     """For a call in ``method.inside``, which has this many arguments. It may raise ``UnreadableBlob``."""
-    if not (inside := method.inside[call.index]).nodes:
+    if not (inside := method.inside[call.index]).nodes and inside.unattributed:
         raise UnreadableBlob(inside.unattributed)
     return _reader(call).tapped_copies(_partition(method, call), arguments)
 

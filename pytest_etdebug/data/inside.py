@@ -18,6 +18,8 @@ class InnerNode:
     """The ``delegate_id`` of each of the dump's events that is its own."""
     serves: int | None = None
     """For overhead that the backend inserted, such as a transpose, the position of the node that needs it."""
+    mapped_id: DelegateId | None = None
+    """Its id in the delegate's map, if there is a map."""
 
 
 @dataclass(frozen=True)

@@ -24,7 +24,7 @@ def maps_of_ids(
     for index, delegate in maps.delegates.items():
         call = calls.get(index)
         partition = partition_of(call, program) if call and program else set(maps.handles.get(index, ()))
-        yield from _check_map(record, index, delegate, call, partition)
+        yield from _check_map(record, index, delegate, call, partition, inside.get(index, Inside(delegate.backend)))
         if call:
             yield from _check_against_returned(call, delegate, may_rename=not events_are_made_up)
     unmapped = (one.backend for index, one in maps.delegates.items() if not one.ids and index not in inside)
@@ -41,7 +41,7 @@ def lowerings_were_observed(maps: Maps, program: Program | None = None) -> Outco
 
 
 def _check_map(
-    record: Record, index: int, delegate: Delegate, call: Instruction | None, partition: set[int]
+    record: Record, index: int, delegate: Delegate, call: Instruction | None, partition: set[int], inside: Inside
 ) -> Iterator[Finding]:
     graph = record.graph
     place = f"instruction {index} ({delegate.backend})"
@@ -51,11 +51,16 @@ def _check_map(
         return
     made_for = _made_for(call.preprocess, delegate.ids) if call and call.preprocess else {}
     owned = {node.handle for nodes in made_for.values() for node in nodes}
+    layers = {node.mapped_id: inside.layer_of(node) for node in inside.nodes}
     for key, handles in delegate.ids.items():
         nodes = made_for.get(key, [])
-        source = graph.named(nodes[-1].handle or 0) if nodes else None
+        source = guessed = graph.named(nodes[-1].handle or 0) if nodes else None
+        # Where every handle was overwritten, the reader of the backend's blob knows better than the alignment.
+        if guessed and (layer := layers.get(key)) and guessed.handle not in layer:
+            source = graph.named(layer[0])
         subject = f"id {key!r} of {place}" + (f", which stands for {source.where()}," if source else "")
-        where = {"instruction": index, "delegate_id": key, "source": source}
+        former = (guessed,) if guessed is not source else ()
+        where = {"instruction": index, "delegate_id": key, "source": source, "former_sources": former}
         yield from foreign_claims(record, subject, handles, partition, _KEEP_HANDLES, **where)
         # An operator that has no id of its own may have been fused into this one.
         for handle in sorted((set(handles) & partition & owned) - {node.handle for node in nodes}) if nodes else ():

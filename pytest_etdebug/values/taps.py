@@ -95,6 +95,8 @@ def outputs_on_the_host(call: DelegateCall) -> list[Tensor]:
 
 def _layouts(tensor: Tensor, shape: torch.Size, tap: Tap) -> Iterator[Tensor]:
     """Nothing in a blob says whether a tensor is NHWC. One that is taken for the other shows in its user's value."""
+    if tap.may_be_reshaped and tensor.numel() == shape.numel():
+        tensor = tensor.reshape(shape)
     forms = [tensor.permute(0, 3, 1, 2), tensor] if tap.may_be_nhwc and tensor.dim() == 4 else [tensor]
     for form in forms:
         if [size for size in form.shape if size != 1] == [size for size in shape if size != 1]:

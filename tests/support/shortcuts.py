@@ -75,6 +75,17 @@ def _look_for_batch_norms_only_where_there_is_one():
     utils._do_annotate_conv_bn = annotate
 
 
-def pytest_collection_finish():
+@functools.cache
+def take_for_vulkan():
+    """Vulkan exports its six patterns of rotary embeddings twice in each lowering, which is 80 % of a tiny one."""
+    from executorch.backends.vulkan.patterns import fusable_patterns
+
+    for entry in fusable_patterns.values():
+        entry.get_graphs_fn = entry.get_graphs_fn and functools.cache(entry.get_graphs_fn)
+
+
+def pytest_collection_finish(session):
     """As a plugin: ``-p support.shortcuts``."""
     take()
+    if "vulkan" in (session.config.getoption("etdebug_backend", None) or ()):
+        take_for_vulkan()

@@ -1,0 +1,119 @@
+"""``make vulkan``: measures what we say of Vulkan's inside, on a runtime that you built."""
+
+import argparse
+import itertools
+import statistics
+import sys
+from collections import Counter
+from functools import partial
+from pathlib import Path
+
+import torch
+from inside import checked
+from suite_models import suite_and_generated
+from support import heavy_layers, shortcuts, wrong_backends, wrong_vulkan
+
+from pytest_etdebug import ETDebugError
+from pytest_etdebug.data.layers import layers_of
+
+BUGS = {
+    "softmax skips the rows of a partly filled work group": ("softmax.default, ", "is the first wrong operator"),
+    "upsample_nearest2d rounds from the pixel's centre": ("(aten.upsample_nearest2d.vec", "first wrong operator"),
+    "the blob declares an updated buffer as an output": ("(args.size() == num_inputs + num_outputs) is false",),
+    "a pool's default stride is refused": ("make_ivec2", "(ints.size() == 2) is false"),
+    "the runtime lacks logical_not": ("Missing operator: aten.logical_not",),
+    "the runtime indexes only the first dimension": ("index.Tensor: only one index tensor",),
+    "a roll can't be lowered": ("FuseBatchNormPass", "fake mode"),
+}
+"""ExecuTorch's own, which docs/survey.md lists, by words of their messages. Any other error is a false alarm."""
+
+
+def errors_besides_handles(result):
+    errors = (finding for finding in result.findings if finding.severity == "error")
+    return [error for error in errors if error.rule == "value" or "VulkanBackend.preprocess" not in str(error.origin)]
+
+
+def shader_times(method):
+    """Of all shaders but the staging ones, and of those that have a layer."""
+    shaders = {event.key for event in method.logged if event.delegate_id is not None}
+    placed = shaders & {key for layer in layers_of(method) for key in layer.events}
+    return Counter(
+        {
+            name: sum(method.timeline.times[key].ms for key in keys)
+            for name, keys in (("all", shaders), ("placed", placed))
+        }
+    )
+
+
+def models(run, generated):
+    values, times, bugs, count = [], Counter(), Counter(), 0
+    for name, model, inputs in suite_and_generated(generated):
+        count += 1
+        try:
+            result = run(model, inputs)
+        except ETDebugError as error:
+            messages = [str(error)]
+        else:
+            [method], messages = result.capture.methods, [error.message for error in errors_besides_handles(result)]
+            if not method.runtime_error:
+                values.append(result.coverage.values)
+                times += shader_times(method)
+        for message in messages:
+            bug = next((bug for bug, words in BUGS.items() if all(word in message for word in words)), None)
+            bugs[bug] += 1
+            print(f"  {name}: {bug or f'UNEXPLAINED: {message}'}", flush=True)
+    mean, share = statistics.mean(values), times["placed"] / times["all"]
+    print(f"models: {len(values)} of {count} ran, and their mean values is {mean:.1%}")
+    print(f"models: {share:.1%} of the shaders' time has a layer; {bugs[None]} errors are unexplained")
+    return mean >= 0.9 and share >= 0.95 and not bugs[None]
+
+
+def faults(run):
+    def named(planted):
+        with planted():
+            errors = errors_besides_handles(run(*wrong_backends.deep()))
+        return [error.evidence.source.module if error.rule == "value" else error.message for error in errors]
+
+    return tally("faults", ((name, [one.module], named(one.planted)) for name, one in wrong_vulkan.FAULTS.items()))
+
+
+def heavy(run):
+    def case(seed):
+        model, inputs, kind, module = heavy_layers.generated(seed)
+        result = run(model, inputs, repeat=2)
+        if error := result.capture.methods[0].runtime_error:
+            print(f"  {seed}: left out, since it does not run: {error.splitlines()[-1]}", flush=True)
+            return None
+        found = heavy_layers.slowest_modules(result)
+        return f"{seed}: {kind}", module, module if module in found else found
+
+    return tally("heavy", itertools.islice(filter(None, map(case, range(40))), 20))
+
+
+def tally(proof, cases):
+    right = []
+    for case, expected, found in cases:
+        right.append(found == expected)
+        print(f"  {case}: {expected if right[-1] else f'MISSED: {found}, not {expected}'}", flush=True)
+    print(f"{proof}: {sum(right)} of {len(right)}", flush=True)
+    return bool(right) and all(right)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("library", type=Path)
+    parser.add_argument("proofs", nargs="*", help="models, faults, heavy; all by default")
+    parser.add_argument("--generated", type=int, default=100, help="how many generated models join the suite")
+    options = parser.parse_args()
+    proofs = {"models": partial(models, generated=options.generated), "faults": faults, "heavy": heavy}
+    if unknown := set(options.proofs) - set(proofs):
+        parser.error(f"unknown proofs {sorted(unknown)}; there are {', '.join(proofs)}")
+    shortcuts.take()
+    shortcuts.take_for_vulkan()
+    torch.manual_seed(0)
+    run = partial(checked, backend="vulkan", libraries=(options.library.resolve(),))
+    return False in [proofs[name](run) for name in options.proofs or proofs]
+
+
+if __name__ == "__main__":
+    sys.exit(main())
