@@ -18,6 +18,7 @@ from executorch.backends.xnnpack.quantizer.xnnpack_quantizer import XNNPACKQuant
 from support import shortcuts
 from torch import nn
 from torch.utils import _pytree as pytree
+from torchao.quantization.pt2e import HistogramObserver
 from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e, prepare_pt2e
 
 from pytest_etdebug import Backend, pipeline
@@ -179,10 +180,22 @@ def minilm():
     yield from verdicts("MiniLM", quantization, [first, *(checked(run.program, inputs)[1] for inputs in batches[1:])])
 
 
+def remembering(search):
+    """Each new quantization of a model observes the same histograms, and their search takes most of its time."""
+    found = {}
+
+    def remembered(observer):
+        key = observer.histogram.numpy().tobytes(), float(observer.min_val), float(observer.max_val)
+        return found[key] if key in found else found.setdefault(key, search(observer))
+
+    return remembered
+
+
 def main(which: str = "40") -> int:
     import executorch.kernels.quantized  # noqa: F401
 
     shortcuts.take()
+    HistogramObserver._non_linear_param_search = remembering(HistogramObserver._non_linear_param_search)
     # This step is for training, and exports dozens of patterns whenever a batch norm is left in a graph.
     with torch.no_grad(), mock.patch(f"{convert_pt2e.__module__}._fold_conv_bn_qat", lambda model: model):
         outcomes = list(minilm() if which == "minilm" else itertools.islice(generated(), int(which)))

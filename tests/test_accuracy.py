@@ -122,7 +122,7 @@ def test_the_harmed_layer_of_a_scripts_own_quantization_added_most(etdebug, part
 
 def test_the_mask_is_named_also_on_later_inputs(etdebug):
     def forward(self, x, mask):
-        return self.o((self.q(x) @ x.transpose(-1, -2) * 0.5 + mask).softmax(-1) @ x)
+        return self.o((self.q(x) @ x.transpose(-1, -2) + mask).softmax(-1) @ x)
 
     torch.manual_seed(0)
     model, mask = Fn(forward, q=nn.Linear(16, 16), o=nn.Linear(16, 16)), torch.full((1, 6, 6), -1e4).triu(1)
@@ -133,10 +133,18 @@ def test_the_mask_is_named_also_on_later_inputs(etdebug):
     worst, expected = max(later.layers, key=lambda layer: layer.effect or 0), model(x, mask).detach()
     assert rules(run) == rules(later) == {"accuracy"} and worst.operators == ("add",)
     assert f"it would fall by: {worst.effect:.3g} for add (" in said(later, "accuracy")
-    assert "value" not in run.unchecked, "the quantized scalar must not keep the delegate's tensors from being seen"
     assert "by its activations" in said(later, "accuracy")
     assert f"the output is {distance(later.outputs[0], expected):.3g} off" in said(later, "accuracy")
     assert max(layer.effect or 0 for layer in run.layers) == pytest.approx(run.layers[-1].error, rel=0.1)
+
+
+def test_a_scalar_inside_a_delegate_hides_no_layer(etdebug):
+    model = Fn(lambda x, scale: (x * scale.exp()).sigmoid())
+
+    run = etdebug.run(model, (X, torch.tensor(0.5)), backend="xnnpack")
+
+    assert (errors(run), "value" in run.unchecked, run.coverage.values) == ([], False, 1)
+    assert [layer.operators for layer in run.layers if layer.error is not None] == [("mul",), ("sigmoid",)]
 
 
 def test_a_limit_needs_the_float_model_and_takes_it_as_a_reference(etdebug):

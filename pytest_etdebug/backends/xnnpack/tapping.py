@@ -67,10 +67,10 @@ def _worth_tapping(pairing: Pairing) -> Iterator[int]:
 
 
 def _can_be_output(blob: Blob, position: int) -> bool:
-    """A dequantized scalar has one dimension in the blob and none in the runtime, which then fails to return it."""
+    """A scalar has one dimension in the blob and none in the runtime, which then fails to return it."""
     node = blob.nodes[position]
-    is_constant = node.kind == "Convert" and all(map(blob.is_constant, node.inputs))
-    return blob.values[node.outputs[0]].datatype in _DTYPES and not is_constant
+    may_be_scalar = all(blob.values[value].dims in ((), (1,)) for value in (*node.inputs, *node.outputs))
+    return blob.values[node.outputs[0]].datatype in _DTYPES and not may_be_scalar
 
 
 def _holder(pairing: Pairing, position: int) -> str:
@@ -80,7 +80,7 @@ def _holder(pairing: Pairing, position: int) -> str:
 
 
 def _confirmed(pairing: Pairing, position: int) -> tuple[int, ...]:
-    """Its group's handles, and those of a conversion before it whose own tensor can't be had."""
+    """Its group's handles, and those of a node before it whose own tensor can't be had."""
     blob = pairing.blob
     untapped = [at for at in blob.producers[position] if not _can_be_output(blob, at)]
     groups = (pairing.groups.get(at, ()) for at in (*untapped, position))
