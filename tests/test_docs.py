@@ -3,6 +3,9 @@
 import argparse
 import dataclasses
 import re
+import shlex
+import shutil
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -102,3 +105,36 @@ def test_the_python_blocks_and_the_case_file_run(project):
 
     assert (result.status, suite.status) == (0, 0)
     assert result.outcomes["passed"] > sum(block.count("def test_") for block in tests) >= 5
+
+
+def shown_as_pattern(lines):
+    """``...`` stands for any lines. Times and errors differ between machines, and with them a table's widths."""
+    parts = []
+    for line in lines:
+        line = re.sub(r"(?<!\S)(\d+\.\d+%?|<?\d\d?%)(?!\S)", "NUMBER", line)
+        parts.append(
+            ".*" if line == "..." else r"\s+".join(map(re.escape, line.split())).replace("NUMBER", r"<?[\d.]+%?")
+        )
+    return r"\s*".join(["", *parts, ""])
+
+
+README_SESSIONS = {"snapshot": slice(2), "suite": slice(2, 3), "failure": slice(3, 4), "script": slice(4, None)}
+
+
+@pytest.mark.needs_tracing
+@pytest.mark.parametrize("session", README_SESSIONS)
+@pytest.mark.quick("snapshot", "failure")
+def test_the_readmes_commands_print_what_it_shows(project, session):
+    project.write("test_mlp.py", blocks("../README.md", "python")[0])
+    shutil.copytree(ROOT / "examples", project.root / "examples")
+    commands = "".join(blocks("../README.md", "console")[README_SESSIONS[session]]).split("$ ")[1:]
+    assert commands
+
+    for command, *lines in map(str.splitlines, commands):
+        program, *arguments = shlex.split(command)
+        if program == "sed":
+            subprocess.run([program, *arguments], cwd=project.root, check=True)
+            continue
+        result = getattr(project, program)(*arguments)
+        assert re.fullmatch(shown_as_pattern(lines), result.text, re.DOTALL), result
+        assert result.status == bool(re.search("differs:|origin:", "".join(lines))), result
