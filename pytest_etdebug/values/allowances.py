@@ -35,8 +35,9 @@ def _dtype(node: Any, result: Tensor) -> torch.dtype:
 def _of_a_running_sum(node: Any, args: Sequence[Any], result: Tensor) -> Tensor:
     terms = next(count for names, count in _TERMS.items() if family(node.target) in names.split())(args, result)
     dtype = _dtype(node, result)
-    most = _LONGEST_DRIFT if dtype.itemsize > 2 else precision_of(dtype).fault / 2
-    return min(terms * torch.finfo(dtype).eps / 4, most) * result.abs().clamp(min=typical_size(result))
+    drift, fault = terms * torch.finfo(dtype).eps / 4, precision_of(dtype).fault
+    own, typical = (_LONGEST_DRIFT, _LONGEST_DRIFT) if dtype.itemsize > 2 else (fault / 4, fault / 2)
+    return (min(drift, own) * result.abs()).clamp(min=min(drift, typical) * typical_size(result))
 
 
 def _near_one(node: Any, args: Sequence[Any], result: Tensor) -> Tensor:
