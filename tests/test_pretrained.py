@@ -1,10 +1,16 @@
 """Pretrained models from Hugging Face. examples/test_resnet.py has ResNet-50."""
 
+import functools
+
 import pytest
 import torch
+from support import language_models
 from support.verdicts import errors
+from support.wrong_plans import LATE_FAULTS, Plan
 
 pytestmark = [pytest.mark.slow, pytest.mark.downloads]
+TOKENS = torch.tensor([[101, 7592, 1010, 2088, 999, 2009, 2003, 102]])
+smollm = functools.cache(language_models.lowered)
 
 
 class LastState(torch.nn.Module):
@@ -26,9 +32,44 @@ def test_language_model(etdebug, name, options, backend):
     import transformers
 
     model = LastState(transformers.AutoModel.from_pretrained(name), **options)
-    run = etdebug.run(model, (torch.tensor([[101, 7592, 1010, 2088, 999, 2009, 2003, 102]]),), backend=backend)
+    run = etdebug.run(model, (TOKENS,), backend=backend)
 
     assert errors(run) == []
     assert run.coverage.resolved == 1
     assert run.coverage.values > 0.63
     assert backend == "portable" or run.coverage.inside > 0.9
+
+
+@pytest.mark.parametrize(
+    ("name", "dtype", "backend"),
+    [
+        ("sentence-transformers/all-MiniLM-L6-v2", torch.float32, "xnnpack-int8-static"),
+        ("distilbert/distilbert-base-uncased-finetuned-sst-2-english", torch.float16, "xnnpack"),
+    ],
+    ids=["int8", "float16"],
+)
+def test_encoder_in_lower_precision(etdebug, name, dtype, backend):
+    import transformers
+
+    run = etdebug.run(LastState(transformers.AutoModel.from_pretrained(name, dtype=dtype)), (TOKENS,), backend=backend)
+
+    assert errors(run) == []
+    assert run.coverage.values > 0.9
+
+
+@pytest.mark.parametrize("quantized", [False, True], ids=["float32", "8da4w"])
+def test_a_prefill_and_eight_decode_steps(etdebug, quantized):
+    run = etdebug.run(smollm(quantized=quantized), calls=language_models.prefill_and_decode())
+
+    assert (errors(run), "value" in run.unchecked) == ([], False)
+    assert run.coverage.values > 0.9
+
+
+@pytest.mark.parametrize("fault", LATE_FAULTS)
+def test_a_fault_that_the_prefill_does_not_show(etdebug, fault):
+    plan = Plan(smollm(quantized=False))
+    guilty = LATE_FAULTS[fault](plan)
+
+    run = etdebug.run(plan.manager(), calls=language_models.prefill_and_decode(steps=2))
+
+    assert [(error.call, plan.calls[error.instruction]) for error in run.errors] == [(2, guilty)]
