@@ -53,6 +53,18 @@ class WithAlpha(passes.Edit):
         passes.first(module, passes.aten.add.Tensor).kwargs = {"alpha": 1.01}
 
 
+def test_a_pass_that_harms_the_middle_of_a_delegate_is_told_once(etdebug):
+    class Subtracts(passes.Edit):
+        def edit(self, module):
+            passes.first(module, passes.aten.add.Tensor).target = passes.aten.sub.Tensor
+
+    x = torch.randn(64, 512)
+
+    run = etdebug.run(Fn(lambda x: (x.sigmoid() + x).tanh()), (x,), passes=[Subtracts()], backend="xnnpack")
+
+    assert named(run) == ["add"]
+
+
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float16])
 def test_neither_a_long_axis_nor_a_nan_hides_one_percent(etdebug, dtype):
     x = torch.rand(1, 480_000).to(dtype) + 1

@@ -1,11 +1,11 @@
 """``value``: whether what the runtime logged, or the transformed graph computes, is the value of its handle."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 
 from pytest_etdebug._util.wording import some
 from pytest_etdebug.data import facts
 from pytest_etdebug.data.capture import LoggedValue, Maps, Record, ValueComparison
-from pytest_etdebug.data.graph import Graph
+from pytest_etdebug.data.graph import Graph, reach
 from pytest_etdebug.data.results import Finding, Missing
 from pytest_etdebug.rules.alignment import Alignment
 from pytest_etdebug.rules.findings import Outcomes, checks, finding
@@ -17,6 +17,8 @@ def in_the_runtime(record: Record, logged_values: ValueCheck, host_values: Value
     yield from _failure(logged_values.comparison)
     yield from _unchecked_part(logged_values.comparison)
     for fault in logged_values.faults:
+        if _follows_from_a_pass(fault, host_values.faults, record):
+            continue
         suspect = _suspect(fault.value, host_values.comparison, record.maps)
         remedy = precision_remedy(suspect, audited)
         if buffers := _state_read_by(fault.value, record.graph, logged_values.comparison.carried):
@@ -65,6 +67,17 @@ def _unchecked_part(comparison: ValueComparison) -> Iterator[Missing]:
     if reasons := [value.unchecked for value in comparison.logged if value.unchecked]:
         count = f"{len(reasons)} of {len(comparison.logged)} values"
         yield Missing(f"some values: {some(reasons)}", note=f"{count} were not checked: {some(reasons)}")
+
+
+def _follows_from_a_pass(fault: ValueFault, on_the_host: Iterable[ValueFault], record: Record) -> bool:
+    """A delegate's output is wrong, and the transformed graph names an earlier operator in that delegate."""
+    value, graph = fault.value, record.graph
+    if fault.real or value.delegate_id is not None or value.instruction not in record.maps.delegates:
+        return False
+    inside = set(record.maps.handles[value.instruction]) - set(value.handles)
+    handles = (handle for one in on_the_host for handle in inside.intersection(one.value.handles))
+    wrong = (node for handle in handles for node in graph.by_handle.get(handle, ()))
+    return any(node.handle in value.handles for node in reach(wrong, lambda node: graph.users[node.name]))
 
 
 def _state_read_by(value: LoggedValue, graph: Graph, carried: Collection[str]) -> list[str]:
