@@ -50,11 +50,13 @@ def test_only_a_quantized_integer_may_be_a_step_off():
     assert judge(with_element(tensor, tensor[7, 7] + 1), Expected(tensor)).difference
 
 
-def test_nan_in_place_of_a_number_is_wrong_and_in_place_of_infinity_is_not():
+def test_nan_may_stand_only_for_an_infinity_and_only_where_that_is_allowed():
     tensor = noise()
 
     assert judge(with_element(tensor, math.nan), Expected(tensor, step=0.1)).not_finite
-    assert judge(with_element(tensor, math.nan), Expected(with_element(tensor, math.inf))) == RIGHT
+    infinite = with_element(tensor, math.inf)
+    assert judge(with_element(tensor, math.nan), Expected(infinite)).difference
+    assert judge(with_element(tensor, math.nan), Expected(infinite, takes_nan_for_infinity=lambda: True)) == RIGHT
     assert judge(with_element(tensor, 1.0), Expected(with_element(tensor, math.inf))).difference
 
 

@@ -124,3 +124,11 @@ def test_an_int8_norm_of_a_row_of_padding_is_healthy(etdebug):
     run = etdebug.run(Fn(rms_norm, linear=nn.Linear(64, 64, bias=False)), (x,), backend="xnnpack-int8-static")
 
     assert errors(run) == []
+
+
+def test_in_float_the_same_nan_reaches_the_output_and_is_an_error(etdebug):
+    x = torch.rand(16, 64).index_fill(0, torch.tensor(15), 0)
+
+    run = etdebug.run(Fn(lambda x: x.rsqrt().tanh()), (x,), backend="xnnpack")
+
+    assert named(run) == ["rsqrt"] * bool(run.outputs[0].isnan().any())

@@ -48,6 +48,7 @@ class Expected:
     trials: Callable[[], Iterable[Tensor]] = tuple
     doubt: str = "rounding decides them on these inputs"
     """What to say if the trials are too far apart to tell."""
+    takes_nan_for_infinity: Callable[[], bool] = bool
 
 
 @dataclass(frozen=True)
@@ -79,7 +80,8 @@ def judge(seen: Tensor, expected: Expected, tolerance: Tolerance = Tolerance()) 
     chunks = zip(ours.split(_CHUNK), theirs.split(_CHUNK), strict=True)
     at = torch.cat([~torch.isclose(a.double(), b.double(), rtol, atol) for a, b in chunks]).nonzero().squeeze(1)
     got, wanted = ours[at].double(), theirs[at].double()
-    is_nan = wanted.isnan() | (wanted.isinf() & got.isnan())
+    is_nan, for_infinity = wanted.isnan(), wanted.isinf() & got.isnan()
+    is_nan |= for_infinity & (bool(for_infinity.any()) and expected.takes_nan_for_infinity())
     off = _distance(got, wanted).masked_fill(is_nan, 0)
 
     noticeable, is_vague = max(precision.fault / 2 * size, 2 * expected.step), False

@@ -87,6 +87,9 @@ class Replay(Host):
         if not given or not isinstance(value, Tensor | list | tuple):
             return value
         given = [ours.to(theirs.dtype) for ours, theirs in zip(given, tensors, strict=True)]
+        if given[0].is_floating_point() and not _is_quantized_next(node) and (lost_infinity := given[0].isnan()).any():
+            # If it matters that the runtime has NaN here, a later operator shows that.
+            given[0] = tensors[0].where(lost_infinity & tensors[0].isinf(), given[0])
         self.seen[node] = given[0] if isinstance(value, Tensor) else given
         self._exact.add(node)
         self.unknown.pop(node, None)
@@ -98,7 +101,13 @@ class Replay(Host):
         tensor = tensors_of(self.env[node])[position]
         tried = partial(self._tried, node, position, tensor.shape) if node.op == "call_function" else tuple
         doubt = _IN_A_DELEGATE if self._backend_of(node) else Expected.doubt
-        return Expected(tensor, self._steps.get(node, 0.0), not is_direct, tried, doubt)
+        step, takes_nan = self._steps.get(node, 0.0), partial(self._takes_nan_for_infinity, node)
+        return Expected(tensor, step, not is_direct, tried, doubt, takes_nan)
+
+    def _takes_nan_for_infinity(self, node: Node) -> bool:
+        """Kernels differ in how they spread an infinity, and no integer stands for either."""
+        operands = (tensor for operand in node.all_input_nodes for tensor in tensors_of(self.env.get(operand)))
+        return _is_quantized_next(node) or not all(tensor.isfinite().all() for tensor in operands)
 
     def call(self, node: Node, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         for row in self.approximations(node):
@@ -150,6 +159,10 @@ def is_unpredictable(node: Node) -> bool:
     if is_random(node.target) or has(family(node.target), Trait.LEAVES_MEMORY_UNSET):
         return True
     return any(is_unpredictable(inner) for body in bodies(node) for inner in body.graph.nodes)
+
+
+def _is_quantized_next(node: Node) -> bool:
+    return any(has(family(user.target), Trait.QUANTIZES) for user in node.users)
 
 
 def _scale(dequantize: Node, args: Sequence[Any]) -> float:
