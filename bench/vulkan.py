@@ -16,16 +16,26 @@ from support import heavy_layers, shortcuts, wrong_backends, wrong_vulkan
 from pytest_etdebug import ETDebugError
 from pytest_etdebug.data.layers import layers_of
 
-BUGS = {
-    "softmax skips the rows of a partly filled work group": ("softmax.default, ", "is the first wrong operator"),
-    "upsample_nearest2d rounds from the pixel's centre": ("(aten.upsample_nearest2d.vec", "first wrong operator"),
-    "the blob declares an updated buffer as an output": ("(args.size() == num_inputs + num_outputs) is false",),
-    "a pool's default stride is refused": ("make_ivec2", "(ints.size() == 2) is false"),
-    "the runtime lacks logical_not": ("Missing operator: aten.logical_not",),
-    "the runtime indexes only the first dimension": ("index.Tensor: only one index tensor",),
-    "a roll can't be lowered": ("FuseBatchNormPass", "fake mode"),
+# ExecuTorch's own bugs, which docs/survey.md lists. Any other error counts as a false alarm.
+FAILURES = {
+    "(args.size() == num_inputs + num_outputs) is false": "the blob declares an updated buffer as an output",
+    "(ints.size() == 2) is false": "a pool's default stride is refused",
+    "Missing operator: aten.logical_not": "the runtime lacks logical_not",
+    "index.Tensor: only one index tensor": "the runtime indexes only the first dimension",
+    "running the 'FuseBatchNormPass' pass": "a roll can't be lowered",
 }
-"""ExecuTorch's own, which docs/survey.md lists, by words of their messages. Any other error is a false alarm."""
+WRONG_RESULTS = {
+    "_softmax.default": (9, 18, 22, 59, 64, 83, 89),
+    "upsample_nearest2d.vec": (15, 45, 80),
+}
+"""The numbers of the generated models in which each operator is wrong."""
+
+
+def bug_behind(model, message):
+    for operator, numbers in WRONG_RESULTS.items():
+        if model in (f"random-0-{number}" for number in numbers) and operator in message.partition(" is the first")[0]:
+            return f"{operator} is wrong"
+    return next((bug for words, bug in FAILURES.items() if words in message), None)
 
 
 def errors_besides_handles(result):
@@ -59,7 +69,7 @@ def models(run, generated):
                 values.append(result.coverage.values)
                 times += shader_times(method)
         for message in messages:
-            bug = next((bug for bug, words in BUGS.items() if all(word in message for word in words)), None)
+            bug = bug_behind(name, message)
             bugs[bug] += 1
             print(f"  {name}: {bug or f'UNEXPLAINED: {message}'}", flush=True)
     mean, share = statistics.mean(values), times["placed"] / times["all"]

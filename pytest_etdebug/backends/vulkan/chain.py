@@ -25,13 +25,14 @@ def inside(partition: Partition, events: Sequence[DumpEvent]) -> Inside:
     if seen is None or not seen.nodes_by_id:
         return Inside(backend)
     rewrites, logged = _rewrites(partition, seen), {event.delegate_id for event in events}
-    calls = {names[-1]: key for key, names in seen.nodes_by_id.items()}
-    places = {name: place for place, name in enumerate(calls)}
+    # A prepack runs only at load, so its early place must not decide the order of the layers.
+    calls = [(key, seen.step.after.by_name[names[-1]]) for key, names in seen.nodes_by_id.items()]
+    calls.sort(key=lambda call: call[1].family == "prepack")
+    places = {node.name: place for place, (_, node) in enumerate(calls)}
     nodes = []
-    for name, key in calls.items():
-        node = seen.step.after.by_name[name]
+    for key, node in calls:
         handles, served = rewrites.computed_handles(node), rewrites.served_by(node)
-        serves = places[served.name] if served and not handles else None
+        serves = places.get(served.name) if served and not handles else None
         nodes.append(InnerNode(node.op, handles, (key,) if key in logged else (), serves, key))
     return Inside(backend, tuple(nodes))
 
@@ -73,8 +74,10 @@ def _results_of(call: Any, graph: Any) -> tuple[int, ...]:
 def _with_operators(tap: Tap, rewrites: Rewrites, node: Node) -> Tap:
     layer = node if node.name in rewrites.fused else rewrites.served_by(node) or node
     operators = tuple(one.name for one in rewrites.fused.get(layer.name, ())) or (tap.holder,)
-    handles = tuple(dict.fromkeys(one.handle for one in rewrites.groups.get(node.name, ()) if one.handle))
-    return replace(tap, operators=operators, handles=handles)
+    first = rewrites.first_steps.get(node.name, node)
+    handles = tuple(dict.fromkeys(one.handle for one in rewrites.groups.get(first.name, ()) if one.handle))
+    kind = tap.kind if first is node else f"{first.op} and {tap.kind}"
+    return replace(tap, kind=kind, operators=operators, handles=handles)
 
 
 def _rewrites(partition: Partition, seen: Preprocess) -> Rewrites:

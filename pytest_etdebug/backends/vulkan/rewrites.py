@@ -5,17 +5,24 @@ Handles don't tell, since Vulkan's builder overwrites them. Its passes keep the 
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cached_property
 
 from pytest_etdebug.data.graph import Graph, Node, reach
 from pytest_etdebug.data.operators import Trait, has
 
 _RESHAPES = ("view_copy", "squeeze_copy", "unsqueeze_copy")
-_FUSED_INTO_CONVOLUTIONS = ("relu", "hardtanh", "native_batch_norm", "_native_batch_norm_legit_no_training")
-# A word in the name of an operator, Vulkan's own or ATen's, and the work that it stands for.
-_WORK = {"conv": "convolution", "linear": "product", "mm": "product", "addmm": "product", "embedding": "embedding"}
-_WORK |= dict.fromkeys(("convolution", "conv1d", "conv2d"), "convolution")
+_WORK = {
+    **dict.fromkeys(("conv", "convolution", "conv1d", "conv2d"), "convolution"),
+    **dict.fromkeys(("linear", "mm", "addmm"), "product"),
+    **dict.fromkeys(("rms", "rsqrt"), "norm"),
+    "embedding": "embedding",
+}
+"""A word in the name of an operator, Vulkan's own or ATen's, and the work that it stands for."""
+_TAKES_IN = {
+    "convolution": ("relu", "hardtanh", "native_batch_norm", "_native_batch_norm_legit_no_training"),
+    "norm": ("mul", "_to_copy", "_to_dim_order_copy"),
+}
 
 
 class Rewrites:
@@ -28,19 +35,28 @@ class Rewrites:
         self._results = dict(zip(returned, results, strict=False))
         self.fused: dict[str, list[Node]] = {}
         """For a final node, its operator and the later ones that it took in. The last gives its value."""
+        self.first_steps: dict[str, Node] = {}
+        """For a node that ends an operator's work, as the add of a bias does, the node that began it."""
+        self._pattern_ends: dict[str, dict[int, Node]] = {}
         self._match(lambda node: (node.ancestor, _work(node)) if node.ancestor else None)
+        by_origin = set(self.fused)
         self._match(lambda node: _work(node) if _work(node) in _WORK.values() else None)
-        for node in final.operators:
-            if _work(node) == "convolution" and node.name in self.fused:
-                self.fused[node.name] += self._taken_in(self.fused[node.name][0])
+        for name, operators in self.fused.items():
+            operators += self._taken_in(operators[0], _TAKES_IN.get(_work(final.by_name[name]), ()))
+        for name in [name for name in self.fused if name not in by_origin and self._is_refuted(name)]:
+            del self.fused[name]
         for node in reversed(final.operators):
-            if node.name not in self.fused and not _passes_on(node) and (last := self._end_of_pattern(node)):
-                self.fused[node.name] = [last]
+            if node.name not in self.fused and not _passes_on(node):
+                self._place_by_readers(node)
 
     @cached_property
     def groups(self) -> dict[str, list[Node]]:
         """``fused``, with the operators that have no node: the rest of a fused pattern, and what was dropped."""
         owners = self._owners()
+        for node in self._operators:  # a pattern may end in a view
+            source = owners.get(self._source(node).name, "")
+            if node.name not in owners and source in self._pattern_ends:
+                owners[node.name] = source
         for node in reversed(self._operators):
             users = [owners[user.name] for user in self._graph.users[node.name] if user.name in owners]
             takers = [name for name in users if self._takes_in(self._final.by_name[name], node)]
@@ -70,17 +86,21 @@ class Rewrites:
     def served_by(self, node: Node) -> Node | None:
         """For a node that Vulkan inserted, such as a change of layout, the node that needs it."""
         if node.name in self.fused or not _passes_on(node):
-            return None
-        later = reach([node], lambda one: () if one.name in self.fused else self._final.users[one.name])
-        earlier = reach([node], lambda one: () if one.name in self.fused else self._final.operands[one.name])
-        near = [one for one in (*later, *earlier) if one.name in self.fused]
-        return min(near, key=lambda one: not node.ancestor or one.ancestor != node.ancestor, default=None)
+            return self.first_steps.get(node.name)
+        placed = {name: self._final.by_name[name] for name in self.fused} | self.first_steps
+        later = reach([node], lambda one: () if one.name in placed else self._final.users[one.name])
+        earlier = reach([node], lambda one: () if one.name in placed else self._final.operands[one.name])
+        near = [placed[one.name] for one in (*later, *earlier) if one.name in placed]
+        own = (one for one in near if node.ancestor and self.fused[one.name][0].ancestor == node.ancestor)
+        return next(own, near[0] if near else None)
 
     def holders(self, node: Node) -> dict[int, str]:
         """For each of its results that is used, the name of the graph's node with that value, unless it is in doubt."""
-        if node.name not in self.fused or not self._flows_alike(node):
+        if len(ends := self._pattern_ends.get(node.name, {})) > 1:
+            return {position: end.name for position, end in ends.items()}
+        operators = self.fused.get(self.first_steps.get(node.name, node).name)
+        if not operators or node in self.first_steps.values() or not self._flows_alike(node, last := operators[-1]):
             return {}
-        last = self.fused[node.name][-1]
         theirs, own = self._items[0].get(last.name, {}), self._items[1].get(node.name)
         return {at: theirs[at].name for at in own or [0] if at in theirs} if theirs or own else {0: last.name}
 
@@ -112,38 +132,65 @@ class Rewrites:
             if alike and len(nodes) == len(operators):
                 self.fused |= {node.name: [operator] for node, operator in zip(nodes, operators, strict=True)}
 
-    def _taken_in(self, node: Node) -> Iterator[Node]:
+    def _taken_in(self, node: Node, families: Sequence[str]) -> Iterator[Node]:
         owners = self._owners()
         while len(users := self._graph.users[node.name]) == 1 and (node := users[0]).name in self._inside:
-            if node.name in owners or node.family not in _FUSED_INTO_CONVOLUTIONS:
+            if node.name in owners or node.family not in families:
                 return
             yield node
 
-    def _end_of_pattern(self, node: Node) -> Node | None:
-        """For an operator of Vulkan's own, such as ``rms_norm``: the one unmatched operator that its readers read."""
-        owners = self._owners()
-        read = [{one.name for one in sources if one.name in self._inside} for sources in self._read_in_place_of(node)]
-        candidates = set.intersection(*read).difference(owners) if read else set()
-        return self._graph.by_name[min(candidates)] if len(candidates) == 1 else None
+    def _is_refuted(self, name: str) -> bool:
+        """Whether some reader of a final node stands for something that does not read the node's operator."""
+        source, read = self._source(self.fused[name][-1]), self._read_in_place_of(self._final.by_name[name], self.fused)
+        return any(sources and source not in sources for sources in read)
 
-    def _flows_alike(self, node: Node) -> bool:
-        """Whether all that reads the node stands for something that reads its operator."""
-        source = self._source(self.fused[node.name][-1])
+    def _place_by_readers(self, node: Node) -> None:
+        """It ends an operand's work, or is Vulkan's own operator for a pattern, such as a rotary embedding."""
+        read, owners = self._read_by_all(node), self._owners()
+        for operand in self._final.operands[node.name]:
+            is_only_reader = self._final.users[operand.name] == [node]
+            if is_only_reader and operand.name in self.fused and self.fused[operand.name][-1].name in read:
+                self.first_steps[node.name] = operand
+                return
+        results = self._items[1].get(node.name, {0: node})
+        unowned = {position: self._read_by_all(result).difference(owners) for position, result in results.items()}
+        if all(len(names) == 1 for names in unowned.values()):
+            self._pattern_ends[node.name] = {at: self._graph.by_name[min(names)] for at, names in unowned.items()}
+            self.fused[node.name] = list(self._pattern_ends[node.name].values())
+
+    def _read_by_all(self, result: Node) -> set[str]:
+        """The partition's operators that the graph reads wherever this result is known to be read."""
+        # Of a pattern we know only the end, whose operands lie inside it.
+        known = {name: nodes for name, nodes in self.fused.items() if name not in self._pattern_ends}
+        read = [{one.name for one in sources} for sources in self._read_in_place_of(result, known) if sources]
+        return self._inside.intersection(*read) if read else set()
+
+    def _flows_alike(self, node: Node, operator: Node) -> bool:
+        """Whether all that reads the node stands for something that reads the operator."""
         if _passes_on(node):
             return True  # other copies of its value may have been dropped, so its readers prove nothing
-        return all(source in sources for sources in self._read_in_place_of(node, whole_group=True))
+        return all(self._source(operator) in sources for sources in self._read_in_place_of(node, self.groups))
 
-    def _read_in_place_of(self, node: Node, *, whole_group: bool = False) -> Iterator[list[Node]]:
-        """For each matched reader of a final node, and each output that it gives: what the graph reads there."""
+    def _read_in_place_of(self, result: Node, operators: Mapping[str, list[Node]]) -> Iterator[list[Node]]:
+        """For each reader of a final node or getitem, and each output that it gives: what the graph reads there.
 
-        def onward(one: Node) -> Sequence[Node]:
-            return self._final.users[one.name] if one is node or _passes_on(one) else ()
+        That is nothing for a reader that has no ``operators``.
+        """
 
-        for one in reach([node], onward):
-            if one is node or _passes_on(one):
-                outputs = (own for name, own in self._results.items() if self._final.producer(name) is one)
-                yield from ([self._source(self._graph.producer(result))] for result in outputs)
-            elif readers := (self.groups if whole_group else self.fused).get(one.name):
+        def gives(node: Node, name: str) -> bool:
+            return node.name in (name, self._final.producer(name).name)
+
+        def onward(node: Node) -> Sequence[Node]:
+            users = self._final.users[self._final.producer(node.name).name]
+            is_carrier = node is result or _passes_on(node)
+            return [user for user in users if any(gives(node, name) for name in user.inputs)] if is_carrier else ()
+
+        for node in reach([result], onward):
+            if node is result or _passes_on(node):
+                outputs = (own for name, own in self._results.items() if gives(node, name))
+                yield from ([self._source(self._graph.producer(output))] for output in outputs)
+            elif node.kind == "operator":
+                readers = operators.get(self.first_steps.get(node.name, node).name, ())
                 yield [self._source(operand) for reader in readers for operand in self._graph.operands[reader.name]]
 
     def _source(self, node: Node) -> Node:
