@@ -292,9 +292,10 @@ def test_profile_repeats_never_overflow_a_cache(tmp_path, capsys, monkeypatch):
     )
     torch.save(steps(8, 1, 1, 1), tmp_path / "calls.pt")
 
-    status = main(["profile", "--inputs", str(tmp_path / "calls.pt"), "--repeat", "6", str(script)])
+    status = main(["profile", "--inputs", str(tmp_path / "calls.pt"), "--repeat=6", f"--keep={tmp_path}", str(script)])
 
     text = capsys.readouterr().out
     assert status == 0, text
     tables = re.findall(r"with inputs (.*):\n.* the median of (\d+) calls", text)
     assert (tables, "cold" in text) == ([("[8, 64]", "6"), ("[1, 64]", "18")], False)
+    assert main(re.findall(r"(?m)^etdebug (show .* --etdump .*)", text)[0].split()) == 0

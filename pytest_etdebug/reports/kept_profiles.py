@@ -64,10 +64,13 @@ class KeptFolder:
                 with contextlib.suppress(OSError):  # it holds more
                     (self.folder / name).parent.rmdir()
         timed = {name: path.with_suffix(".timed.etdump") for name, path in files.dumps.items()}
-        timed_files = replace(files, dumps={n: path for n, path in timed.items() if path.exists()}, debug_buffers={})
+        # A program with state is timed on a changed copy, and a dump without tensors can't tell shapes apart.
+        is_usable = len(programs[-1]["tables"]) == len(timed) and all(path.exists() for path in timed.values())
         try:
-            artifacts.copy_files(files, folder := self.folder / f"program-{len(programs)}")
-            return artifacts.copy_files(timed_files, folder)
+            commands = artifacts.copy_files(files, folder := self.folder / f"program-{len(programs)}")
+            return (
+                artifacts.copy_files(replace(files, dumps=timed, debug_buffers={}), folder) if is_usable else commands
+            )
         finally:
             self._content = _File(format=1, programs=list(programs), files=list(self._present()))
             self._write(_UNFINISHED)
