@@ -9,7 +9,6 @@ import pytest
 @contextmanager
 def mended():
     from executorch.backends.vulkan.serialization.vulkan_graph_builder import VkGraphBuilder
-    from executorch.exir.dialects._ops import ops
     from torch.fx import Node
 
     process_node, replace_uses = VkGraphBuilder.process_node, Node.replace_all_uses_with
@@ -21,9 +20,9 @@ def mended():
         process_node(builder, node, _handle_of(node) if node.op == "call_function" else position)
 
     def keeping_the_meta(node, new, *args, **kwargs):
-        """``FuseClampPass`` gives none to a convolution that takes in its activation."""
-        if new.target == ops.edge.et_vk.conv_with_clamp.default and not new.meta:
-            new.meta = dict(node.meta)
+        """``FuseClampPass`` and ``FusePatternsPass`` give a fused node at most a ``val``."""
+        if new.name.startswith("et_vk_") and "prepack" not in new.name and "debug_handle" not in new.meta:
+            new.meta = node.meta | new.meta
         return replace_uses(node, new, *args, **kwargs)
 
     with (
