@@ -88,7 +88,8 @@ class Quantization:
 
     def lowered(self, _, inputs):
         program = torch.export.export(self.quantized(), inputs)
-        return exir.to_edge_transform_and_lower(program, partitioner=[XnnpackPartitioner()]).to_executorch()
+        edge = exir.to_edge_transform_and_lower(program, partitioner=[XnnpackPartitioner()], generate_etrecord=True)
+        return edge.to_executorch()
 
     def errors(self, in_float=()):
         """For each input, the worst output's relative L2 error. None of the plugin's code takes part."""
@@ -171,8 +172,9 @@ def minilm():
     encoded = AutoTokenizer.from_pretrained(name)(
         list(SENTENCES), padding="max_length", max_length=16, return_tensors="pt"
     )
+    # The mask comes ready to add: XNNPACKQuantizer turns the integers that the model would make it from into floats.
     batches = [
-        (ids[None].clone(), own[None].clone())
+        (ids[None].clone(), (1.0 - own).expand(1, 1, 16, 16) * -1e4)
         for ids, own in zip(encoded.input_ids, encoded.attention_mask, strict=True)
     ]
     quantization = Quantization(model := Encoder().eval(), batches)
