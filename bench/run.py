@@ -201,11 +201,22 @@ def profile_memory():
     yield Row("extra memory of profile, against the activations", ours.megabytes - bare.megabytes, 250, "MB", 3)
 
 
+def language_model():
+    """SmolLM2-135M in 8da4w. BLOCKS=30 is the whole model, of which each side takes about 20 minutes."""
+    script = HERE / "language_model.py", os.environ.get("BLOCKS", "4")
+    one_core = ENVIRONMENT | {"OMP_NUM_THREADS": "1"}
+    with ThreadPoolExecutor() as pool:
+        commands = ("etdebug", "profile", *script), ("python", *script)
+        ours, bare = pool.map(lambda command: cost(*command, environment=one_core), commands)
+    yield Row(f"profile on {script[1]} blocks of SmolLM2, against the script", ours.seconds, bare.seconds, "s", 1.3)
+    yield Row("its peak memory", ours.megabytes, bare.megabytes, "MB", 1.5)
+
+
 ALL = (
     small_cases, collector, audit, pass_tests, inside, stages, failing_case, wrong_handles, suite, watch, unused,
     resnet_memory, many_cases, many_calls, profile_memory,
 )  # fmt: skip
-BENCHMARKS = {benchmark.__name__: benchmark for benchmark in ALL}
+BENCHMARKS = {benchmark.__name__: benchmark for benchmark in (*ALL, language_model)}
 
 
 def summary(rows):
@@ -220,10 +231,10 @@ def summary(rows):
 
 def main(names):
     print(f"{os.cpu_count()} cores, {platform.machine()}, {versions()}\n", flush=True)
-    for name in names or BENCHMARKS:
+    for name in names or [benchmark.__name__ for benchmark in ALL]:  # the language model needs a download
         runs = defaultdict(list)
         with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
-            for _ in range(RUNS):
+            for _ in range(1 if name == "language_model" else RUNS):
                 for row in BENCHMARKS[name]():
                     runs[row.work].append(row)
         print(*map(summary, runs.values()), sep="\n", flush=True)

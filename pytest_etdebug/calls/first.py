@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from pytest_etdebug._util.memory import release_garbage
 from pytest_etdebug.accuracy.measuring import with_errors
 from pytest_etdebug.data.capture import Method, ValueComparison
 from pytest_etdebug.data.lowered import Lowered
@@ -24,6 +25,7 @@ def with_first_call(values: MethodValues, lowered: Lowered, ran: RunnerOutput, r
     if ran.job is None or ran.values_lost or (why and not ran.outputs):
         return with_errors(method, lowered, ran, {})
 
+    release_garbage()
     reference = values.reference(inputs, values.start())
     # On a device, one more run costs more than most answers are worth.
     is_cheap = lowered.runner == "local" or bool(runner.settings.repeat or lowered.max_error)

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from pytest_etdebug._util.errors import ETDebugError
+from pytest_etdebug._util.memory import release_garbage
 from pytest_etdebug.backends.opening import with_inside
 from pytest_etdebug.calls.judging import with_calls
 from pytest_etdebug.data.answers import Inspection
@@ -55,6 +56,7 @@ def capture(lowered: Lowered, settings: Settings, folder: Path) -> tuple[Capture
         return replace(captured, methods=tuple(_of_passes(lowered, method) for method in methods)), Artifacts()
 
     settings.on_stage("running")
+    release_garbage()
     if files:
         ran = execution.read_given(lowered, files, methods, folder)
     else:
@@ -70,6 +72,7 @@ def capture(lowered: Lowered, settings: Settings, folder: Path) -> tuple[Capture
         for m in methods
     ]
     methods = inspection.with_parsed_records(methods)
+    release_garbage()
 
     real = {
         name: e.dump for name, e in ran.by_method.items() if name not in ran.synthetic or not (files and files.dumps)

@@ -14,6 +14,7 @@ from executorch.devtools.inspector import Event
 from torch.export import ExportedProgram
 
 from pytest_etdebug._util.errors import headline
+from pytest_etdebug._util.memory import release_garbage
 from pytest_etdebug._util.quiet import silenced
 from pytest_etdebug.data import facts
 from pytest_etdebug.data.answers import DueRow, GapRow, GapTable, WayBack
@@ -98,6 +99,7 @@ class NumericGap:
         def isolated(program: ExportedProgram) -> ExportedProgram:
             return program and internals.with_state(program, changeable_state(program))
 
+        release_garbage()
         record = copy.copy(record)
         record.exported_program, record.edge_dialect_program = map(
             isolated, (record.exported_program, record.edge_dialect_program)
@@ -114,16 +116,20 @@ class NumericGap:
 
     def _work_out(self, graph: str, way_back: WayBack | None) -> _Due:
         program, values = self.programs[graph], dict[str, list[Any]]()
-        with _repeatable():
-            NodeValues(program, values).interpret(self.inputs)
-        nodes = operators_of(program)
+        nodes, events = operators_of(program), self._events()
         handles = way_back.due if graph == EXPORTED_GRAPH and way_back else map(handle_of, nodes)
-        results, names = {}, defaultdict(list)
+        last, names = {}, defaultdict(list)
         for node, handle in zip(nodes, handles, strict=True):
             if handle:
-                results[handle] = values[node.name], isinstance(node.meta.get("val"), list | tuple)
+                last[handle] = node
                 names[handle].append(node.name)
-        pairs = [pair for event, handles in self._events() for pair in self._pairs(event, handles, results)]
+        # Only the values that a row needs are kept: most lie inside delegates.
+        in_rows = {pair.row.handle for event, own in events for pair in self._pairs(event, own, {})}
+        last = {handle: node for handle, node in last.items() if handle in in_rows}
+        with _repeatable():
+            NodeValues(program, values, only={node.name for node in last.values()}).interpret(self.inputs)
+        results = {h: (values[node.name], isinstance(node.meta.get("val"), list | tuple)) for h, node in last.items()}
+        pairs = [pair for event, own in events for pair in self._pairs(event, own, results)]
         return _Due(pairs, {handle: tuple(own) for handle, own in names.items()})
 
     def _events(self) -> list[tuple[DumpEvent, tuple[int, ...]]]:

@@ -1,6 +1,6 @@
 """Runs any graph on the host and keeps each node's value: exported, transformed or emitted."""
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from typing import Any
 
 import torch
@@ -14,10 +14,12 @@ from pytest_etdebug.runners.host import Host, NotForTheHost, tensors_of, writes_
 
 
 class NodeValues(Host):
-    def __init__(self, program: Any, values: dict[str, list[Any]], prefix: str = "") -> None:
+    def __init__(
+        self, program: Any, values: dict[str, list[Any]], prefix: str = "", only: Container[str] | None = None
+    ) -> None:
         """``values`` is filled by node name, with the names inside a delegate as ``readers.graphs`` gives them."""
-        super().__init__(program, keep=True, prefix=prefix)
-        self._values, self._copies = values, writes_in_place(program)
+        super().__init__(program, keep=only is None, prefix=prefix)
+        self._values, self._only, self._copies = values, only, writes_in_place(program)
         self._node: Any = None
 
     def run_node(self, node: Any) -> Any:
@@ -28,7 +30,7 @@ class NodeValues(Host):
         if reason := node_meta.why_not_on_the_host(node):
             raise NotForTheHost(reason)
         value = node_meta.with_fused_activation(node, self.compute(node))
-        if node.op == "call_function":
+        if node.op == "call_function" and (self._only is None or node.name in self._only):
             tensors = tensors_of(value)
             self._values[self._prefix + node.name] = [t.clone() for t in tensors] if self._copies else tensors
         return value

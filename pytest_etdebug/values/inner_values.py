@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import torch
 
+from pytest_etdebug._util.memory import page_out
 from pytest_etdebug.backends.blobs import UnreadableBlob
 from pytest_etdebug.backends.opening import tapped_copies
 from pytest_etdebug.data.capture import Method
@@ -130,6 +131,7 @@ class InnerValues:
         found = Tapped(call, tensors, self._tolerance)
         self.found[call.instruction.index] = InnerComparison(tuple(found.values))
         self.tensors.update(found.by_handle)
+        page_out(tensors.values())  # only the errors by layer read them again
 
     @contextmanager
     def noting_why_not(self, index: int) -> Iterator[None]:

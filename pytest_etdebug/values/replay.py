@@ -4,6 +4,7 @@ So each operator is judged on the operands that it really had. Rounding can't bu
 argmax, and one fault spoils no other operator.
 """
 
+import weakref
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from functools import partial
 from operator import getitem
@@ -38,7 +39,7 @@ class Replay(Host):
         """``observe`` is called once a node is computed, and may give the runtime's tensors to go on with."""
         super().__init__(program, keep=keep)
         self._observe, self._backend_of = observe, backend_of
-        self._trials = [trials.Trial(self, number) for number in range(trials.COUNT)]
+        self._trials = [trials.Trial(weakref.proxy(self), number) for number in range(trials.COUNT)]
         self._exact: set[Node] = set()
         """The nodes whose value is the runtime's, bit for bit."""
         self._steps: dict[Node, float] = {}
@@ -47,6 +48,12 @@ class Replay(Host):
         self.dtypes: dict[Node, torch.dtype] = {}
         self.unknown: dict[Node, str] = {}
         """Why the host can't know a node's value."""
+
+    def interpret(self, inputs: Sequence[Any], buffers: Mapping[str, Any] | None = None) -> Any:
+        try:
+            return super().interpret(inputs, buffers)
+        finally:  # the observer refers to this replay, and that cycle would keep all tensors until a collection
+            self._observe = lambda node: None
 
     def follow(self, inputs: Sequence[Any], state: State) -> None:
         specs = zip(self.graph.find_nodes(op="placeholder"), self._program.graph_signature.input_specs, strict=False)

@@ -1,0 +1,43 @@
+"""Hands memory back to the system between the steps of a check, so that their peaks don't add up. Linux only."""
+
+import ctypes
+import gc
+import mmap
+import sys
+from collections.abc import Iterable
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+_LEAST_GROWTH, _LEAST_TENSOR = 2**26, 2**20
+"""In bytes. A collection takes a few tenths of a second, so small models never pay for one."""
+_MADV_PAGEOUT = 21
+_lowest = 2**29
+"""The least size since the last collection. At first, that of a process which has imported torch and ExecuTorch."""
+
+
+def release_garbage() -> None:
+    """The Inspector leaves its tensors in reference cycles, and glibc keeps what is freed."""
+    global _lowest
+    size = _resident_bytes()
+    if size - _lowest > _LEAST_GROWTH:
+        gc.collect()
+        if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
+            trim(0)
+        _lowest = _resident_bytes()
+    _lowest = min(size, _lowest)
+
+
+def page_out(tensors: Iterable["Tensor"]) -> None:
+    """For tensors that are mapped from a file. It is only advice: they keep their values, and come back when read."""
+    for tensor in tensors if sys.platform == "linux" else ():
+        if tensor.nbytes >= _LEAST_TENSOR:
+            start = tensor.data_ptr() - tensor.data_ptr() % mmap.PAGESIZE
+            ctypes.CDLL(None).madvise(ctypes.c_void_p(start), ctypes.c_size_t(tensor.nbytes), _MADV_PAGEOUT)
+
+
+def _resident_bytes() -> int:
+    statistics = Path("/proc/self/statm")
+    return int(statistics.read_text().split()[1]) * mmap.PAGESIZE if statistics.exists() else 0
