@@ -139,6 +139,15 @@ def test_the_mask_is_named_also_on_later_inputs(etdebug):
     assert max(layer.effect or 0 for layer in run.layers) == pytest.approx(run.layers[-1].error, rel=0.1)
 
 
+def test_the_effect_of_a_layer_whose_result_a_mask_erases_is_nil(etdebug):
+    model = Fn(lambda self, x, mask: (self.fc(x) + mask).softmax(-1), fc=nn.Linear(8, 8))
+    inputs = torch.randn(8, 8) * 3, torch.full((8, 8), -1e4).triu(1)
+
+    effects = {one.operators: one.effect for one in etdebug.run(model, inputs, backend="xnnpack-int8-static").layers}
+
+    assert effects["linear",] == pytest.approx(0, abs=1e-7) and effects["add",] > 0.3
+
+
 def test_a_scalar_inside_a_delegate_hides_no_layer(etdebug):
     model = Fn(lambda x, scale: (x * scale.exp()).sigmoid())
 

@@ -2,23 +2,30 @@
 
 A layer's *deviation* is its real result less the float operator's on the same inputs. The float model with every
 deviation added computes what the program did. With one left out, it shows what that layer costs at the output.
+
+A coarse rounding is no fixed deviation: beside a mask it erases the scores, whatever they are. So it is done again in
+each of those runs, and the deviation holds only the rest.
 """
 
 import math
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import torch
 
 from pytest_etdebug.accuracy.distance import distance
-from pytest_etdebug.accuracy.float_graphs import FloatGraph, State
+from pytest_etdebug.accuracy.float_graphs import FloatGraph, Rounding, State
 from pytest_etdebug.accuracy.float_run import FloatRun, OnResult
 from pytest_etdebug.data.accuracy import Harm, LayerError
 from pytest_etdebug.runners.host import HostError
 
+OnDeviation = Callable[[int, torch.Tensor, torch.Tensor, float], None]
+"""Takes a handle, the real result, the float operator's, and the distance between them."""
 _ROUNDING = 1e-5
 """An error that float32 alone explains."""
+_COARSE = 0.1
+"""The error from which a rounding counts as coarse."""
 _WORK, _LEAST_RUNS, _MOST_RUNS = 2 * 10**10, 16, 256
 """Each effect takes a run. A large model gets them only for the layers that added most."""
 
@@ -44,7 +51,9 @@ class MeasuredCall:
         return actual.reshape(expected.shape) if actual is not None and is_same else None
 
 
-def layer_errors(call: MeasuredCall, exact_activations: FloatGraph, output: int | None) -> dict[int, LayerError]:
+def layer_errors(
+    call: MeasuredCall, exact_activations: FloatGraph, roundings: Mapping[int, Rounding], output: int | None
+) -> dict[int, LayerError]:
     """``output`` is the position of the worst one. Without it there are no effects."""
     so_far: dict[int, float] = {}
 
@@ -54,15 +63,25 @@ def layer_errors(call: MeasuredCall, exact_activations: FloatGraph, output: int 
 
     alone = call.run(measure)
     so_far = {handle: error for handle, error in so_far.items() if handle not in alone.random_handles}
-    deviations: dict[int, torch.Tensor] | None = None if output is None else {}
-    added = _added(call, call.graph, deviations)
+    deviations: dict[int, torch.Tensor] = {}
+    coarse: dict[int, Rounding] = {}
+
+    def note_deviation(handle: int, actual: torch.Tensor, expected: torch.Tensor, error: float) -> None:
+        rounding = roundings.get(handle)
+        # The result was seen after the rounding only if another one leaves it as it is.
+        is_rounded = rounding and error > _COARSE and torch.allclose(rounding(actual), actual)
+        if rounding and is_rounded and distance(rounded := rounding(expected), expected) > _COARSE:
+            coarse[handle], expected = rounding, rounded
+        deviations[handle] = (actual - expected).where(expected.isfinite(), 0)
+
+    added = _added(call, call.graph, None if output is None else note_deviation)
     effects: dict[int, float] = {}
     harms: dict[int, Harm] = {}
-    if output is not None and deviations is not None:
+    if output is not None:
         runs = min(max(_WORK // alone.work, _LEAST_RUNS), _MOST_RUNS)
         suspects = sorted(deviations.keys() & added.keys(), key=lambda handle: (-added[handle], handle))[:runs]
         effects = {handle: 0.0 for handle, error in added.items() if error <= _ROUNDING}
-        effects |= _effects(call, deviations, suspects, output, alone.outputs[output])
+        effects |= _effects(call, deviations, coarse, suspects, output, alone.outputs[output])
         harms = _harms(call, exact_activations, added, deviations)
     return {
         handle: LayerError(so_far.get(handle), added.get(handle), effects.get(handle), harms.get(handle))
@@ -70,8 +89,8 @@ def layer_errors(call: MeasuredCall, exact_activations: FloatGraph, output: int 
     }
 
 
-def _added(call: MeasuredCall, graph: FloatGraph, deviations: dict[int, torch.Tensor] | None) -> dict[int, float]:
-    """Each layer goes on from the real results before it, so that errors don't add up. It fills ``deviations``."""
+def _added(call: MeasuredCall, graph: FloatGraph, on_deviation: OnDeviation | None) -> dict[int, float]:
+    """Each layer goes on from the real results before it, so that errors don't add up."""
     added = {}
 
     def follow(handle: int, expected: torch.Tensor) -> torch.Tensor | None:
@@ -81,8 +100,8 @@ def _added(call: MeasuredCall, graph: FloatGraph, deviations: dict[int, torch.Te
         if error == math.inf and not expected.isfinite().all():  # an earlier layer's overflow is not its own
             is_finite = expected.isfinite()
             added[handle] = error = distance(actual[is_finite], expected[is_finite])
-        if deviations is not None and error > _ROUNDING and expected.is_floating_point():
-            deviations[handle] = (actual - expected).where(expected.isfinite(), 0)
+        if on_deviation and error > _ROUNDING and expected.is_floating_point():
+            on_deviation(handle, actual, expected, error)
         return None if torch.equal(actual, expected) else actual
 
     random = call.run(follow, graph).random_handles
@@ -92,6 +111,7 @@ def _added(call: MeasuredCall, graph: FloatGraph, deviations: dict[int, torch.Te
 def _effects(
     call: MeasuredCall,
     deviations: Mapping[int, torch.Tensor],
+    coarse: Mapping[int, Rounding],
     suspects: Sequence[int],
     output: int,
     expected: torch.Tensor,
@@ -99,7 +119,9 @@ def _effects(
     def error_without(exact: int | None) -> float | None:
         def deviate(handle: int, value: torch.Tensor) -> torch.Tensor | None:
             deviation = None if handle == exact else deviations.get(handle)
-            return value + deviation if deviation is not None and deviation.shape == value.shape else None
+            if deviation is None or deviation.shape != value.shape:
+                return None
+            return (coarse[handle](value) if handle in coarse else value) + deviation
 
         try:
             actual = call.run(deviate).outputs[output]

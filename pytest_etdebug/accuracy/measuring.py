@@ -17,6 +17,7 @@ from pytest_etdebug.accuracy.float_graphs import (
     as_recorded,
     float_graph_of,
     has_half,
+    roundings_of,
     with_exact_activations,
 )
 from pytest_etdebug.accuracy.float_run import FloatRun
@@ -114,7 +115,7 @@ def by_handle(call: MeasuredCall, edge: ExportedProgram, worst: int | None) -> M
                 call = replace(call, results=results)
             if not call.results:
                 return Missing("the runner logged no layer's value")
-            found = layer_errors(call, with_exact_activations(edge), worst)
+            found = layer_errors(call, with_exact_activations(edge), roundings_of(edge), worst)
             return found or Missing("no operator of the float model could be paired with one of the program")
     except HostError as error:
         return Missing(f"the host can't follow the program's values: {error}")
