@@ -13,7 +13,7 @@ from executorch.backends.xnnpack.partition.xnnpack_partitioner import XnnpackPar
 from suite_models import suite_and_generated
 from support import shortcuts
 
-from pytest_etdebug import Backend, CommandRunner, pipeline
+from pytest_etdebug import Backend, CommandRunner, ETDebugError, pipeline
 from pytest_etdebug.data.case import Case, Settings
 from pytest_etdebug.data.layers import layers_of
 from pytest_etdebug.policy.policy import Policy
@@ -48,6 +48,8 @@ def counted(checked):
     inner = {event.key for event in method.logged or () if event.delegate_id is not None}
     errors = [finding.message for finding in checked.findings if finding.severity == "error"]
     placed = inner & {key for layer in layers_of(method) for key in layer.events}
+    if method.runtime_error:
+        return Counter(models=1, stopped=1), [method.runtime_error.splitlines()[0]]
     return Counter(events=len(inner), placed=len(placed), models=1, failed=bool(errors)), errors
 
 
@@ -68,14 +70,22 @@ def main():
     totals = defaultdict(Counter)
     for flow in options.flows:
         for name, model, inputs in suite_and_generated(options.generated):
-            for runner, checked in checked_on(runners or {"local": "local"}, flow, model, inputs).items():
+            try:
+                results = checked_on(runners or {"local": "local"}, flow, model, inputs)
+            except ETDebugError as error:
+                print(f"  {name}, {flow}: left out, since {str(error).splitlines()[0]}", flush=True)
+                continue
+            for runner, checked in results.items():
                 count, errors = counted(checked)
                 totals[flow, runner] += count
                 if errors or count["placed"] < count["events"]:
                     print(f"  {name}, {flow}, {runner}: {count['placed']} of {count['events']}", *errors, flush=True)
     for (flow, runner), total in totals.items():
         events = f"{total['placed']} of {total['events']} events have a layer"
-        print(f"{flow} on {runner}: {events}; {total['failed']} of {total['models']} models have errors")
+        models = f"of {total['models']} models, {total['stopped']} don't run and {total['failed']} have errors"
+        print(f"{flow} on {runner}: {events}; {models}")
+    if missing := set(options.flows) - {flow for flow, _ in totals}:
+        sys.exit(f"no model was lowered in {sorted(missing)}")
     return any(total["failed"] or not total["placed"] >= TARGET * total["events"] > 0 for total in totals.values())
 
 

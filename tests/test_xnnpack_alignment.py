@@ -94,6 +94,12 @@ def test_events_leave_the_blobs_order_where_the_cpu_lacks_a_16_bit_type(nodes, e
     assert owners(nodes, events, "fp16") == (expected, {}, None)
 
 
+def test_a_bfloat16_linear_layer_converts_its_own_result():
+    events = "Convert, Fully Connected, Convert, Convert, GELU, Convert"
+
+    assert owners("FullyConnected Gelu", events, "bf16") == ([0, 0, 0, 1, 1, 1], {}, None)
+
+
 @pytest.mark.parametrize(("events", "reached"), [("TanH Sine", {1, 2}), ("Sine TanH", set())])
 def test_an_operator_is_reached_only_if_the_events_fit(events, reached):
     logged = [DumpEvent(name, 0, name, name) for name in events.split()]

@@ -58,5 +58,11 @@ class Blob:
     def is_constant(self, value: int) -> bool:
         return value not in self.producer and self.values[value].argument is None
 
+    def ends_in_convert(self, position: int) -> bool:
+        """XNNPACK has no linear layer that gives bfloat16, so ExecuTorch's runtime defines one with a Convert."""
+        node = self.nodes[position]
+        datatypes = {self.values[value].datatype for value in (*node.inputs[:2], *node.outputs)}
+        return node.kind == "FullyConnected" and datatypes == {"bf16"}
+
     def is_returned(self, position: int) -> bool:
         return any(self.values[value].argument is not None for value in self.nodes[position].outputs)

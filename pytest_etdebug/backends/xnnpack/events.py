@@ -114,6 +114,8 @@ def _runs_of(blob: Blob, position: int, hosts: Sequence[int | None], *, loosely:
         runs |= {(*run, "Clamp") for run in runs}
     if node.kind in _PRODUCTS:
         runs |= {("Pack LH", *run) for run in runs}
+    if blob.ends_in_convert(position):
+        runs = {(*run, "Convert") for run in runs}
     may_vanish = node.kind in ("Copy", "Clamp") or not kind.events or _is_idle_reshape(blob, position)
     if host is not None or may_vanish or (loosely and (kind.elementwise or node.only_moves_data)):
         runs.add(())

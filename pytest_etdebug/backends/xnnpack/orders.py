@@ -56,6 +56,7 @@ def _order_without(lacking: frozenset[str], blob: Blob, bypassed: Mapping[int, i
         inputs = [bypassed.get(value, value) for value in node.inputs]
         narrow = [value for value in inputs if blob.values[value].datatype in _16_BIT and value not in widened]
         results = [value for value in node.outputs if blob.values[value].datatype in _16_BIT]
+        results = [] if blob.ends_in_convert(position) else results
         is_idle = any(value in bypassed for value in node.outputs)
         may_fall_back = bool(narrow or results) and not (is_idle or _takes_any_type(blob, position))
         falls_back = (may_fall_back and node.kind in lacking) or not (is_idle or widened.isdisjoint(inputs))
