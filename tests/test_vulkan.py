@@ -11,6 +11,7 @@ from support.verdicts import errors
 
 from pytest_etdebug.backends.opening import tapped_copies
 from pytest_etdebug.data.event_names import event_label
+from pytest_etdebug.reports.layers import table_of
 from pytest_etdebug.reports.run import checked_of
 
 pytestmark = pytest.mark.needs_tracing
@@ -45,6 +46,8 @@ def test_the_handles_are_wrong_and_the_layers_right(on_vulkan):
     assert [label.partition(" (")[2] for _, label in timed] == [f"{name}.default)" for name in OPERATORS]
     assert timed[-1][1].startswith("tanh_float")
     assert run.layers[0].operators == ("conv2d", "batch_norm", "relu")
+    [method] = checked_of(run).capture.methods
+    assert not any(row["warning"] for row in table_of(method, run.layers, run.findings)["rows"])
     [call] = (event for event in run.from_file if event.name == "DELEGATE_CALL")
     assert sum(layer.ms for layer in run.layers) == pytest.approx(sum(event.ms for event in shaders(run.from_file)))
     assert 0 < sum(layer.ms for layer in run.layers) < call.ms

@@ -22,6 +22,7 @@ INFINITE_ERROR = 1e30
 """Stands for a NaN or an infinity that the float model lacks, which JSON can't hold."""
 _NOTABLE_NOISE, _NOTABLE_CONSTANTS, _MUCH_LONGER = 0.1, 0.01, 2
 _CALLS = ("OPERATOR_CALL", "DELEGATE_CALL")
+_ABOUT_HANDLES = ("foreign-handle", "dangling-handle", "wrong-node")
 _ABOUT_THE_INSPECTOR = ("parity", "resolution", "round-trip", "numeric-gap", "accuracy")
 
 
@@ -104,6 +105,7 @@ def table_of(method: Method, layers: Sequence[Layer], findings: Sequence[Finding
         for found in findings
         if found.method == method.name and found.rule not in _ABOUT_THE_INSPECTOR
         if found.severity == "error" or found.accepted
+        if not _is_about_an_unused_map(method, found)
     ]
     rows = [_layer_row(method, layer, broken) for layer in layers]
     if whole:
@@ -196,6 +198,14 @@ def _layer_row(method: Method, layer: Layer, broken: Sequence[Finding]) -> Layer
 
 def _finite(error: float | None) -> float | None:
     return None if error is None else min(error, INFINITE_ERROR)
+
+
+def _is_about_an_unused_map(method: Method, found: Finding) -> bool:
+    """Where we saw which node an id was made for, its layer does not come from the handles in the delegate's map."""
+    inside = method.inside.get(-1 if found.instruction is None else found.instruction)
+    if inside is None or found.evidence.delegate_id is None or found.rule not in _ABOUT_HANDLES:
+        return False
+    return any(node.mapped_id == found.evidence.delegate_id for node in inside.nodes)
 
 
 def _rests_on(layer: Layer, found: Finding) -> bool:
