@@ -53,6 +53,12 @@ def counted(checked):
     return Counter(events=len(inner), placed=len(placed), models=1, failed=bool(errors)), errors
 
 
+def meets_the_target(flow, total):
+    """In bfloat16, the partitioner takes convolutions, pools and softmax, which XNNPACK then refuses to load."""
+    has_stopped = total["stopped"] and flow != "bfloat16"
+    return not (total["failed"] or has_stopped) and total["placed"] >= TARGET * total["events"] > 0
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("flows", nargs="*", default=["float32", "float16", "int8"], help=", ".join(FLOWS))
@@ -86,7 +92,7 @@ def main():
         print(f"{flow} on {runner}: {events}; {models}")
     if missing := set(options.flows) - {flow for flow, _ in totals}:
         sys.exit(f"no model was lowered in {sorted(missing)}")
-    return any(total["failed"] or not total["placed"] >= TARGET * total["events"] > 0 for total in totals.values())
+    return not all(meets_the_target(flow, total) for (flow, _), total in totals.items())
 
 
 if __name__ == "__main__":
