@@ -57,8 +57,8 @@ def test_vulkans_overwritten_handles_are_blamed_on_its_preprocess(etdebug):
     run = etdebug.run(**case(Fn(lambda x: x.sin().cumsum(1).cos().exp()), ramp(1, 4)), backend="vulkan")
 
     assert rules(run) == {"foreign-handle"}
-    assert "claims handle 1, which names sin" in said(run, "foreign-handle")
-    assert "claims handle 2, which names cumsum" in said(run, "foreign-handle")
+    assert "has handle 1, which names sin" in said(run, "foreign-handle")
+    assert "has handle 2, which names cumsum" in said(run, "foreign-handle")
     assert {f.origin.split()[0] for f in run.findings if f.severity == "error"} == {"VulkanBackend.preprocess"}
 
 

@@ -108,7 +108,7 @@ def test_the_steps_before_an_operator_that_the_host_lacks_are_no_error(etdebug):
 
     run = etdebug.check_passes(Fn(torch.sin), ramp(3, 3), [to_the_backends_layout])
 
-    assert "has no kernel on the host" in run.unchecked["value"]
+    assert "has no kernel in PyTorch" in run.unchecked["value"]
 
 
 def test_quantization_that_a_pass_moved_into_the_meta_is_not_taken_for_a_wrong_result(etdebug):

@@ -86,7 +86,7 @@ def test_nan_proves_nothing(etdebug):
 def test_an_exception_in_the_replay_is_an_error(etdebug, monkeypatch):
     monkeypatch.setattr(host.Host, "call_function", lambda *arguments: [][0])
 
-    assert "does not run on the host" in etdebug.run(**chain(), allow="value").errors[0].message
+    assert "does not run in PyTorch" in etdebug.run(**chain(), allow="value").errors[0].message
 
 
 def test_an_operator_with_no_host_kernel_is_named(etdebug):
@@ -97,7 +97,7 @@ def test_an_operator_with_no_host_kernel_is_named(etdebug):
         run = etdebug.run(Fn(lambda x: torch.ops.etdebug_test.on_device(x.sin()).cos()), ramp(3), runner="none")
 
     assert errors(run) == []
-    assert "on_device.out has no kernel on the host" in said(run, "value")
+    assert "on_device.out has no kernel in PyTorch" in said(run, "value")
 
 
 def test_the_host_sees_a_changed_result_inside_a_delegate(etdebug):
@@ -113,7 +113,7 @@ def test_a_wrong_result_says_where_to_look_and_what_its_reader_can_do(etdebug, m
     with etdebug.audit() as runs:
         manager = emitted(Fn(torch.sigmoid), ramp(4), partitioner=XnnpackPartitioner())
 
-    suspect = "The transformed graph is right on the host, so look at XnnpackBackend; if that is only lower precision"
+    suspect = "The transformed graph is right in PyTorch, so look at XnnpackBackend; if that is only lower precision"
     assert [error.evidence.remedy for error in runs[0].errors] == [f"{suspect}, accept it in a baseline."]
     assert [error.evidence.remedy for error in etdebug.run(manager).errors] == [f"{suspect}, set rtol and atol."]
 

@@ -166,7 +166,7 @@ def _of_model(model: FloatModel, quantized: Graph) -> FloatGraph:
 
 
 def _paired_by_place(reference: ExportedProgram, exported: ExportedProgram | None, graph: Graph) -> dict[fx.Node, int]:
-    """Two exports share no ancestors. An operator is known by its module, its kind and its turn among those."""
+    """Pairs the operators of two exports, which share no ancestors, by module, kind and position among those."""
     if exported is None:
         return {}
     handles = {node.source: node.handle for node in graph.operators if not has(node.family, Trait.QUANTIZATION)}

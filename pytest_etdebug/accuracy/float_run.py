@@ -1,4 +1,4 @@
-"""One call of a float model on the host."""
+"""One call of a float model in PyTorch."""
 
 from collections.abc import Callable, Sequence
 from typing import Any

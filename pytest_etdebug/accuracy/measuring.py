@@ -1,4 +1,4 @@
-"""Holds what a method computed in the runtime against the float model."""
+"""Compares what a method computed in the runtime with the float model."""
 
 import functools
 from collections.abc import Callable, Mapping, Sequence
@@ -76,7 +76,7 @@ def _of_first_call(
                 return graph
             alone = FloatRun(graph, lowered.inputs[name], graph.state)
     except HostError as error:
-        return Missing(f"the float model does not run on the host: {error}")
+        return Missing(f"the float model does not run in PyTorch: {error}")
     call = measured_call(method, graph, lowered.inputs[name], graph.state, logged, tapped)
     edge = records.edge_programs(lowered.record)[name]
     notes = [_SIMULATED] * (not call.results and has_half(edge))
@@ -118,7 +118,7 @@ def by_handle(call: MeasuredCall, edge: ExportedProgram, worst: int | None) -> M
             found = layer_errors(call, with_exact_activations(edge), roundings_of(edge), worst)
             return found or Missing("no operator of the float model could be paired with one of the program")
     except HostError as error:
-        return Missing(f"the host can't follow the program's values: {error}")
+        return Missing(f"PyTorch can't follow the program's values: {error}")
 
 
 def _forgotten_buffers(lowered: Lowered, method: str) -> tuple[str, ...]:

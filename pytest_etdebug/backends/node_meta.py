@@ -1,4 +1,4 @@
-"""What backends' passes keep in a node's meta, in place of nodes. The host must know that to run their graphs."""
+"""What backends' passes keep in a node's meta, in place of nodes. The reference must know that to run their graphs."""
 
 from typing import Any
 
@@ -7,7 +7,7 @@ from pytest_etdebug.readers.internals import schema_name
 
 def why_not_on_the_host(node: Any) -> str | None:
     if (schema_name(node.target) or "").startswith("tosa::"):  # Arm's functions only give the result's shape
-        return f"{node.target.__name__} has no kernel on the host"
+        return f"{node.target.__name__} has no kernel in PyTorch"
     if node.meta.get("input_qparams") and "spec" not in node.meta:  # once emitted, it runs as it stands
         return f"{node.name} has its quantization only in its meta, for a later pass to apply"
     return None

@@ -1,4 +1,4 @@
-"""Opens the delegates whose blobs we can read, and leads their nodes and events to the model's operators."""
+"""Reads the delegates' blobs where we know the format, and maps their nodes and events to the model's operators."""
 
 from collections import defaultdict
 from dataclasses import replace

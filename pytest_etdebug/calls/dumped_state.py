@@ -32,7 +32,7 @@ class History:
         return [*own, {**own[0], **shared}] if shared else own
 
     def note(self, method: str, call: MethodCall, left: State | None) -> None:
-        """``left`` is known if the host has followed the call."""
+        """``left`` is known if the reference has followed the call."""
         if call.timing.stopped_in is not None:
             left = self._written[method]
         left = _logged(self._methods[method], call) if left is None else left

@@ -1,4 +1,4 @@
-"""Holds each of several calls against the float model, which carries its own state from call to call."""
+"""Compares each of several calls with the float model, which carries its own state from call to call."""
 
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -50,7 +50,7 @@ class CallErrors:
                     for position, (one, _, run) in enumerate(self._float_calls(found, self._made))
                 ]
         except HostError as error:
-            return Missing(f"the float model does not run on the host: {error}")
+            return Missing(f"the float model does not run in PyTorch: {error}")
 
     def _float_calls(
         self, graphs: Mapping[str, FloatGraph], made: Sequence[MadeCall]

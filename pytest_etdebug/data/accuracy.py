@@ -72,7 +72,7 @@ class LayerError:
 class Errors:
     outputs: tuple[float, ...] | Missing
     by_handle: Callable[[], Mapping[int, LayerError] | Missing]
-    """It takes many runs on the host, so it is computed when someone first asks."""
+    """It takes many runs in PyTorch, so it is computed when someone first asks."""
     bad_channels: tuple[BadChannels, ...] = ()
     notes: tuple[str, ...] = ()
     call: int | None = None

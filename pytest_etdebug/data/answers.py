@@ -50,7 +50,7 @@ class DueRow:
     place: int = 1
     """The tensor's position among a delegate call's outputs, counted from the last."""
     results: int = 1
-    """How many tensors the operator gives on the host."""
+    """How many tensors the operator gives in PyTorch."""
     in_a_list: bool = False
     logged: bool = True
     """False for an event that was timed and logged no value."""

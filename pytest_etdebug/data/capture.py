@@ -75,19 +75,19 @@ class Instruction:
     """The kernel's node in the program's graph."""
     in_body: bool = False
     bookkeeping: bool = False
-    """Inserted by ExecuTorch itself, so that no map entry is due."""
+    """Inserted by ExecuTorch itself, so it needs no entry in the handle map."""
     backend: str | None = None
     partition: tuple[str, ...] = ()
     results: tuple[str, ...] = ()
     """The nodes whose values a delegate returns."""
     kept_results: int = 0
-    """How many more its partition computes: the new values of the buffers that it took over."""
+    """How many further values its partition computes: the new values of the buffers that the delegate owns."""
     returned_ids: Mapping[DelegateId, Handles] | None = None
     """The map that the backend's ``preprocess`` returned."""
     preprocess: Preprocess | None = None
     """``None`` if the lowering was not observed."""
     blob: bytes = field(default=b"", repr=False, compare=False)
-    """What it serialized."""
+    """The bytes that the backend's ``preprocess`` returned."""
 
 
 @dataclass(frozen=True)
@@ -97,9 +97,9 @@ class Program:
     instructions: tuple[Instruction, ...]
     graph: Graph
     bodies_have_handles: bool = False
-    """Whether the kernels of control-flow bodies have theirs back, from before emission."""
+    """Whether the kernels in control-flow bodies have got back the handles that they had before emission."""
     unwrapped: frozenset[str] | None = None
-    """The families of the custom operators that went into ``to_executorch`` wrapped and with handles, if we saw."""
+    """The custom operators that had handles inside ``auto_functionalized`` before ``to_executorch``, if we saw that."""
     logged_dtypes: frozenset[str] = frozenset()
     returns_none: bool = False
     reasons: Reasons = field(default_factory=dict)
@@ -134,7 +134,7 @@ class DumpEvent:
 
     @property
     def kernel(self) -> str | None:
-        """The operator family that a kernel's event names."""
+        """The operator name in a kernel's event."""
         if self.raw_id is not None or not self.name.startswith("native_call_"):
             return None
         return family_of(self.name.removeprefix("native_call_"))
@@ -158,7 +158,7 @@ class LoggedValue:
     unchecked: str | None = None
     """Why no comparison is possible."""
     node: str | None = None
-    """The program's node that gave it, if the host computed it."""
+    """The program's node that gave it, if the reference computed it."""
 
     @property
     def is_unmatched(self) -> bool:
@@ -183,7 +183,7 @@ class ValueComparison:
     carried: tuple[str, ...] = ()
     """The graph's nodes for the buffers that earlier calls have written."""
     failure: str | None = None
-    """Why values that were due could not be checked."""
+    """Why values that should have been checked could not be."""
     failed_node: str | None = None
     """Set if the transformed graph is at fault, and not the record's."""
 
@@ -231,7 +231,7 @@ class Method:
     """The file path on made-up events for mapped ids that the runtime did not log."""
     values: ValueComparison = ValueComparison()
     host_values: ValueComparison = ValueComparison()
-    """Those of the transformed graph, computed on the host."""
+    """The values of the transformed graph, computed in PyTorch."""
     timeline: Timeline = Timeline()  # noqa: RUF009
     failed_calls: tuple[FailedCall, ...] = ()
     logs_ids: bool = True
@@ -241,7 +241,7 @@ class Method:
     errors: LazyErrors = field(default=not_run, compare=False)
     max_error: float | None = None
     forgotten_buffers: tuple[str, ...] = ()
-    """Those that the program starts at zero, and the model does not."""
+    """The buffers that the program starts at zero, though the model does not."""
     inner_values: Mapping[int, InnerComparison] = field(default_factory=dict)
     call: int = 1
     """The number of the call that ``values`` is about."""
@@ -251,7 +251,7 @@ class Method:
     """Why some calls that were asked for were not made, or not judged."""
 
     def in_call(self, call: CheckedCall) -> "Method":
-        """As if that had been its only call."""
+        """The method with the results of only this call."""
         own = {name: getattr(call, name) for name in ("values", "host_values", "inner_values", "errors")}
         timeline = replace(self.timeline, calls=(call.timing,))
         return replace(self, call=call.number, timeline=timeline, checked_calls=(), **own)

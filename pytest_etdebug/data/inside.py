@@ -29,7 +29,7 @@ class WrongHandle:
     kind: str
     carried: int
     due: int | None
-    """``None`` if we can't tell which operator it stands for."""
+    """The handle that it should have. ``None`` if we can't tell which operator it computes."""
 
 
 @dataclass(frozen=True)
@@ -45,7 +45,7 @@ class Tap:
     operators: tuple[str, ...]
     """The operator that it was written for, and then those fused into it."""
     handles: tuple[int, ...]
-    """Those that it confirms, if it is right."""
+    """The handles that count as checked if the tensor is right."""
     dims: tuple[int, ...] = ()
     dtype: str = "float32"
     scale: float | None = None
@@ -65,13 +65,13 @@ class TappedCopy(NamedTuple):
 
 @dataclass(frozen=True)
 class InnerValue:
-    """How a tensor inside a delegate compares with what the host computes from the same operands."""
+    """How a tensor inside a delegate compares with what the reference computes from the same operands."""
 
     tap: Tap
     difference: str = ""
     """Empty if it is right."""
     not_finite: bool = False
-    """It has a NaN or an infinity where the host has a number."""
+    """It has a NaN or an infinity where the reference has a number."""
     unchecked: str | None = None
 
 

@@ -56,9 +56,9 @@ class Lowered:
     emitted_at: str | None = None
     """The user's line, for a lowering that we only observed."""
     runs_if_possible: bool = False
-    """Nobody promised that the runner can run it. If it can't, the lowering alone is checked."""
+    """If the runner can't run the program, only the lowering is checked, and that is no error."""
     case: Case | None = None
-    """What we were handed, if we did the lowering."""
+    """The user's arguments, if this package did the lowering."""
     record_lost_in: str | None = None
     graphs: Mapping[str, tuple[Graph, Graph]] = field(default_factory=dict)
     """In place of a record: each method's graph before and after passes, where there is no program to run."""

@@ -35,7 +35,7 @@ class Missing:
 
     reason: str
     note: str = ""
-    """Said among the findings too."""
+    """If set, this text also becomes a note among the findings."""
 
 
 NEEDS_THE_LIVE_RECORD = Missing("it needs the live ETRecord")
@@ -59,7 +59,7 @@ class Evidence:
     nothing_checked: bool = False
     """Neither ``allow=`` nor a baseline can excuse such a finding."""
     follows_from_others: bool = False
-    """Other errors explain it, so a baseline that accepts those may accept it after all."""
+    """Other errors cause this one, so a baseline that accepts those may accept this one too."""
 
 
 @dataclass(frozen=True)

@@ -48,7 +48,7 @@ class _Due:
 
 @dataclass
 class NumericGap:
-    """For one method and dump. What is due comes from the live record, and serves both paths."""
+    """For one method and dump. The expected rows come from the live record, and serve both paths."""
 
     method: Method
     call: MethodCall
@@ -58,7 +58,7 @@ class NumericGap:
 
     def table(self, inspector: Inspector, record: ETRecord, way_back: WayBack | None) -> GapTable | Missing:
         """``record`` has one method."""
-        # Left to itself the Inspector would raise again where the way back did, and we have reported that.
+        # The Inspector would raise again in propagate_back_debug_handle, which we have reported already.
         attempt = Attempt("forward", record, records.edge_programs, against_edge=bool(way_back and way_back.error))
         try:
             table = self._table(inspector, attempt, way_back)
@@ -78,7 +78,7 @@ class NumericGap:
         try:
             due = self._due[graph] = self._due.get(graph) or self._work_out(graph, way_back)
         except HostFailure as error:
-            return GapTable(error=f"the graph {graph} does not run on the host: {error}")
+            return GapTable(error=f"the graph {graph} does not run in PyTorch: {error}")
         table = GapTable(tuple(pair.row for pair in due.pairs), names=due.names)
         raised_on: dict[int, type[Exception]] = {}
         while True:
@@ -133,7 +133,7 @@ class NumericGap:
         return _Due(pairs, {handle: tuple(own) for handle, own in names.items()})
 
     def _events(self) -> list[tuple[DumpEvent, tuple[int, ...]]]:
-        """Of an operator's kernels only the last, and in place of a delegate call its ids, if they log values."""
+        """The events that should get a row: each operator's last kernel, and a delegate's ids if they log values."""
         method, maps = self.method, self.method.record.maps
         resolved = [(event, resolve(method.name, method.record, event)) for event in method.logged or ()]
         named = [(event, found.handles) for event, found in resolved if found.ops and event.name != "OPERATOR_CALL"]
@@ -204,7 +204,7 @@ def _row(cells: Mapping[str, Any], by_handle: Mapping[int | None, list[tuple[int
 
 
 def _about_same(ours: Sequence[Any], theirs: Sequence[Any]) -> bool:
-    """Both come from the same operators on this host, where only the number of threads could tell them apart."""
+    """Both come from the same operators on this machine, where only the number of threads could tell them apart."""
     return bool(theirs) and all(
         all_same([one], [other])
         or (one.shape == other.shape and torch.allclose(one.double(), other.double(), 1e-4, 1e-6, equal_nan=True))

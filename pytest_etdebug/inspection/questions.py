@@ -55,7 +55,7 @@ def about_events(inspector: Any, inspection: Inspection, dump: Dump, backend: Ba
     inspection = replace(inspection, readings=readings)
     if not readings:
         return inspection
-    # The Inspector matches any key that contains the name, so we ask only for those that no stranger contains.
+    # The Inspector matches by substring, so we ask only for names that no unrelated module's name contains.
     keys = sorted({key for reading in readings for key in reading.modules})
     stacks = {reading.modules for reading in readings}
     spread = keys[:: len(keys) // _MODULES_ASKED + 1]

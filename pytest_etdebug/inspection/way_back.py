@@ -1,4 +1,4 @@
-"""Has the Inspector carry handles back to the exported program, and works out where they ought to land."""
+"""Calls the Inspector's ``propagate_back_debug_handle``, and works out the handles that it should give."""
 
 import contextlib
 from collections.abc import Iterator
@@ -15,7 +15,7 @@ from pytest_etdebug.readers.graphs import all_nodes, handle_of, lineage, operato
 
 
 def due_handles(record: ETRecord, edge: ExportedProgram) -> WayBack:
-    """From the graphs' own provenance. The record's ``export_graph_id`` counts only if the graph was copied."""
+    """Works from the nodes' ``from_node``. The record's ``export_graph_id`` is used only if the graph was copied."""
     exported = record.exported_program
     handles: dict[tuple[str, int], int] = {}
     for node in all_nodes(edge):

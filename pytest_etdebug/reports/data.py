@@ -74,7 +74,7 @@ class CaseData(TypedDict):
 
 
 class Audited(TypedDict):
-    """What the audit made of one test."""
+    """The audit's status for one test."""
 
     test: str
     status: str
@@ -100,7 +100,7 @@ def unchecked_case(backend: str = "", error: str | None = None) -> CaseData:
 
 
 def case_data(checked: Checked, *, with_layers: bool = False) -> CaseData:
-    """The layers' errors take two more runs on the host."""
+    """The layers' errors take two more runs in PyTorch."""
     capture = checked.capture
     delegates = sum(
         sum(i.kind == "delegate" for i in method.instructions) or len(method.record.maps.delegates)
@@ -168,7 +168,7 @@ def is_failing(case: CaseData) -> bool:
 
 
 def with_outcomes(cases: Sequence[CaseData], owner: str) -> Sequence[CaseData]:
-    """For those of a script, a shared fixture or an import, on which pytest gives no report."""
+    """Sets the outcome of the cases of a script, a shared fixture or an import, for which pytest gives no report."""
     for case in cases:
         case.update({"test": owner, "outcome": "failed" if is_failing(case) else "passed"})
     return cases
@@ -209,7 +209,7 @@ def known_defects(cases: Sequence[CaseData]) -> dict[str, dict[str, Any]]:
 
 
 def run_causes(cases: Sequence[CaseData]) -> list[RunCause]:
-    """Most widespread first. A test that passes has expected the errors of its runs."""
+    """The run's causes, most widespread first. Errors in a test that passed were expected, and are left out."""
     found: dict[object, tuple[list[CauseData], set[str]]] = {}
     for case in cases:
         for cause in case["causes"]:

@@ -11,7 +11,7 @@ from pytest_etdebug.reports.layers import LayerRow, LayerTable, name_of
 
 _ROWS = 15
 _LEAST_SHARE = 0.05
-"""Of the value itself. Two runs differ by more than the calls of one."""
+"""A time must change by at least this share of itself, since two runs differ more than the calls of one run."""
 _LEAST_MS, _LEAST_ERROR = 0.002, 1e-3
 _NUMBER = re.compile(r"_\d+$")
 

@@ -39,7 +39,7 @@ def featured(parts: Sequence[Method]) -> list[int]:
 
 
 def without_layer_errors(method: Method) -> Method:
-    """They take many runs on the host, and a data set may have hundreds of shapes."""
+    """They take many runs in PyTorch, and a data set may have hundreds of shapes."""
     if isinstance(errors := method.errors(), Missing):
         return method
     return replace(method, errors=lambda: replace(errors, by_handle=lambda: _NOT_FEATURED))

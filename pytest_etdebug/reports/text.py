@@ -43,7 +43,7 @@ def _cause_lines(cause: CauseData, everything: bool, width: int) -> Iterator[str
     label = cause["rule"] + " (accepted)" * cause["accepted"]
     example, *others = cause["examples"]
     if len(cause["operators"]) > 1:
-        yield from _wrapped(f"{label}: {cause['summary']} (its own → what it has now):", width, "")
+        yield from _wrapped(f"{label}: {cause['summary']} (right handle → actual handle):", width, "")
         yield from (f"    {line}" for line in first(cause["operators"], _OPERATORS, "operator"))
         yield from _wrapped(f"For example, {sentence(example)}", width)
     else:

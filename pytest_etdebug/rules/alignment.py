@@ -18,7 +18,7 @@ class Fault:
     rule: Literal["missing-handle", "dangling-handle", "wrong-node"]
     node: Node
     stands_for: Node | None
-    """The earlier node whose work it does, where that can be told."""
+    """The earlier node that this node replaces, if that is known."""
     place: tuple[frozenset[int | None], ...] = ()
     """For a node without a handle, the handles of its operands and of its users, if any of them has one."""
 
@@ -37,9 +37,9 @@ class Alignment:
     def __init__(self, before: Graph, after: Graph) -> None:
         self.before, self.after = before, after
         self.twins: dict[str, Node] = {}
-        """A later node's counterpart: the same operator, or the same input or output."""
+        """For each later node that has one, the matched earlier node: the same operator, input or output."""
         self.exact: set[str] = set()
-        """The later nodes that have their twin's handle, arguments and inputs."""
+        """The later nodes that have the same handle, arguments and inputs as their matched node."""
         self.carried = {node.handle for node in after.operators}
         self._by_origin = {origin: node for node in before.operators for origin in node.origins}
         self._first_copy = _first_copies(before)
@@ -92,7 +92,7 @@ class Alignment:
             elsewhere = [
                 twin
                 for twin in (by_inputs[node.family, node.params, inputs] if inputs else ())
-                # A twin whose handle is gone may have been fused into this node.
+                # A candidate whose handle is gone may have been fused into this node.
                 if twin.name not in taken
                 and (twin.handle in self.carried or node.handle not in self.before.by_handle)
                 and not self._was_remade_for_its_reader(node, twin)
@@ -110,7 +110,9 @@ class Alignment:
             taken.add(twin.name)
 
     def _was_remade_for_its_reader(self, node: Node, twin: Node) -> bool:
-        """One pass folds a quantizer's step into its reader, and another makes it again from that reader's meta."""
+        """Whether a quantize or dequantize node was folded into its reader, and later made again from the reader's
+        meta.
+        """
         readers = self.before.users[twin.name] if has(twin.family, Trait.QUANTIZATION) else ()
         return any(reader.handle == node.handle and self._names(node, reader) for reader in readers)
 
@@ -118,7 +120,7 @@ class Alignment:
         return self.twins[node.name].name if node.name in self.twins else ""
 
     def _fits(self, node: Node, twin: Node) -> bool:
-        """An input that a pass rewrote could be anything, so it fits."""
+        """Whether two nodes have the same arguments and inputs. An input that a pass rewrote matches anything."""
         later, earlier = self.after.operands[node.name], self.before.operands[twin.name]
         return (
             node.params == twin.params
@@ -131,7 +133,7 @@ class Alignment:
         )
 
     def _find_slots(self) -> dict[str, Node]:
-        """For each unmatched node, the earlier node that fed the place which its result reaches."""
+        """For each unmatched node, its slot: the earlier node that fed the same argument of the same later user."""
         slots: dict[str, Node] = {}
         for user in reversed(self.after.nodes):
             later = self.after.operands[user.name]
@@ -149,7 +151,8 @@ class Alignment:
         if twin := self.twins.get(node.name):
             return twin
         slot, named = self._slots.get(node.name), self._named_by(node)
-        # A whole run of rewritten nodes shares one slot, so provenance is the finer evidence, unless it is borrowed.
+        # A chain of rewritten nodes shares one slot, so from_node is more precise, unless it was copied from a
+        # neighbour.
         if rewritten := [source for source in named if not self._handle_is_intact(source.handle)]:
             return slot if slot and self._names(node, slot) else rewritten[0]
         if slot and slot.kind == "operator" and (not slot.handle or slot.handle not in self.carried):
@@ -181,7 +184,7 @@ class Alignment:
         return earlier.kind == "operator" and earlier.handle not in self.carried
 
     def _was_fused(self, source: Node, handle: int) -> bool:
-        """Whether it has vanished, as has all that lay between it and a handle's nodes."""
+        """Whether ``source`` was fused into the handle's nodes: it is gone, and so is every node between them."""
 
         def onward(node: Node) -> Iterable[Node]:
             return (*self.before.operands[node.name], *self.before.users[node.name]) if self._has_vanished(node) else ()
@@ -189,7 +192,7 @@ class Alignment:
         return self._has_vanished(source) and any(node.handle == handle for node in reach([source], onward))
 
     def _displaced_by(self, node: Node) -> Node | None:
-        """The vanished operator whose place it fills, unless another node may have taken over that work."""
+        """The removed operator that this node replaces, unless another node may have taken over its work."""
         operands = self.after.operands[node.name]
         if node.name not in self._slots or any(
             operand.kind == "operator" and operand.handle not in self.before.by_handle for operand in operands
@@ -209,7 +212,7 @@ class Alignment:
         return None
 
     def _touches_own_handle(self, new: Node) -> bool:
-        """Whether new nodes alone lie between it and an unchanged node of its handle."""
+        """Whether a new node is connected, through new nodes only, to an unchanged node with the same handle."""
 
         def onward(node: Node) -> Iterable[Node]:
             if node.kind != "operator" or node.name in self.twins:

@@ -16,7 +16,7 @@ def every_call_was_made(unmade_calls: str | None) -> Outcomes:
 
 
 def with_call(found: Finding, method: Method) -> Finding:
-    """For one that the method's own run shows, and not one of its ``checked_calls``."""
+    """Sets the call of a finding from the method's main run, which is not one of its ``checked_calls``."""
     if found.call is not None or found.severity != "error":
         return found
     if found.rule == "runtime":
@@ -34,7 +34,7 @@ def with_call(found: Finding, method: Method) -> Finding:
 
 
 def once_each(earlier: Iterable[Finding], later: Iterable[Finding]) -> Iterator[Finding]:
-    """Those of ``later`` that tell something new."""
+    """Keeps the findings of ``later`` that no earlier call has shown."""
     told = set(map(_identity, earlier))
     for found in later:
         if _identity(found) not in told:

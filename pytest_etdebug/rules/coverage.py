@@ -76,7 +76,7 @@ def _inside(method: Method) -> _Counts:
 
 
 def _operators_under(graph: Graph, handles: Collection[int | None]) -> _Counts:
-    """Of the model's operators. A handle that several of them share leads to only one."""
+    """The model's operators with these handles. If several operators share a handle, only one counts."""
     by_operator = defaultdict(set)
     for node in graph.operators:
         by_operator[node.ancestor or node.handle or node.name].add(node.handle)

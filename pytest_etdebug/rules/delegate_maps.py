@@ -64,7 +64,7 @@ def _check_map(
         yield from foreign_claims(record, subject, handles, partition, _KEEP_HANDLES, **where)
         # An operator that has no id of its own may have been fused into this one.
         for handle in sorted((set(handles) & partition & owned) - {node.handle for node in nodes}) if nodes else ():
-            problem = f"{subject} claims handle {handle}, which names {graph.where(handle)}"
+            problem = f"{subject} has handle {handle}, which names {graph.where(handle)}"
             yield finding("wrong-node", problem, _KEEP_HANDLES, handle=handle, **where)  # type: ignore[arg-type]
     if delegate.ids and (unreached := unreached_inside(record, index)):
         problem = f"no id of {place} leads to {some(map(graph.label, unreached))}"
@@ -72,7 +72,7 @@ def _check_map(
 
 
 def _made_for(call: Preprocess, ids: Mapping[DelegateId, Handles]) -> dict[DelegateId, list[Node]]:
-    """For each id, the partition's nodes whose work is done by those that were given to the builder for it."""
+    """For each id, the partition's nodes from which the nodes given to ``DelegateMappingBuilder`` were made."""
     if not call.nodes_by_id:
         return {}
     before, after = call.step.before, call.step.after

@@ -71,7 +71,7 @@ def foreign_claims(
     graph = record.graph
     for handle in sorted(set(claimed) - partition):
         inside = some(graph.label(own) for own in sorted(partition))
-        message = f"{subject} claims handle {handle}, which names {graph.where(handle)}, outside its partition"
+        message = f"{subject} has handle {handle}, which names {graph.where(handle)}, outside its partition"
         yield finding("foreign-handle", f"{message} ({inside})", remedy, handle=handle, **where)
         if handle not in graph.by_handle:
             yield with_remedy(dangling(subject, handle, **where), remedy)

@@ -21,7 +21,7 @@ _CALLS = {"OPERATOR_CALL": "kernel", "DELEGATE_CALL": "delegate"}
 def runner_succeeded(
     runtime_error: str | None, failed_calls: Sequence[FailedCall], events_are_made_up: bool
 ) -> Outcomes:
-    """With made-up events the lowering was still checked, so a baseline may accept the failure."""
+    """A baseline may accept a runner's failure if the lowering was still checked, with synthetic events."""
     if runtime_error:
         index = failed_calls[0].instruction if failed_calls else None
         yield finding("runtime", runtime_error, instruction=index, nothing_checked=not events_are_made_up)
@@ -37,7 +37,7 @@ def dump_fits(
     failed_calls: Sequence[FailedCall],
     program: Program | None = None,
 ) -> Outcomes:
-    """Where a call failed is said here too, since in the dump of another program that would name a wrong operator."""
+    """Also reports where a call failed. That must wait for this check, since another program's dump would mislead."""
     if not (logged := independent_events):
         return
     last = max((call.instruction for call in failed_calls if not call.others_ended), default=None)
@@ -88,7 +88,7 @@ def _program_misfits(program: Program, logged: Sequence[DumpEvent], last: int | 
 
 
 def record_misfits(record: Record, logged: Sequence[DumpEvent], last: int | None) -> dict[int, str]:
-    """Without the program, a kernel is held against its handle's operators. A failed run stopped in ``last``."""
+    """Without the ``.pte``, compares each kernel with the operators of its handle. A failed run stopped in ``last``."""
     maps, misfits = record.maps, {}
     is_complete, has_bodies = _is_complete(record), record.has_bodies
     families = defaultdict(set)

@@ -24,7 +24,7 @@ _IF_ALL_ELSE_IS_RIGHT = (
 def outputs_are_the_models(
     record: Record, logged_values: ValueCheck, host_values: ValueCheck, inner_values: Mapping[int, InnerComparison]
 ) -> Outcomes:
-    """An output that follows from a wrong value is not told again."""
+    """An output is not reported if a wrong value before it already was."""
     graph, comparison = record.graph, logged_values.comparison
     if comparison.unjudged_outputs:
         yield Missing(f"some outputs: {comparison.unjudged_outputs}")

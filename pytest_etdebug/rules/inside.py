@@ -68,10 +68,10 @@ def values_inside(
     audited: bool,
     program: Program | None = None,
 ) -> Outcomes:
-    """As for kernels, a wrong operator that follows another is not told."""
+    """Reports only the first wrong operator, since its error spoils the later ones."""
     if program is None:
         return
-    cleared = "Besides the pass," if host_values.faults else "The transformed graph is right on the host, so"
+    cleared = "Besides the pass," if host_values.faults else "The transformed graph is right in PyTorch, so"
     graph, spoiled = program.graph, set[str]()
     for index, comparison in sorted(inner_values.items()):
         backend = program.instructions[index].backend

@@ -60,7 +60,7 @@ class Needs:
 
     @property
     def events(self) -> Events | Missing:
-        """The dump's, which are made up where nothing ran."""
+        """The dump's events. They are synthetic if nothing ran."""
         if self._method.logged is not None:
             return self._method.logged
         return _NOT_EMITTED if self._method.passes_only else Missing("the runner failed")
@@ -73,7 +73,9 @@ class Needs:
 
     @property
     def independent_events(self) -> Events | Missing:
-        """Those that say which kernels there are, and were not made up from the record or from its own program."""
+        """The events that can confirm the record's kernels, since they were not made up from that record or its
+        program.
+        """
         method = self._method
         if method.synthetic and not method.program and method.plan is None:
             return Missing("its kernels need --pte, or a dump")
@@ -115,7 +117,10 @@ class Needs:
 
     @property
     def gap_tables(self) -> dict[str, GapTable] | Missing:
-        """By path. A path that has none is missing only if the other has none either: ``parity`` reports that."""
+        """The tables by path.
+
+        They are missing only if neither path has one; ``parity`` reports if just one lacks it.
+        """
         if isinstance(self.paths, Missing):
             return self.paths
         gaps = {name: path.gap for name, path in self.paths.items()}
@@ -133,5 +138,5 @@ class Needs:
 
     @cached_property
     def host_values(self) -> ValueCheck:
-        """Those of the transformed graph, which counts as logged as far as the host could run it."""
+        """Those of the transformed graph, which counts as logged as far as the reference could run it."""
         return ValueCheck(self.record, self.alignment, self._method.host_values, {})

@@ -1,4 +1,4 @@
-"""``numeric-gap``: the Inspector's way back to the exported program, and its table, against our own."""
+"""``numeric-gap``: compares ``propagate_back_debug_handle`` and ``calculate_numeric_gap`` with our own results."""
 
 import math
 from collections.abc import Iterator, Mapping
@@ -39,14 +39,15 @@ def _check_way_back(record: Record, way_back: WayBack, was_parsed: bool, *, is_o
             yield note("numeric-gap", problem)
         elif graph.operators:
             how = f"raised {way_back.error}" if way_back.error else "gave up"
-            problem = f"the Inspector {how} when carrying handles back to the exported program"
+            problem = f"the Inspector {how} in propagate_back_debug_handle"
             fact = facts.WayBackFailed(way_back, graph, was_parsed)
             yield finding("numeric-gap", problem, INSPECTORS_FAULT, fact=fact)
         return
     nodes = [node for node in record.graphs[EXPORTED_GRAPH].operators if not node.in_body]
     for node, due, found in zip(nodes, way_back.due, way_back.found, strict=False):
         if due != found:
-            problem = f"the way back gives the exported {node.name} handle {found} ({graph.label(found)}), not {due}"
+            given = f"handle {found} ({graph.label(found)}), not {due}"
+            problem = f"propagate_back_debug_handle gives the exported {node.name} {given}"
             yield finding("numeric-gap", problem, INSPECTORS_FAULT, handle=due, source=graph.named(due))
 
 
@@ -78,7 +79,7 @@ def _check_table(record: Record, table: GapTable) -> Iterator[Finding]:
         elif math.isnan(row.gap) or not (due.gap is None or math.isclose(row.gap, due.gap, rel_tol=0.01, abs_tol=1e-9)):
             ours = "none" if due.gap is None else f"{due.gap:.3g}"
             yield fault(
-                due, f"gives {row.gap:.3g} for {{}}, and our replay {ours}", facts.WrongGap(due, wrong.operator)
+                due, f"gives {row.gap:.3g} for {{}}, and we compute {ours}", facts.WrongGap(due, wrong.operator)
             )
         elif len(row.ops) != (count := sum(len(table.names.get(handle, ())) for handle in set(row.handles))):
             yield fault(due, f"names {len(row.ops)} operators in the row of {{}}, not {count}", wrong)

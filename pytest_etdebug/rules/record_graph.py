@@ -40,7 +40,7 @@ def one_handle_for_each_operator(record: Record) -> Outcomes:
 
 
 def _under_anothers_handle(exported: Graph, edge: Graph) -> Iterator[facts.UnderAnothersHandle]:
-    """Provenance can't show these, since ``to_edge`` has given them another's ``from_node`` as well."""
+    """Finds operators that have another's handle. ``from_node`` can't show them, since ``to_edge`` copied that too."""
     became = Counter(node.source for node in edge.operators)
     block: list[Node] = []
     written: set[str] = set()

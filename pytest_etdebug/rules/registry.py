@@ -27,7 +27,7 @@ _FIRST = (
 
 
 def find_checks() -> dict[Check, Mapping[str, inspect.Parameter]]:
-    """Each with what it needs."""
+    """Each check, with the parameters that name what it needs."""
     names = dict.fromkeys((*_FIRST, *(module.name for module in pkgutil.iter_modules(rules.__path__))))
     modules = (
         importlib.import_module(f"{__package__}.{name}") for name in names if name not in ("registry", "verdict")
@@ -54,7 +54,7 @@ RULES = {name: _rule(name) for check in CHECKS for name in check.rules}
 
 
 def rule_ids(names: Iterable[object]) -> frozenset[str]:
-    """Of rules and known defects, as people spell them."""
+    """Turns names of rules and known defects, as users type them, into ids."""
     ids = [*RULES, *DEFECTS]
     spelled = {str(name).strip().lower().replace("_", "-"): name for name in names}
     for rule, name in spelled.items():

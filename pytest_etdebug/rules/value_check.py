@@ -20,18 +20,18 @@ from pytest_etdebug.data.results import DelegateId
 from pytest_etdebug.rules.alignment import Alignment
 
 LoggingNodes = Mapping[tuple[int, int], str]
-"""The node of the last graph behind each instruction's outputs."""
+"""The node of the transformed graph behind each instruction's outputs."""
 
 
 @dataclass(frozen=True)
 class ValueFault:
     value: LoggedValue
     node: Node | None
-    """Of the last graph."""
+    """Of the transformed graph."""
     real: Node | None = None
     """The operator whose value it is, if any."""
     logged_by: DelegateId | None = None
-    """The id that logged the value of an operator which this one claims too."""
+    """Another id, which logged the value of an operator that this id is also mapped to."""
 
 
 def logging_nodes(method: Method, last: Graph) -> LoggingNodes:
@@ -96,7 +96,7 @@ class ValueCheck:
         return found
 
     def wrong_outputs(self) -> Iterator[tuple[Node, Node, str]]:
-        """Where the last graph returns the right value of another node: that, the due one, and the difference."""
+        """Each output that has another node's value: that node, the expected node, and the difference."""
         for position, difference in self.comparison.wrong_outputs.items():
             mine, theirs = (graph.operands["output"][position] for graph in (self._alignment.after, self._graph))
             if mine.kind != "operator" or self._known_values.get(mine.name):
@@ -109,7 +109,7 @@ class ValueCheck:
         return self._matches[self._scope(value)]
 
     def _overreach(self, value: LoggedValue, match: Node) -> Iterator[ValueFault]:
-        """An id that has its own operator's value, and also claims one whose value another id logged."""
+        """Finds an id that logged the right value, but is also mapped to an operator whose value another id logged."""
         for node in self._results(value) if value.delegate_id is not None and value.position == 0 else ():
             other = self._matched(value).get(node.name, value.delegate_id)
             if other != value.delegate_id and node.handle != match.handle and not node.is_plumbing:
@@ -193,7 +193,7 @@ class ValueCheck:
 
     @cached_property
     def _known_values(self) -> dict[str, str | None]:
-        """The last graph's nodes whose value is not wrong, each with the record's node that has it, if one does."""
+        """The transformed graph's nodes whose value is not wrong, each with the record's node of that value, if any."""
         return {
             node.name: self._fusions[value].name if value in self._fusions else value.match
             for value in self._logged
@@ -219,7 +219,7 @@ class ValueCheck:
 
     @cached_property
     def _converging(self) -> set[str]:
-        """The nodes from which every path meets a right value, or one that the host did not get to."""
+        """The nodes from which every path meets a right value, or one that the reference did not get to."""
         ends = set(self._known_values)
         if self.comparison.skipped or self.comparison.failure:
             ends |= {node.name for node in self._alignment.after.operators} - {value.node for value in self._logged}
@@ -227,7 +227,7 @@ class ValueCheck:
 
     @cached_property
     def _laid_out_again(self) -> set[str]:
-        """The same where a path may also meet an operator that can change the layout back."""
+        """Like ``_converging``, but a path may also end at an operator that can restore the layout."""
         layouts = {node.name for node in self._alignment.after.operators if has(node.family, Trait.REARRANGES)}
         return self._always_leading_to((layouts & self._rewritten).union(self._known_values))
 

@@ -35,7 +35,7 @@ def on_the_host(
     logged_values: ValueCheck | None = None,
     emitted_maps: Maps | None = None,
 ) -> Outcomes:
-    """What the host shows of a node is news only if neither the graph nor the runtime has shown it."""
+    """Reports the transformed graph's wrong values, unless a handle's finding or the runtime's values showed them."""
     comparison, remedy = host_values.comparison, precision_remedy("A pass changed the result", audited)
     if logged_values is None or comparison.failure != logged_values.comparison.failure:
         yield from _failure(comparison)
@@ -86,12 +86,12 @@ def _state_read_by(value: LoggedValue, graph: Graph, carried: Collection[str]) -
 
 
 def _suspect(value: LoggedValue, host: ValueComparison, maps: Maps) -> str:
-    """Who may have changed a result. The host can clear the passes, since it runs the graph that they made."""
+    """Names the suspect for a wrong result. If the transformed graph is right in PyTorch, no pass is to blame."""
     on_host = [other for other in host.logged if other.handles[0] in value.handles]
     if value.others or not on_host or not all(other.match for other in on_host):
         return "A pass or a kernel changed the result"
     delegate = maps.delegates.get(value.instruction)
-    return f"The transformed graph is right on the host, so look at {delegate.backend if delegate else 'the kernel'}"
+    return f"The transformed graph is right in PyTorch, so look at {delegate.backend if delegate else 'the kernel'}"
 
 
 def precision_remedy(suspect: str, audited: bool) -> str:

@@ -1,4 +1,4 @@
-"""Applies every check to a Capture, records those that it can't apply, and lets known defects claim their findings."""
+"""Applies every check to a Capture, records the checks that can't be applied, and marks findings of known defects."""
 
 import re
 from collections import defaultdict

@@ -32,7 +32,7 @@ _View = dict[EventKey, Event]
 
 
 def on_paths(paths: Mapping[str, _T], check_path: Callable[[_T, str], Iterable[Finding]]) -> Iterator[Finding]:
-    """What both paths get wrong alike is said once. What only one does says which."""
+    """Runs a check on both paths. A finding that both share is reported once; any other names its path."""
     found = {path: {f.message: f for f in check_path(answer, path)} for path, answer in paths.items()}
     said = set()
     for path, own in found.items():
@@ -122,7 +122,7 @@ def _raised(paths: Mapping[str, Inspection]) -> list[str]:
 def _table(
     method: str, record: Record, events: Sequence[DumpEvent], paths: Mapping[str, Inspection]
 ) -> tuple[dict[str, _View], list[facts.WrongEvent], set[EventKey]]:
-    """The three views, mended where a known defect predicts an event or the backend wraps its id; and those events."""
+    """The three views, and the events in them that were corrected for a known defect or for a backend's wrapped ids."""
     logged = {event.key: event for event in events}
     wanted = {event.key: resolve(method, record, event) for event in events}
     views = {name: _index(path.events, wanted) for name, path in paths.items() if not path.error}

@@ -45,7 +45,7 @@ def call_of(
     if instruction.in_body:
         raise NoValues("it lies in a control-flow body")
     if instruction.kept_results:
-        raise NoValues("it keeps a buffer to itself")
+        raise NoValues("it updates a buffer that it does not return")
     if len(logged) != len(call.args) or not all(isinstance(tensor, torch.Tensor) for tensor in logged):
         raise NoValues("the runtime did not log its inputs and outputs")
     slots: list[Slot | int] = []

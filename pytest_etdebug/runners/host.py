@@ -1,4 +1,4 @@
-"""Runs an exported graph on the host, node by node."""
+"""The reference interpreter: runs an exported graph in PyTorch, node by node."""
 
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -21,11 +21,11 @@ _CONTROL_FLOW = (
 
 
 class HostError(Exception):
-    """The host gives no value."""
+    """The reference interpreter gives no value."""
 
 
 class NotForTheHost(HostError):
-    """It has no kernel for a node, or must not call it. That says nothing against the graph."""
+    """PyTorch has no kernel for a node, or we must not call it. The graph may still be right."""
 
 
 class HostFailure(HostError):
@@ -68,7 +68,7 @@ class Host(torch.fx.Interpreter):
         except HostError:
             raise
         except NotImplementedError as error:
-            raise NotForTheHost(f"{getattr(node.target, '__name__', node.target)} has no kernel on the host") from error
+            raise NotForTheHost(f"{getattr(node.target, '__name__', node.target)} has no kernel in PyTorch") from error
         except Exception as error:
             operands = (tensor for operand in node.all_input_nodes for tensor in tensors_of(self.env.get(operand)))
             if has(family(node.target), Trait.CHOOSES_SCALE) and any(tensor.isnan().any() for tensor in operands):
@@ -77,7 +77,7 @@ class Host(torch.fx.Interpreter):
 
 
 def results_of(program: Any, outputs: Sequence[Any]) -> list[Any]:
-    """Of one item for each output of its graph, those that a caller gets: not the new values of its state."""
+    """Picks the items for the user's outputs from one item per graph output, leaving out the updated buffers."""
     kinds = [spec.kind.name for spec in program.graph_signature.output_specs]
     # Emission takes the state out of the graph's outputs, and leaves it in the signature.
     nodes = zip(outputs, program.graph.output_node().args[0], kinds[len(kinds) - len(outputs) :], strict=False)

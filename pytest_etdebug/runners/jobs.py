@@ -22,7 +22,7 @@ class RunFailure(Exception):
         super().__init__(message)
         self.kind: FailureKind = kind
         self.instruction: int | None = None
-        """The one that it stopped in, if that is known."""
+        """The instruction that the runtime stopped in, if that is known."""
         self.step: int | None = None
         """The position of the job's step that failed, if one did."""
 
@@ -48,7 +48,7 @@ class Step:
 class Job:
     pte: Path
     stem: str
-    """Of the files that the job writes."""
+    """The start of the names of the files that the job writes."""
     method: str
     program: Program | None = None
     inputs: Sequence[Any] = ()

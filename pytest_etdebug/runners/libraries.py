@@ -21,7 +21,7 @@ def check_they_load(settings: Settings) -> None:
 
 
 def are_for(backend: str, settings: Settings) -> bool:
-    """Whether a backend that does not run by default should run now. If they then lack it, they are refused."""
+    """Whether the libraries are meant for a backend that does not run by default. If they lack it, they are refused."""
     if not settings.libraries:
         return False
     preset = PRESETS.get(backend)
@@ -49,7 +49,7 @@ def check_they_bring(missing: Sequence[str], settings: Settings) -> None:
 
 
 def _serve_a_preset(settings: Settings) -> bool:
-    """A library that was given for one preset is no mistake for the run's other backends."""
+    """Whether the libraries bring some preset's backend. Then it is no error that they lack another backend."""
     presets = (PRESETS[name] for name in settings.suite_backends or PRESETS if name in PRESETS)
     return any(not preset.runs_locally and preset.backend_id in _backends(settings) for preset in presets)
 

@@ -1,4 +1,4 @@
-"""Runs any graph on the host and keeps each node's value: exported, transformed or emitted."""
+"""Runs any graph in PyTorch and keeps each node's value: exported, transformed or emitted."""
 
 from collections.abc import Container, Sequence
 from typing import Any

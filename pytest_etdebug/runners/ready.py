@@ -1,4 +1,4 @@
-"""What ExecuTorch's own runners can't do. Each would abort, with a message that does not name the cause."""
+"""Refuses jobs that ExecuTorch's own runners can't do. They would abort without naming the cause."""
 
 import torch
 

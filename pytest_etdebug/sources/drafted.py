@@ -1,4 +1,4 @@
-"""A graph that someone else's passes left, and that was never emitted."""
+"""A lowering of a graph that the user's passes produced, and that was never emitted."""
 
 import copy
 from dataclasses import replace

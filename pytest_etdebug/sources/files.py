@@ -61,7 +61,7 @@ def _parse(path: Path) -> ETRecord:
 
 
 def _backend(given: object, record: ETRecord) -> Backend:
-    """Only for how its runtime logs, so a preset need not be installed."""
+    """The backend is needed only to read the runtime's ids, so a preset need not be installed."""
     if given is None:
         maps = (internals.raw_maps(record)["delegate map"] or {}).values()
         entries = (entry for method in maps if isinstance(method, dict) for entry in method.values())
@@ -75,7 +75,7 @@ def _backend(given: object, record: ETRecord) -> Backend:
 def _dump_by_method(
     path: Path, methods: Mapping[str, Record], candidates: Mapping[str, Record], folder: Path
 ) -> tuple[dict[str, Path], dict[str, list[int]]]:
-    """A block does not name its method, so each goes to the one that it fits best. Also the numbers of their calls."""
+    """Splits a dump by method, and gives each call's number. A block names no method, so the best fit decides."""
     blocks = dumps.decode(path)
     # These show that the runtime logs a method's own events, by whose absence a failed call is known.
     loading = [block for block in blocks[:1] if not dumps.of_blocks([block], path).events]

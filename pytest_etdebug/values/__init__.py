@@ -1,1 +1,1 @@
-"""Computes values on the host, and decides what counts as close."""
+"""Computes reference values in PyTorch, and judges the runtime's tensors against them."""

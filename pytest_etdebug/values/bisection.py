@@ -61,7 +61,7 @@ class Bisection:
                     cleared |= _with_ancestors(middle)
             except NoValues as refusal:
                 refused[middle] = refusal
-        # What the backend can't cut off, such as half of a quantized pattern, is named with it.
+        # An operator that the backend can't cut off, such as half of a quantized pattern, is named together with it.
         group = [*self._suspects(wrong, cleared), wrong]
         known = {node: tensor for node, tensor in self._seen.items() if node in _with_ancestors(wrong)}
         if (fault := self._fault(wrong, known, group)) is None:
@@ -95,7 +95,7 @@ class Bisection:
     def _fault(
         self, node: torch.fx.Node, tensors: dict[torch.fx.Node, torch.Tensor], group: Any = ()
     ) -> InnerValue | None:
-        """The host goes on from each of these tensors, up to the node's."""
+        """The reference goes on from each of these tensors, up to the node's."""
         names = tuple(f"{self._prefix}/{one.name}" for one in group)
         taps = {Tap("", 0, one.name, names if one is node else (), ()): tensor for one, tensor in tensors.items()}
         values = Tapped(self._call, taps, self._tolerance).values

@@ -1,4 +1,4 @@
-"""Holds one call's tensors against the record's graph: those that were logged, and those that were returned."""
+"""Compares one call's tensors, both logged and returned, with the record's graph."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -29,7 +29,7 @@ StandIns = Mapping[tuple[int, int], Callable[[], Tensor]]
 class Compared(NamedTuple):
     values: ValueComparison
     state: State
-    """What the call left."""
+    """The buffers after the call."""
 
 
 @dataclass(frozen=True)
@@ -40,7 +40,7 @@ class Reference:
     inputs: Sequence[Any]
     tolerance: Tolerance
     states: Sequence[State] = ({},)
-    """What the call may have started from, the likeliest first."""
+    """The buffers that the call may have started with, the likeliest first."""
     stand_ins: StandIns = field(default_factory=dict)
 
     def against_call(self, method: Method, call: MethodCall, parsed: ExportedProgram | None = None) -> Compared:
@@ -87,7 +87,7 @@ class Reference:
         return Compared(_with_outputs(values, outputs), after)
 
     def against_transformed(self, method: Method, transformed: ExportedProgram) -> ValueComparison:
-        """The host runs the last graph there is, delegates included."""
+        """Runs the transformed graph, with its delegates' partitions, and compares it with the record's graph."""
         if misfit := misfit_of_inputs(self.program, self.inputs) or misfit_of_inputs(transformed, self.inputs):
             return ValueComparison(skipped=misfit)
         computed: dict[str, list[Tensor]] = {}
@@ -109,13 +109,13 @@ class Reference:
         return _with_outputs(ValueComparison(matching.values()), verdicts)
 
     def _replay(self, matching: Matching, state: State) -> ValueComparison | None:
-        """What to report, if it stops."""
+        """Runs the graph. Returns what to report if it stops early."""
         try:
             matching.replay.follow(self.inputs, state)
         except NotForTheHost as error:
             return ValueComparison(skipped=str(error))
         except HostFailure as error:
-            return ValueComparison(failure=f"the record's graph does not run on the host: {error}")
+            return ValueComparison(failure=f"the record's graph does not run in PyTorch: {error}")
         return None
 
 
@@ -138,7 +138,7 @@ def _backends(method: Method) -> Callable[[Node], str | None]:
 
 
 def _returned(program: ExportedProgram, outputs: Sequence[Any]) -> list[Any]:
-    """Of what a runtime returns, the graph's results: changed inputs come before them, and gradients after."""
+    """Picks the graph's results from what a runtime returns. Changed inputs come before them, and gradients after."""
     kinds = [spec.kind.name for spec in program.graph_signature.output_specs]
     nodes = [node for node, kind in zip(program.graph.output_node().args[0], kinds, strict=True) if "_OUTPUT" in kind]
     if "LOSS_OUTPUT" in kinds:
@@ -175,7 +175,7 @@ def _with_outputs(values: ValueComparison, verdicts: Mapping[int, Verdict] | Non
 
 
 def _of_outputs_alone(method: Method, program: ExportedProgram, verdicts: Mapping[int, Verdict]) -> ValueComparison:
-    """A right output confirms its own operator. A wrong one says nothing against any operator in particular."""
+    """If only outputs were seen, a right one confirms its operator. A wrong one can't be blamed on any one operator."""
     nodes = results_of(program, program.graph.output_node().args[0])
     right = {handle_of(nodes[at]): nodes[at].name for at, verdict in verdicts.items() if verdict == Verdict()}
     values = []

@@ -1,4 +1,7 @@
-"""Gets the tensors inside a method's delegates, and holds them against the host's."""
+"""Gets the tensors inside a method's delegates, and compares them with the reference.
+
+To *tap* a tensor is to make it an extra output of a copy of the delegate.
+"""
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -93,7 +96,7 @@ class InnerValues:
         self.tapped = []
 
     def bisect(self, indices: Sequence[int]) -> None:
-        """Those of these delegates that could not be tapped."""
+        """Bisects each of these delegates that could not be tapped."""
         for index in sorted(set(indices) - hidden_instructions(self.tapping.method)):
             if (earlier := self.found.get(index, InnerComparison())).values:
                 continue

@@ -1,6 +1,6 @@
 """Whether a tensor is the expected one, element by element. It knows nothing of graphs or backends.
 
-An element is right if it is within a few roundings of the expected one. Else it is held against the trials, which are
+An element is right if it is within a few roundings of the expected one. Else it is compared with the trials, which are
 other results that a correct kernel could give. It is wrong if it lies far outside their spread.
 """
 

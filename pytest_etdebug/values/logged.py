@@ -27,13 +27,13 @@ class Logged:
     delegate_id: DelegateId | None = None
     position: int = 0
     node: str | None = None
-    """Of the transformed graph, if the host computed them."""
+    """Of the transformed graph, if the reference computed them."""
     stand_in: Callable[[], Tensor] | None = None
-    """For a delegate that was judged inside: the host's output from the same inputs, which still tests those."""
+    """For a delegate that was judged inside: the reference's output from the same inputs, which still tests those."""
 
     @property
     def decisive(self) -> Sequence[Tensor]:
-        """Those that must match. A kernel's later results, such as indices among ties, may differ."""
+        """The tensors that must match. A kernel's later results, such as indices among ties, may differ."""
         return self.tensors if has(self.operator or "", Trait.SPLITS) else self.tensors[:1]
 
     @cached_property
@@ -70,7 +70,7 @@ def logged_in(method: Method, call: MethodCall) -> Iterator[Logged]:
 
 
 def computed_in(method: Method, computed: Mapping[str, Sequence[Tensor]]) -> Iterator[Logged]:
-    """The host has run the transformed graph, and each operator's value counts as logged."""
+    """The reference has run the transformed graph, and each operator's value counts as logged."""
     graph, hidden = emitted_graph(method), hidden_instructions(method)
     for instruction in method.program.instructions if method.program else ():
         for name in instruction.partition or filter(None, [instruction.node]):

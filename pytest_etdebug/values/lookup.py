@@ -13,13 +13,13 @@ _CANDIDATES = 8
 
 
 def glimpse(tensor: Tensor) -> list[float]:
-    """A few of its elements."""
+    """A small sample of a tensor's elements, for a quick comparison."""
     picked = tensor.reshape(-1)[:: tensor.numel() // _SAMPLED | 1]
     return list(picked.real.double().nan_to_num(0.0, 1e30, -1e30).tolist())
 
 
 def gap(one: Sequence[float], other: Sequence[float]) -> float:
-    """Between two glimpses, as a share of their size."""
+    """The distance between two such samples, relative to their size."""
     return math.dist(one, other) / (max(math.hypot(*one), math.hypot(*other)) or 1)
 
 

@@ -1,4 +1,4 @@
-"""Compares a method's values with the host's: those that the runtime gave, and those of its transformed graph."""
+"""Compares a method's values with the reference's: those that the runtime gave, and those of its transformed graph."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 class MethodValues:
     def __init__(self, method: Method, lowered: Lowered, parsed: "ETRecord | None") -> None:
-        """``parsed`` is held against the live record."""
+        """``parsed`` is compared with the live record."""
         self.method, self._lowered = method, lowered
         name, graph = method.name, method.record.reference
         self.program = records.programs_of(lowered.record, name)[graph]
@@ -67,7 +67,7 @@ class MethodValues:
 
 
 def _delegates_in_doubt(method: Method, values: ValueComparison) -> list[int]:
-    """Those with an output that is not right. One whose own ids logged a wrong value has told where."""
+    """The delegates with an output that is not right, unless a wrong value under one of their ids shows where."""
     unmatched = [value for value in values.logged if not value.match]
     told = {value.instruction for value in unmatched if value.delegate_id is not None and not value.unchecked}
     in_doubt = {value.instruction for value in unmatched if not value.unchecked or value.instruction in method.inside}

@@ -14,7 +14,7 @@ from pytest_etdebug.values.compare import Reference
 def cause_of(
     values: ValueComparison, method: Method, lowered: Lowered, reference: Reference, call: MethodCall
 ) -> ValueComparison | None:
-    """What to report in place of these values, if the runtime had other inputs than the host."""
+    """What to report in place of these values, if the runtime had other inputs than the reference."""
     name, graph = method.name, method.record.graph
     if not values.mismatches or not _seems_of_other_inputs(graph, values):
         return None

@@ -1,4 +1,4 @@
-"""Runs a graph on the host, and goes on from the runtime's own tensor wherever that is known.
+"""Runs a graph in PyTorch, and goes on from the runtime's own tensor wherever that is known.
 
 So each operator is judged on the operands that it really had. Rounding can't build up along the graph, or tip a later
 argmax, and one fault spoils no other operator.
@@ -47,7 +47,7 @@ class Replay(Host):
         """The graph's inputs, and what the runtime gave."""
         self.dtypes: dict[Node, torch.dtype] = {}
         self.unknown: dict[Node, str] = {}
-        """Why the host can't know a node's value."""
+        """Why the reference can't know a node's value."""
 
     def interpret(self, inputs: Sequence[Any], buffers: Mapping[str, Any] | None = None) -> Any:
         try:
@@ -61,12 +61,12 @@ class Replay(Host):
         self.interpret(inputs, {name: buffer.tensor for name, buffer in state.items()})
 
     def state_after(self, state: State, wrong: Collection[int | None]) -> State:
-        """``wrong`` has the handles under which the runtime logged a value that the host does not have."""
+        """``wrong`` has the handles under which the runtime logged a value that the reference does not have."""
         after = dict(state) | lost(self._program)
         for name, node in updates(self._program).items():
             unseen = self._unseen_before(node)
             is_lost = node in self.unknown or any(handle_of(one) in wrong for one in unseen)
-            # The host's result of one operator is as good as the runtime's. Over more, roundings add up.
+            # The reference's result of one operator is as good as the runtime's. Over more, roundings add up.
             is_sure = node in self.seen or (
                 sum(not trials.only_moves_data(one) for one in unseen) < 2
                 and not any(self._backend_of(one) or one in self._steps for one in unseen if one.target is not getitem)

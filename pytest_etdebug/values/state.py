@@ -13,7 +13,7 @@ UNKNOWN = "they depend on state, and what the earlier calls left there can't be 
 class Buffer:
     tensor: torch.Tensor
     is_sure: bool = True
-    """Else it is a guess, and a value that disagrees with it proves nothing."""
+    """If false, the value is a guess, and a tensor that disagrees with it proves nothing."""
     is_lost: bool = False
     """Nothing is known but its shape."""
 
@@ -29,7 +29,7 @@ def zeroed(program: Any, names: Collection[str]) -> dict[str, Buffer]:
 
 
 def lost(program: Any) -> dict[str, Buffer]:
-    """What a call leaves that we could not follow."""
+    """The state after a call that we could not follow."""
     own = program.state_dict | program.constants
     return {name: Buffer(own[name], is_lost=True) for name in program.graph_signature.buffers_to_mutate.values()}
 

@@ -1,6 +1,7 @@
-"""Runs a delegate's partition on the host, and holds each tensor that was tapped against its operator's value.
+"""Runs a delegate's partition in PyTorch, and compares each tapped tensor with its operator's value.
 
-The run always goes on with the delegate's own tensor, right or wrong, since a tap says exactly whose value it is.
+The run always continues from the delegate's own tensor, right or wrong, since a tap says exactly which node's value it
+is.
 """
 
 from collections import defaultdict
@@ -45,7 +46,7 @@ class Tapped:
         return given
 
     def _judge(self, node: Node, tap: Tap) -> Tensor | None:
-        """Gives the tapped tensor in the form of the host's, if it can take that form."""
+        """Gives the tapped tensor in the form of the reference's, if it can take that form."""
         tensor, expected = self._tensors[tap], replace(self._replay.expected(node), approximate=False)
         if expected.tensor.is_floating_point() and tap.scale is not None:
             tensor, expected = _dequantized(tensor, tap), replace(expected, step=max(tap.scale, expected.step))
@@ -72,7 +73,7 @@ class Tapped:
 
 
 def outputs_on_the_host(call: DelegateCall) -> list[Tensor]:
-    """Where one output feeds another, the host goes on from the logged one, as it does in the record's graph."""
+    """Where one output feeds another, the reference goes on from the logged one, as it does in the record's graph."""
     partition = call.lowered.original_module
     outputs = partition.graph.output_node().args[0]
     real, found = dict(zip(outputs, call.outputs, strict=True)), dict[Node, Tensor]()

@@ -24,7 +24,7 @@ class BlobNode:
     inputs: tuple[int, ...]
     outputs: tuple[int, ...]
     clamps: bool = False
-    """It has taken in an activation."""
+    """Whether an activation was fused into the node."""
     permutation: tuple[int, ...] = ()
 
     @property

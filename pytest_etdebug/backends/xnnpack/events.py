@@ -31,9 +31,9 @@ Run = tuple[str, ...]
 @dataclass(frozen=True)
 class Attribution:
     owners: dict[int, int] = field(default_factory=dict)
-    """For an event's position, its node's."""
+    """Maps each event's position to the position of its node."""
     taken_in_by: dict[int, int] = field(default_factory=dict)
-    """For a node that gave no event, the one that did its work."""
+    """Maps each node that gave no event to the node that did its work."""
     problem: str | None = None
     in_doubt: set[int] = field(default_factory=set)
     """The nodes that may have run, and have no event that is surely theirs."""

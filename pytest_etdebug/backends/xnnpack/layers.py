@@ -1,4 +1,4 @@
-"""Leads each node of a blob, and each event that it logged, to the model's operators."""
+"""Maps each node of a blob, and each event that it logged, to the model's operators."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence

@@ -45,7 +45,7 @@ class Pairing:
 
     @cached_property
     def groups(self) -> dict[int, list[Node]]:
-        """The same, with the operators that left no trace in the blob: conversions, copies, and what it folded."""
+        """Like ``fused``, plus the operators with no trace in the blob: conversions, copies and folded constants."""
         owners = {node.name: position for position, nodes in self.fused.items() for node in nodes}
         traceless = [node for node in self.operators if node.name not in owners and self._leaves_no_trace(node)]
         for node in traceless:
@@ -144,7 +144,7 @@ class Pairing:
                 self.written_for[position], self._position_of[operator.name] = operator, position
 
     def is_borne_out(self, position: int) -> bool:
-        """Whether the nodes that use this one's value are those of the operators that use its operator's."""
+        """Whether the data flow confirms a pair: the node's users are paired with the operator's users."""
         return all(
             (position in self._feeding_nodes(later)) == (position in self._feeding_operators(operator))
             for later, operator in self.written_for.items()

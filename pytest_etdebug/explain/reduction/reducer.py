@@ -59,7 +59,7 @@ def reduced(checked: Checked, cause: Cause, attempt: Attempt, seconds: float, sa
     try:
         cuts = Cuts(lowered.exported[method.name], inputs, values_matter=cause.lead.rule == "value")
     except HostError as error:
-        raise ETDebugError(f"the exported model does not run on the host: {error}") from error
+        raise ETDebugError(f"the exported model does not run in PyTorch: {error}") from error
     return _Reducer(checked, cause, method, cuts, attempt, say).reduced(seconds)
 
 

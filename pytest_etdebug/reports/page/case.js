@@ -123,7 +123,7 @@ function causeBlock(cause) {
   }
   if (cause.origin) box.append(element("div", "origin", `Origin: ${cause.origin}`));
   if (isSeveral) {
-    const list = folded(`${counted(cause.operators.length, "operator")} (its own → what it has now)`, element("pre", "", cause.operators.join("\n")));
+    const list = folded(`${counted(cause.operators.length, "operator")} (right handle → actual handle)`, element("pre", "", cause.operators.join("\n")));
     box.append(Object.assign(list, { open: cause.operators.length <= OPERATORS_SHOWN }));
   }
   box.append(element("div", "message", ...withLinks(joined([cause.remedy, cause.script], "\n"))));
