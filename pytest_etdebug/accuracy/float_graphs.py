@@ -11,7 +11,6 @@ import torch
 from torch import fx
 from torch.export import ExportedProgram
 from torch.export.graph_signature import InputKind, OutputKind
-from torch.utils import _pytree as pytree
 
 from pytest_etdebug.accuracy.distance import distance
 from pytest_etdebug.data.accuracy import NO_FLOAT_MODEL, FloatModel, FloatOriginal
@@ -27,6 +26,7 @@ from pytest_etdebug.readers.graphs import family, handle_of, lineage, module_sta
 from pytest_etdebug.readers.internals import schema_name
 from pytest_etdebug.runners.host import require_pure
 
+pytree = internals.pytree()
 State = Mapping[str, torch.Tensor]
 Rounding = Callable[[torch.Tensor], torch.Tensor]
 _QUANTIZED_LIBRARIES = ("quantized_decomposed::", "torchao::")

@@ -11,13 +11,14 @@ from typing import Any
 import numpy
 import torch
 from torch.export import ExportedProgram
-from torch.utils import _pytree as pytree
 
 from pytest_etdebug._util.errors import ETDebugError, causes, describe
 from pytest_etdebug._util.files import shown
 from pytest_etdebug._util.quiet import importing, is_library_file
 from pytest_etdebug.data.case import Case
+from pytest_etdebug.readers import internals
 
+pytree = internals.pytree()
 HALF = (torch.float16, torch.bfloat16)
 
 

@@ -15,11 +15,13 @@ from torch.export import ExportedProgram
 from torch.export.graph_signature import ExportGraphSignature, InputKind
 from torch.fx.node import Argument, Target
 from torch.fx.traceback import NodeSource
-from torch.utils import _pytree as pytree
 
 from pytest_etdebug.data.graph import NOT_A_HANDLE, Graph, Kind, Node
 from pytest_etdebug.data.operators import family_of
+from pytest_etdebug.readers import internals
 from pytest_etdebug.readers.internals import schema_name
+
+pytree = internals.pytree()
 
 
 def as_handle(value: Any) -> int:

@@ -191,6 +191,11 @@ def define_quantize_operators() -> None:
     _module("torch.ao.quantization.fx._decomposed")
 
 
+def pytree() -> Any:
+    """torch's functions for nested containers. Not imported above, since this module must load without torch."""
+    return _module("torch.utils._pytree")
+
+
 def is_fake(tensor: Any) -> bool:
     return isinstance(tensor, _member("torch._subclasses", "FakeTensor"))
 

@@ -10,7 +10,6 @@ from typing import Any
 import torch
 from executorch.devtools import etrecord
 from torch.export import ExportedProgram
-from torch.utils import _pytree as pytree
 
 from pytest_etdebug._util.errors import ETDebugError, causes, root_cause, unknown
 from pytest_etdebug._util.errors import describe as describe_error
@@ -19,6 +18,8 @@ from pytest_etdebug.data.capture import EDGE_GRAPH, EXPORTED_GRAPH, Delegate, Ma
 from pytest_etdebug.readers import internals
 from pytest_etdebug.readers.digests import digest
 from pytest_etdebug.readers.graphs import as_handles, describe
+
+pytree = internals.pytree()
 
 
 class RoundTripFailure(Exception):

@@ -6,11 +6,13 @@ from typing import Any
 import torch
 from executorch.exir import memory
 from executorch.exir.delegate import executorch_call_delegate
-from torch.utils import _pytree as pytree
 
 from pytest_etdebug.backends import node_meta
+from pytest_etdebug.readers import internals
 from pytest_etdebug.readers.internals import schema_of
 from pytest_etdebug.runners.host import Host, NotForTheHost, tensors_of, writes_in_place
+
+pytree = internals.pytree()
 
 
 class NodeValues(Host):

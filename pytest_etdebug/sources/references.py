@@ -6,13 +6,14 @@ from typing import Any
 
 import torch
 from torch.export import ExportedProgram
-from torch.utils import _pytree as pytree
 
 from pytest_etdebug._util.errors import ETDebugError
 from pytest_etdebug.data.case import Case
 from pytest_etdebug.data.lowered import Lowered
 from pytest_etdebug.lowering import export
-from pytest_etdebug.readers import records
+from pytest_etdebug.readers import internals, records
+
+pytree = internals.pytree()
 
 
 def given_references(case: Case) -> Mapping[str, torch.nn.Module | ExportedProgram]:

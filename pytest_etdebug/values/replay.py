@@ -13,10 +13,10 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.fx import Node
-from torch.utils import _pytree as pytree
 
 from pytest_etdebug.data.approximation import Approximation
 from pytest_etdebug.data.operators import Trait, has
+from pytest_etdebug.readers import internals
 from pytest_etdebug.readers.graphs import bodies, family, handle_of
 from pytest_etdebug.readers.internals import is_random
 from pytest_etdebug.runners.host import Host, HostError, HostFailure, tensors_of
@@ -24,6 +24,7 @@ from pytest_etdebug.values import allowances, trials
 from pytest_etdebug.values.judge import Expected
 from pytest_etdebug.values.state import UNKNOWN, Buffer, State, lost, updates
 
+pytree = internals.pytree()
 _IN_A_DELEGATE = "rounding, or what the backend approximates, decides them on these inputs"
 
 

@@ -11,14 +11,15 @@ from typing import Any, Protocol
 import torch
 from torch import Tensor
 from torch.fx import Node
-from torch.utils import _pytree as pytree
 
 from pytest_etdebug.data.approximation import Approximation
 from pytest_etdebug.data.operators import Trait, has
+from pytest_etdebug.readers import internals
 from pytest_etdebug.readers.graphs import family
 from pytest_etdebug.runners.host import tensors_of, written_by
 from pytest_etdebug.values.judge import MARGIN
 
+pytree = internals.pytree()
 COUNT = 17
 _ROUNDINGS = {torch.float64: 8.0, torch.float32: 8.0, torch.float16: 0.5, torch.bfloat16: 0.5}
 """How far an operand moves, in its dtype's epsilons. Kernels for 16 bits work in 32."""
