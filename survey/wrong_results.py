@@ -43,8 +43,7 @@ def test_group_norm_far_from_zero(etdebug):
 
 
 def test_rsqrt_of_zero(etdebug):
-    [output] = etdebug.run(Fn(torch.rsqrt), torch.arange(4.0), backend="xnnpack").outputs
-    assert output[0] == torch.inf
+    etdebug.check(Fn(torch.rsqrt), torch.arange(4.0), backend="xnnpack", snapshot=False)
 
 
 def test_second_cond(etdebug):

@@ -266,7 +266,7 @@ def toy_chain(change, **options):
 
 
 BAD_AT_RUN_TIME = {
-    "changed result": (lambda: chain(passes=[passes.ChangesTheResult()]), "value", "a value that no node has"),
+    "changed result": (lambda: chain(passes=[passes.ChangesTheResult()]), "value", "a wrong value"),
     "borrowed handle": (lambda: chain(passes=[passes.BorrowsFromInput()]), "value", "a misattribution"),
     "ids swapped": (lambda: toy_chain(lambda ids: swap(ids, 1, 2)), "value", "logged the value of cos"),
     "two ids on one node": (lambda: toy_chain(lambda ids: ids | {2: ids[1]}), "value", "logged the value of cos"),

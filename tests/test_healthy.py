@@ -89,7 +89,7 @@ def test_correct_pass_stays_quiet(etdebug, name):
 
 
 def test_swapping_the_last_two_is_caught_if_they_do_not_commute(etdebug):
-    with pytest.raises(AssertionError, match="a value that no node has"):
+    with pytest.raises(AssertionError, match="a wrong value"):
         etdebug.check_passes(Fn(lambda x: x.sin().cos().tanh()), ramp(2, 3), [SwapTheLastTwo()])
 
 

@@ -115,7 +115,7 @@ def _finding(record: Record, fault: ValueFault, remedy: str, instruction: int | 
     elif value.rearranged:
         problem = f"{verb} the right elements in another order: {value.difference}"
     else:
-        problem = f"{verb} {'another value' if value.others else 'a value that no node has'}: {value.difference}"
+        problem = f"{verb} {'another value' if value.others else 'a wrong value'}: {value.difference}"
     return finding(
         "value",
         f"{subject} names {some(map(graph.where, value.handles), 2)}, but {problem}",
