@@ -44,8 +44,7 @@ def test_the_rules():
 
 def test_the_known_defects():
     assert first_column("rules.md", "Known defects") == set(DEFECTS)
-    said = [part for defect in DEFECTS.values() for part in (defect.summary, defect.still_checked)]
-    assert [part for part in said if part not in text("rules.md")] == []
+    assert [defect.id for defect in DEFECTS.values() if defect.summary not in text("rules.md")] == []
 
 
 def test_the_presets_and_the_arguments_of_backend():

@@ -281,6 +281,7 @@ def test_reports_and_snapshots_are_complete(cases, workers):
     assert by_name["broken[portable]"]["findings"][0]["origin"] == "drop (bad.py:1)"
     assert by_name["broken[portable]"]["coverage"]["resolved"] == 0.5
     assert report["known_defects"]["object-keys"]["tests"] == 2
+    assert "string keys" in report["known_defects"]["object-keys"]["still_checked"]
     assert (cases.root / "out/r.html").read_text().count('"nodes":') == 2
     properties = [(p.get("name"), p.get("value")) for p in ElementTree.parse(cases.root / "out/r.xml").iter("property")]
     assert properties.count(("etdebug_known_defect", "object-keys")) == 2

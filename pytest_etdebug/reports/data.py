@@ -205,7 +205,8 @@ def known_defects(cases: Sequence[CaseData]) -> dict[str, dict[str, Any]]:
         for rule in rules_of(case, "known"):
             tests.setdefault(rule, set()).add(case["test"])
     met = sorted((defect for defect in DEFECTS.values() if defect.id in tests), key=lambda d: -len(tests[d.id]))
-    return {d.id: {"summary": d.summary, "remedy": d.remedy, "link": d.link, "tests": len(tests[d.id])} for d in met}
+    texts = ("summary", "remedy", "still_checked", "link")
+    return {one.id: {name: getattr(one, name) for name in texts} | {"tests": len(tests[one.id])} for one in met}
 
 
 def run_causes(cases: Sequence[CaseData]) -> list[RunCause]:
