@@ -54,7 +54,7 @@ def counted(checked):
 
 
 def meets_the_target(flow, total):
-    """In bfloat16, the partitioner takes convolutions, pools and softmax, which XNNPACK then refuses to load."""
+    """In bfloat16, 1.5.1's partitioner takes convolutions, pools and softmax, which XNNPACK then refuses to load."""
     has_stopped = total["stopped"] and flow != "bfloat16"
     return not (total["failed"] or has_stopped) and total["placed"] >= TARGET * total["events"] > 0
 
