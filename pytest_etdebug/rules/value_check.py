@@ -81,7 +81,7 @@ class ValueCheck:
         for value in self._logged:
             if value.match:
                 found += self._overreach(value, self._graph.by_name[value.match])
-            if value.match or value.unchecked or value in self._fusions:
+            if not value.is_unmatched or value in self._fusions or any(n.name in spoiled for n in self._results(value)):
                 continue
             others = [self._graph.producer(name) for name in value.others]
             if self._is_helper(value, others) or (self._is_step(value) and not self._took_over(value, others)):
@@ -89,7 +89,7 @@ class ValueCheck:
             # If that operator's value was logged in its own place, this one is equal to it only by chance.
             if unlogged := [n for n in others if n.kind == "operator" and n.name not in self._matched(value)]:
                 found.append(ValueFault(value, self._program_node(value), unlogged[0]))
-            elif not any(node.name in spoiled for node in self._results(value)):
+            else:
                 own = (node for handle in value.handles for node in self._graph.by_handle.get(handle, ()))
                 spoiled.update(node.name for node in reach(own, unspoiled_users))
                 found.append(ValueFault(value, self._program_node(value)))

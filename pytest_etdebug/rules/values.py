@@ -22,7 +22,7 @@ def in_the_runtime(record: Record, logged_values: ValueCheck, host_values: Value
         suspect = _suspect(fault.value, host_values.comparison, record.maps)
         remedy = precision_remedy(suspect, audited)
         if buffers := _state_read_by(fault.value, record.graph, logged_values.comparison.carried):
-            remedy = f"It reads the buffer {some(buffers)}, so the earlier calls may have left it wrong. Else: {remedy}"
+            remedy = f"It reads the buffer {some(buffers)}, which an earlier call may have left wrong. {remedy}"
         yield _finding(record, fault, remedy, fault.value.instruction)
 
 

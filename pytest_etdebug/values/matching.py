@@ -48,6 +48,7 @@ class Matching:
         self._last = {handle_of(node): node for node in program.graph.nodes if node.target is not operator.getitem}
         self._undecided: dict[Logged, str] = {}
         self._unknown: dict[int | None, str] = {}
+        self._spoiled: set[Node] = set()
         self.matches: dict[Logged, Node] = {}
 
     def values(self) -> tuple[LoggedValue, ...]:
@@ -131,7 +132,10 @@ class Matching:
         if logged.delegate_id is not None and tensor.is_floating_point() != own[result].is_floating_point():
             return replace(value, unchecked="the delegate logs them quantized")
         near = [n for n in self._index.nearest(tensor) if gap(logged.glimpse, self._glimpse(n)) <= _NEAR]
-        holders = [node for node in near if self._verdict(logged, node, in_full=True) == Verdict()]
+        # After a wrong value all are wrong, and each trial would start again from the last right one.
+        holders = [n for n in near if self._verdict(logged, n, in_full=result not in self._spoiled) == Verdict()]
+        if not holders:
+            self._spoil(result)
         if late := [node for node in holders if node in own]:
             return replace(value, match=_producer(late[-1]).name)
         if not holders and tensor.dtype in _QUANTIZED and own[result].is_floating_point():
@@ -142,6 +146,11 @@ class Matching:
             rearranged=any(self._is_rearranged(tensor, node) for node in own),
             difference=self._verdict(logged, result, in_full=False).difference,
         )
+
+    def _spoil(self, wrong: Node) -> None:
+        pending = {wrong}
+        while pending := {user for node in pending for user in node.users} - self._spoiled - self.replay.seen.keys():
+            self._spoiled |= pending
 
     def _glimpse(self, node: Node) -> list[float]:
         return glimpse(tensors_of(self.replay.env[node])[0])

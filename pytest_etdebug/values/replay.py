@@ -17,7 +17,7 @@ from torch.fx import Node
 from pytest_etdebug.data.approximation import Approximation
 from pytest_etdebug.data.operators import Trait, has
 from pytest_etdebug.readers import internals
-from pytest_etdebug.readers.graphs import bodies, family, handle_of
+from pytest_etdebug.readers.graphs import bodies, family, handle_of, user_inputs
 from pytest_etdebug.readers.internals import is_random
 from pytest_etdebug.runners.host import Host, HostError, HostFailure, tensors_of
 from pytest_etdebug.values import allowances, trials
@@ -47,6 +47,9 @@ class Replay(Host):
         self.seen: dict[Node, Any] = {}
         """The graph's inputs, and what the runtime gave."""
         self.dtypes: dict[Node, torch.dtype] = {}
+        self.weights: set[Node] = set()
+        """The nodes that depend on no input."""
+        self._inputs = set(user_inputs(program))
         self.unknown: dict[Node, str] = {}
         """Why the reference can't know a node's value."""
 
@@ -87,6 +90,8 @@ class Replay(Host):
         self.env[node] = value = self._value_of(node)
         if node.op != "call_function":
             self.seen[node] = value
+        if node not in self._inputs and self.weights.issuperset(node.all_input_nodes):
+            self.weights.add(node)
         if tensors := tensors_of(value):
             self.dtypes[node] = tensors[0].dtype
         if node in self.seen or (trials.only_moves_data(node) and self._exact.issuperset(node.all_input_nodes)):

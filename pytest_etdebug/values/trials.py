@@ -25,6 +25,7 @@ _ROUNDINGS = {torch.float64: 8.0, torch.float32: 8.0, torch.float16: 0.5, torch.
 """How far an operand moves, in its dtype's epsilons. Kernels for 16 bits work in 32."""
 _FOR_NAN = 1e18
 _DITHER = 0.3
+_LARGE = 2**16
 _REFUSED = (RuntimeError, IndexError, ValueError, AssertionError)
 
 
@@ -33,6 +34,7 @@ class Followed(Protocol):
 
     seen: dict[Node, Any]
     dtypes: dict[Node, torch.dtype]
+    weights: set[Node]
 
     def call(self, node: Node, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any: ...
 
@@ -83,6 +85,7 @@ class Trial:
 
     def _called(self, node: Node, *, widened: bool) -> Any:
         is_exact = only_moves_data(node) or self._replay.dtypes.get(node) == torch.bool
+        has_activations = node not in self._replay.weights
 
         def operand(source: Node) -> Any:
             value = self._replay.seen[source] if source in self._replay.seen else self._values[source]
@@ -90,7 +93,10 @@ class Trial:
                 value = pytree.tree_map_only(Tensor, torch.clone, value)
             if not isinstance(value, Tensor) or (dtype := self._replay.dtypes.get(source)) not in _ROUNDINGS:
                 return value
-            value = value if is_exact else self._disturbed(value, dtype)
+            if self._pair and value.numel() > _LARGE and source in self._replay.weights and has_activations:
+                value = value.to(torch.promote_types(dtype, torch.float32))  # moving the other factor does as much
+            elif not is_exact:
+                value = self._disturbed(value, dtype)
             return value if widened else value.to(dtype)
 
         args, kwargs = torch.fx.node.map_arg((node.args, node.kwargs), operand)

@@ -61,11 +61,11 @@ def position_scaled(nth, factor):
     return plant
 
 
-def size_frozen(kernel, length):
+def size_frozen(kernel, length, refused_by=None):
     def plant(plan):
         (first, *_), size = plan.of_size(kernel)
         first.args[first.args.index(size)] = plan.number(length)
-        return first
+        return plan.kernels(refused_by)[0] if refused_by else first
 
     return plant
 
@@ -80,5 +80,5 @@ LATE_FAULTS = {
     "the second position ignores the length so far": position_scaled(1, 0),
     "the last position ignores the length so far": position_scaled(-1, 0),
     "a length is fixed at the prefill's": size_frozen("scalar_tensor", 7),
-    "a range is fixed at the prefill's": size_frozen("arange", 7),
+    "a range is fixed at the prefill's": size_frozen("arange", 7, refused_by="index_put"),
 }
