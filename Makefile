@@ -36,7 +36,7 @@ lint: $(VENV)/.installed
 	$(BIN)/lint-imports
 
 schema: $(VENV)/.installed
-	$(BIN)/python -m pytest_etdebug.sources.case_files.model >pytest_etdebug/sources/case_files/case-file.schema.json
+	$(BIN)/python -m pytest_etdebug.case_files.model >pytest_etdebug/case_files/case-file.schema.json
 
 picture: $(VENV)/.installed
 	$(BIN)/python scripts/picture.py docs/report.png

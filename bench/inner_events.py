@@ -16,8 +16,8 @@ from support import shortcuts
 from pytest_etdebug import Backend, CommandRunner, ETDebugError, pipeline
 from pytest_etdebug.data.case import Case, Settings
 from pytest_etdebug.data.layers import layers_of
+from pytest_etdebug.frontends.from_model import lower_case
 from pytest_etdebug.policy.policy import Policy
-from pytest_etdebug.sources.cases import lower_case
 
 TARGET = 0.95
 FLOWS = {

@@ -22,11 +22,11 @@ from pytest_etdebug import pipeline
 from pytest_etdebug._util.wording import columns
 from pytest_etdebug.data.case import Case, Settings
 from pytest_etdebug.data.operators import Trait, has
+from pytest_etdebug.frontends.from_model import lower_case
 from pytest_etdebug.lowering.export import StageFailed
 from pytest_etdebug.policy.policy import Policy
 from pytest_etdebug.readers.graphs import family, operators_of
-from pytest_etdebug.sources.cases import lower_case
-from pytest_etdebug.sources.suite import models
+from pytest_etdebug.suite import models
 
 RUNNERS = ("local", "none")
 Mutant = namedtuple("Mutant", "group name case guilty")

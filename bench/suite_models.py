@@ -1,8 +1,8 @@
 """The suite's models and generated ones, for measurements that run them outside pytest."""
 
-from pytest_etdebug.session.collectors import BUILT_IN_CASES
-from pytest_etdebug.sources.case_files import building, reader
-from pytest_etdebug.sources.generated.models import made_from, source_of
+from pytest_etdebug.case_files import building, reader
+from pytest_etdebug.pytest_plugin.collectors import BUILT_IN_CASES
+from pytest_etdebug.suite.generated.models import made_from, source_of
 
 
 def suite_and_generated(count):

@@ -3,7 +3,7 @@
 import torch
 from torch import nn
 
-from pytest_etdebug.sources.suite import models
+from pytest_etdebug.suite import models
 
 
 def small(name):

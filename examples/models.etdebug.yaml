@@ -1,4 +1,4 @@
-# yaml-language-server: $schema=../pytest_etdebug/sources/case_files/case-file.schema.json
+# yaml-language-server: $schema=../pytest_etdebug/case_files/case-file.schema.json
 cases:
   - name: mlp
     model: models:MLP

@@ -10,8 +10,8 @@ if TYPE_CHECKING:
     from pytest_etdebug.data.case import Backend, CommandRunner
     from pytest_etdebug.data.layers import Layer
     from pytest_etdebug.data.results import Coverage, Event, Finding
+    from pytest_etdebug.pytest_plugin.fixtures import ETDebug
     from pytest_etdebug.reports.run import Run
-    from pytest_etdebug.session.fixtures import ETDebug
 
 __all__ = [
     "Backend",
@@ -33,7 +33,7 @@ _HOMES = {
     "Call": "data.calls",
     "CommandRunner": "data.case",
     "Coverage": "data.results",
-    "ETDebug": "session.fixtures",
+    "ETDebug": "pytest_plugin.fixtures",
     "ETDebugError": "_util.errors",
     "Event": "data.results",
     "Finding": "data.results",

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from pytest_etdebug._util.errors import ETDebugError
-from pytest_etdebug.checking.options import TABLE
+from pytest_etdebug.harness.options import TABLE
 
 
 def _parser() -> argparse.ArgumentParser:

@@ -1,4 +1,4 @@
-"""source → Lowered → Capture → Findings → policy → explanation. Torch is imported on first use."""
+"""frontend → Lowered → Capture → Findings → policy → explanation. Torch is imported on first use."""
 
 import contextlib
 import tempfile
@@ -43,14 +43,14 @@ def check(lowered: Lowered, settings: Settings, policy: Policy, folder: Path) ->
 
 def check_case(case: Case, settings: Settings, policy: Policy, folder: Path) -> Checked:
     with working(settings):
-        from pytest_etdebug.sources.cases import lower_case
+        from pytest_etdebug.frontends.from_model import lower_case
 
         return check(lower_case(case, settings, folder), settings, policy, folder)
 
 
 def check_passes(case: Case, settings: Settings, policy: Policy, folder: Path) -> Checked:
     with working(settings):
-        from pytest_etdebug.sources.passes import apply_passes
+        from pytest_etdebug.frontends.from_passes import apply_passes
 
         return check(apply_passes(case, settings), settings, policy, folder)
 
@@ -58,21 +58,21 @@ def check_passes(case: Case, settings: Settings, policy: Policy, folder: Path) -
 def check_files(given: GivenFiles, settings: Settings, policy: Policy, folder: Path) -> Checked:
     screen_given_files(given)
     with working(settings):
-        from pytest_etdebug.sources.files import from_files
+        from pytest_etdebug.frontends.from_files import from_files
 
         return check(from_files(given, folder), settings, policy, folder)
 
 
 def check_observed(emission: "Emission", settings: Settings, policy: Policy, folder: Path) -> Checked:
     with working(settings):
-        from pytest_etdebug.sources.observed import from_emission
+        from pytest_etdebug.frontends.from_emission import from_emission
 
         return check(from_emission(emission, settings, folder), settings, policy, folder)
 
 
 def check_draft(draft: "Draft", settings: Settings, policy: Policy, folder: Path) -> Checked:
     with working(settings):
-        from pytest_etdebug.sources.drafted import from_draft
+        from pytest_etdebug.frontends.from_unemitted import from_draft
 
         return check(from_draft(draft), settings, policy, folder)
 
@@ -81,7 +81,7 @@ def check_generated(
     name: str, backend: str, on_source: Callable[[str], None], settings: Settings, policy: Policy, folder: Path
 ) -> Checked:
     with working(settings):
-        from pytest_etdebug.sources.generated.lowering import lower_generated
+        from pytest_etdebug.frontends.from_generated import lower_generated
 
         return check(lower_generated(name, backend, on_source, settings, folder), settings, policy, folder)
 

@@ -7,14 +7,14 @@ from typing import TYPE_CHECKING
 
 import pytest
 
-from pytest_etdebug.session import options
-from pytest_etdebug.session.entries import ATTRIBUTE, empty_entry
-from pytest_etdebug.session.results import SessionResults
+from pytest_etdebug.pytest_plugin import options
+from pytest_etdebug.pytest_plugin.entries import ATTRIBUTE, empty_entry
+from pytest_etdebug.pytest_plugin.results import SessionResults
 
 if TYPE_CHECKING:
+    from pytest_etdebug.pytest_plugin.fixtures import ETDebug, SnapshotAssertion
+    from pytest_etdebug.pytest_plugin.item_checks import ItemChecks
     from pytest_etdebug.reports.run import Run
-    from pytest_etdebug.session.fixtures import ETDebug, SnapshotAssertion
-    from pytest_etdebug.session.item_checks import ItemChecks
 
 _FIXTURES = frozenset({"etdebug", "etdebug_snapshot"})
 _CHECKS = pytest.StashKey["ItemChecks"]()
@@ -43,14 +43,14 @@ def pytest_load_initial_conftests(early_config: pytest.Config) -> Generator[None
 
 
 def _start_audit(config: pytest.Config) -> None:
-    from pytest_etdebug.session.audit import PytestAudit
+    from pytest_etdebug.pytest_plugin.audit import PytestAudit
 
     if not config.pluginmanager.has_plugin(PytestAudit.NAME):
         config.pluginmanager.register(PytestAudit(config, _checks_of), PytestAudit.NAME)
 
 
 def _close(results: SessionResults, session: pytest.Session) -> list[str]:
-    from pytest_etdebug.session.closing import close
+    from pytest_etdebug.pytest_plugin.closing import close
 
     return close(results, session)
 
@@ -65,7 +65,7 @@ def pytest_collect_file(file_path: Path, parent: pytest.Collector) -> pytest.Col
     if file_path.name.lower().endswith((".etdebug.yaml", ".etdebug.yml")) and (
         options.is_enabled(parent.config) or parent.session.isinitpath(file_path)
     ):
-        from pytest_etdebug.session.collectors import CaseFile
+        from pytest_etdebug.pytest_plugin.collectors import CaseFile
 
         return CaseFile.from_parent(parent, path=file_path)
     return None
@@ -79,7 +79,7 @@ def pytest_itemcollected(item: pytest.Item) -> None:
 @pytest.hookimpl(wrapper=True)
 def pytest_collection_modifyitems(session: pytest.Session, items: list[pytest.Item]) -> Generator[None, None, None]:
     if backends := options.suite_backends(session.config):
-        from pytest_etdebug.session.suite import Suite
+        from pytest_etdebug.pytest_plugin.suite import Suite
 
         items += session.genitems(Suite.create(session, backends))
     # Like a collection error, a case file that can't be read is reported whatever -k selects.
@@ -91,7 +91,7 @@ def pytest_collection_modifyitems(session: pytest.Session, items: list[pytest.It
 
 
 def _checks_of(item: pytest.Item) -> "ItemChecks":
-    from pytest_etdebug.session.item_checks import ItemChecks
+    from pytest_etdebug.pytest_plugin.item_checks import ItemChecks
 
     if _CHECKS not in item.stash:
         item.stash[_CHECKS] = ItemChecks(item)
@@ -100,7 +100,7 @@ def _checks_of(item: pytest.Item) -> "ItemChecks":
 
 @pytest.fixture
 def _etdebug_checks(request: pytest.FixtureRequest, tmp_path_factory: pytest.TempPathFactory) -> "ItemChecks":
-    from pytest_etdebug.session import syrupy_bridge
+    from pytest_etdebug.pytest_plugin import syrupy_bridge
 
     def explain(run: "Run") -> None:
         current = _checks_of(request.config.stash[_CURRENT])
@@ -115,7 +115,7 @@ def _etdebug_checks(request: pytest.FixtureRequest, tmp_path_factory: pytest.Tem
 @pytest.fixture
 def etdebug(_etdebug_checks: "ItemChecks") -> "ETDebug":
     """Check ExecuTorch's debug handles: run, check, check_passes, load and audit."""
-    from pytest_etdebug.session.fixtures import ETDebug
+    from pytest_etdebug.pytest_plugin.fixtures import ETDebug
 
     return ETDebug(_etdebug_checks)
 
@@ -123,13 +123,13 @@ def etdebug(_etdebug_checks: "ItemChecks") -> "ETDebug":
 @pytest.fixture
 def etdebug_snapshot(_etdebug_checks: "ItemChecks") -> "SnapshotAssertion":
     """``assert run == etdebug_snapshot`` holds if the run has no error and matches its stored snapshot."""
-    from pytest_etdebug.session.fixtures import SnapshotAssertion
+    from pytest_etdebug.pytest_plugin.fixtures import SnapshotAssertion
 
     return SnapshotAssertion(_etdebug_checks)
 
 
 def pytest_assertrepr_compare(op: str, left: object, right: object) -> list[str] | None:
-    fixtures = sys.modules.get("pytest_etdebug.session.fixtures")
+    fixtures = sys.modules.get("pytest_etdebug.pytest_plugin.fixtures")
     return fixtures.explanation_of(left, right) if fixtures and op == "==" else None
 
 

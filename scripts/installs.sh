@@ -24,7 +24,7 @@ for source in wheel git; do
   "$bin/etdebug" accept
   "$bin/pytest" -q --etdebug --etdebug-html=report.html | tail -n 2
   grep -q aten_addmm_default report.html
-  ls "$bin"/../lib/python*/site-packages/pytest_etdebug/{py.typed,sources/case_files/case-file.schema.json} >/dev/null
+  ls "$bin"/../lib/python*/site-packages/pytest_etdebug/{py.typed,case_files/case-file.schema.json} >/dev/null
   echo "install from $source: passed"
   cd "$scratch"
   rm -rf "${scratch:?}/$source"

@@ -13,8 +13,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from pytest_etdebug import ETDebugError
-from pytest_etdebug.session.collectors import BUILT_IN_CASES
-from pytest_etdebug.sources.case_files import inputs, model, reader
+from pytest_etdebug.case_files import inputs, model, reader
+from pytest_etdebug.pytest_plugin.collectors import BUILT_IN_CASES
 
 SCHEMA = json.loads(Path(model.__file__).with_name("case-file.schema.json").read_text())
 CLEAN = """\
@@ -131,9 +131,7 @@ def test_limits_hold_under_a_cap_on_memory_and_time(tmp_path, content, limit):
         resource.setrlimit(resource.RLIMIT_CPU, (10, 10))
 
     (tmp_path / "big.yaml").write_text(content)
-    program = (
-        "import pathlib, pytest_etdebug.sources.case_files.reader as reader; reader.read(pathlib.Path('big.yaml'))"
-    )
+    program = "import pathlib, pytest_etdebug.case_files.reader as reader; reader.read(pathlib.Path('big.yaml'))"
 
     done = subprocess.run([sys.executable, "-c", program], cwd=tmp_path, preexec_fn=cap, capture_output=True, text=True)
 

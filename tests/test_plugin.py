@@ -310,7 +310,7 @@ def test_records_do_not_pile_up(project):
 
 
 def test_a_long_case_shows_its_stage(project):
-    project.write("conftest.py", "import pytest_etdebug.checking.progress as progress\nprogress.QUIET_SECONDS = 0")
+    project.write("conftest.py", "import pytest_etdebug.harness.progress as progress\nprogress.QUIET_SECONDS = 0")
     project.write_test(TESTS)
 
     assert "etdebug: test_it.py::test_one: running" in project.pytest("-k", "one").text

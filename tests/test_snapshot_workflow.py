@@ -352,8 +352,8 @@ def test_snapshots_are_the_same_across_folders_hash_seeds_and_workers(tmp_path, 
             """
             defaults: {backends: [portable, xnnpack]}
             cases:
-              - {name: gated, model: "pytest_etdebug.sources.suite.models:Gated", inputs: {shape: [2, 8]}}
-              - {name: forked, model: "pytest_etdebug.sources.suite.models:TwoOutputs", inputs: {shape: [2, 8]}}
+              - {name: gated, model: "pytest_etdebug.suite.models:Gated", inputs: {shape: [2, 8]}}
+              - {name: forked, model: "pytest_etdebug.suite.models:TwoOutputs", inputs: {shape: [2, 8]}}
             """,
         )
         assert project.cold("pytest", "--etdebug", "--snapshot-update", workers, PYTHONHASHSEED=seed).status == 0

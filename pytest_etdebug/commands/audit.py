@@ -11,11 +11,11 @@ from typing import Any
 
 from pytest_etdebug._util.errors import ETDebugError
 from pytest_etdebug._util.versions import untested_pair
-from pytest_etdebug.checking.audit import Audit, Owner
-from pytest_etdebug.checking.ledger import Context, Ledger
-from pytest_etdebug.checking.options import Options
 from pytest_etdebug.commands.python_scripts import run_as_python_would
 from pytest_etdebug.data.checked import Checked
+from pytest_etdebug.harness.audit import Audit, Owner
+from pytest_etdebug.harness.ledger import Context, Ledger
+from pytest_etdebug.harness.options import Options
 from pytest_etdebug.policy import accounts, baseline_file
 from pytest_etdebug.policy.baseline import Outcome
 from pytest_etdebug.reports import artifacts

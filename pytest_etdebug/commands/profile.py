@@ -8,11 +8,11 @@ from typing import Any
 
 from pytest_etdebug._util.errors import ETDebugError
 from pytest_etdebug._util.files import shown, write_atomically
-from pytest_etdebug.checking.ledger import Ledger
-from pytest_etdebug.checking.options import Options
 from pytest_etdebug.commands.audit import audit_script
 from pytest_etdebug.data.checked import Checked
 from pytest_etdebug.data.layers import layers_of
+from pytest_etdebug.harness.ledger import Ledger
+from pytest_etdebug.harness.options import Options
 from pytest_etdebug.policy.baseline import Outcome
 from pytest_etdebug.reports import layer_files, summary
 from pytest_etdebug.reports.closing import FinalSummary

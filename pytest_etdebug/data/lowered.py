@@ -1,4 +1,4 @@
-"""The seam between the sources and everything after them."""
+"""The seam between the frontends and everything after them."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field

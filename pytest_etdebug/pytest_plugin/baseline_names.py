@@ -1,0 +1,79 @@
+"""The keys of tests in the baseline."""
+
+import inspect
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import pytest
+
+from pytest_etdebug.policy.accounts import Account, path_from
+from pytest_etdebug.pytest_plugin import options
+from pytest_etdebug.snapshots.names import folder_of
+
+if TYPE_CHECKING:
+    from pytest_etdebug.pytest_plugin.results import SessionResults
+
+AUDITED, FIXTURE, IMPORT, HOOK = " (audit)", " (fixture)", " (import)", " (hook)"
+
+
+def of_test(item: pytest.Item, *, audited: bool = False) -> Account:
+    """The audit's findings get a separate key, so that a run without the audit does not count them as mended."""
+    if (baseline := options.of(item.config).baseline) is None:
+        return Account(item.nodeid + AUDITED * audited)
+    file = options.SUITE if getattr(item, "suite", None) else path_from(baseline, item.path)
+    inside = [node.name for node in item.listchain() if node.path == item.path][1:]
+    name = "::".join([file, *inside]) + AUDITED * audited
+    # Earlier releases took the node id, and cut it at an @, for pytest-xdist's groups.
+    former = re.sub(r"^[^:]*site-packages/|@[^\]]*$", "", item.nodeid) + AUDITED * audited
+    if "::" not in former:
+        return Account(name, lenders=[former])
+    return Account(name, None if former == name or (baseline.parent / former.partition("::")[0]).is_file() else former)
+
+
+def of_fixture(definition: pytest.FixtureDef[object], request: Any) -> tuple[Path, str]:
+    """A fixture's file and name. A fixture that pytest makes of ``setUpClass`` gets the file of its tests."""
+    code = getattr(inspect.unwrap(definition.func), "__code__", None)
+    is_own = code and not definition.func.__module__.startswith("_pytest")
+    name = re.sub(r"^_(unittest|xunit)_(\w+?)_fixture_.*", r"\2", definition.argname)
+    name += f"[{request.param_index}]" if hasattr(request, "param") else ""
+    classes = (definition.baseid or "").split("::")[1:]
+    return Path(code.co_filename) if code and is_own else request.node.path, "::".join(["", *classes, name]) + FIXTURE
+
+
+def of_shared(config: pytest.Config, file: Path, what: str, beside: Path) -> tuple[str, Account]:
+    """The title in reports and the baseline key of an import, a hook or a shared fixture.
+
+    Earlier releases stored such findings under a test of the file ``beside``.
+    """
+    title = path_from(config.rootpath / "_", file) + what
+    if (baseline := options.of(config).baseline) is None:
+        return title, Account(title)
+    files = tuple(f"{path_from(start, beside)}::" for start in (baseline, config.rootpath / "_"))
+    lenders = [name for name in options.baseline(config) if name.startswith(files) and name.endswith(AUDITED)]
+    return title, Account(path_from(baseline, file) + what, lenders=lenders)
+
+
+def of_deleted_tests(results: "SessionResults", session: pytest.Session) -> Iterator[str]:
+    """The keys of tests that no longer exist.
+
+    That is known only after a complete run that collected their whole file.
+    """
+    census, baseline = results.census, options.of(results.config).baseline
+    if census is None or baseline is None or results.why_incomplete(session):
+        return
+    collected = {name for names in census["names"].values() for name in names}
+    # A skipped test may not have produced its real parameters.
+    unfinished = (names for nodeid, names in census["names"].items() if results.outcome_for_files(nodeid) != "passed")
+    doubtful = {name.partition("[")[0] for names in unfinished for name in names}
+    whole = set(census["folders"]) - set(census["partial"])
+    for name in options.baseline(results.config):
+        test = name.removesuffix(AUDITED)
+        file, _, function = test.partition("::")
+        if name.endswith((FIXTURE, IMPORT, HOOK)):  # another selection of tests may bring it back
+            continue
+        if function and test not in collected and test.partition("[")[0] not in doubtful and file != options.SUITE:
+            path = (baseline.parent.resolve() / file).resolve()
+            if str(folder_of(path if path.exists() else results.config.rootpath / file)) in whole:
+                yield name

@@ -1,1 +1,0 @@
-"""Where lowerings come from: fixture calls, case files, files made elsewhere and observed programs."""

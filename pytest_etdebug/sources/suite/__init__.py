@@ -1,1 +1,0 @@
-"""The built-in suite's models and the schema of case files. Users' files refer to them by these paths."""
