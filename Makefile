@@ -36,7 +36,7 @@ lint: $(VENV)/.installed
 	$(BIN)/lint-imports
 
 schema: $(VENV)/.installed
-	$(BIN)/python -m pytest_etdebug.case_files.model >pytest_etdebug/case_files/case-file.schema.json
+	$(BIN)/python -m pytest_etdebug.case_files.case_schema >pytest_etdebug/case_files/case-file.schema.json
 
 picture: $(VENV)/.installed
 	$(BIN)/python scripts/picture.py docs/report.png
@@ -51,7 +51,7 @@ sensitivity: $(VENV)/.installed
 	set -f; OMP_NUM_THREADS=1 PYTHONPATH=tests:examples/toy_backend $(BIN)/python bench/sensitivity $(ONLY)
 
 inside: $(VENV)/.installed
-	PYTHONPATH=tests:examples/toy_backend $(BIN)/python bench/inside.py $(ONLY)
+	PYTHONPATH=tests:examples/toy_backend $(BIN)/python bench/inside_faults.py $(ONLY)
 
 VULKAN = OMP_NUM_THREADS=1 PYTHONPATH=tests:examples/toy_backend
 VULKAN_TESTS = $(VULKAN) $(BIN)/pytest -q --disable-warnings -p support.shortcuts --etdebug-library="$(LIBRARY)"

@@ -26,7 +26,7 @@ from pytest_etdebug.data.case import Case, Settings
 from pytest_etdebug.lowering.export import StageFailed
 from pytest_etdebug.policy.policy import Policy
 from pytest_etdebug.reports.run import Run
-from pytest_etdebug.suite.generated.models import made_from, source_of
+from pytest_etdebug.suite.generated.model_source import made_from, source_of
 
 ENOUGH, MOST_CASES = 0.8, 0.9
 SENTENCES = (

@@ -13,7 +13,7 @@ from pytest_etdebug.pipeline import check_case
 from pytest_etdebug.policy.policy import Policy
 from pytest_etdebug.readers import dumps
 from pytest_etdebug.runners import local
-from pytest_etdebug.snapshots import model, text
+from pytest_etdebug.snapshots import snapshot_content, snapshot_yaml
 
 # isort: split
 import torch
@@ -56,7 +56,9 @@ def measure(make, backend):
     with tempfile.TemporaryDirectory() as folder:
         started = clock()
         run = check_case(case, Settings(), Policy(), Path(folder))
-        text.parse(text.render(model.snapshot_of(run.capture.methods)).encode(), Path("snapshot"))
+        snapshot_yaml.parse(
+            snapshot_yaml.render(snapshot_content.snapshot_of(run.capture.methods)).encode(), Path("snapshot")
+        )
         total = clock() - started
     assert not [finding for finding in run.findings if finding.severity == "error"]
     return dict(seconds) | {"ours": total - seconds.total()}

@@ -1,13 +1,13 @@
 """The suite's models and generated ones, for measurements that run them outside pytest."""
 
-from pytest_etdebug.case_files import building, reader
+from pytest_etdebug.case_files import building, case_reader
 from pytest_etdebug.pytest_plugin.collectors import BUILT_IN_CASES
-from pytest_etdebug.suite.generated.models import made_from, source_of
+from pytest_etdebug.suite.generated.model_source import made_from, source_of
 
 
 def suite_and_generated(count):
     """Each model's name, the model, and its inputs."""
-    for spec in reader.read(BUILT_IN_CASES):
+    for spec in case_reader.read(BUILT_IN_CASES):
         arguments = building.check_arguments(spec, "portable")
         inputs = arguments["inputs"]
         yield spec.keys.name, arguments["model"], inputs if isinstance(inputs, tuple) else (inputs,)

@@ -142,7 +142,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 0
     except (ETDebugError, OSError) as error:
-        from pytest_etdebug.reports.text import printable
+        from pytest_etdebug.reports.findings_text import printable
 
         print(printable(f"etdebug: {error}"), file=sys.stderr)
         return 2

@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from pytest_etdebug._util.errors import ETDebugError, describe
+from pytest_etdebug._util.import_strings import later_imports
 from pytest_etdebug._util.quiet import contained, fewer_collections, silenced
-from pytest_etdebug._util.references import later_imports
 from pytest_etdebug.data.case import Case, GivenFiles, Settings
 from pytest_etdebug.data.checked import Checked
 from pytest_etdebug.data.lowered import Lowered
@@ -20,15 +20,15 @@ from pytest_etdebug.readers.screening import screen_given_files
 from pytest_etdebug.rules.verdict import verdict_on
 
 if TYPE_CHECKING:
-    from pytest_etdebug.observer.drafts import Draft
     from pytest_etdebug.observer.observing import Emission
+    from pytest_etdebug.observer.unemitted_graphs import Draft
 
 
 Work = Callable[[Settings, Policy, Path], Checked]
 
 
 def check(lowered: Lowered, settings: Settings, policy: Policy, folder: Path) -> Checked:
-    from pytest_etdebug.inspection.capture import capture
+    from pytest_etdebug.inspection.capturing import capture
 
     backend = replace(lowered.backend, libraries=(*lowered.backend.libraries, *settings.libraries))
     lowered = replace(lowered, backend=backend, max_error=policy.max_error)

@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING
 
 import pytest
 
-from pytest_etdebug.pytest_plugin import options
+from pytest_etdebug.pytest_plugin import pytest_options
 from pytest_etdebug.pytest_plugin.entries import ATTRIBUTE, empty_entry
-from pytest_etdebug.pytest_plugin.results import SessionResults
+from pytest_etdebug.pytest_plugin.run_results import SessionResults
 
 if TYPE_CHECKING:
     from pytest_etdebug.pytest_plugin.fixtures import ETDebug, SnapshotAssertion
@@ -23,15 +23,15 @@ _CURRENT = pytest.StashKey[pytest.Item]()
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
-    options.add_options(parser)
+    pytest_options.add_options(parser)
 
 
 def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line("markers", "etdebug: the test checks ExecuTorch's debug handles")
     config.addinivalue_line("markers", "no_etdebug_audit: --etdebug-audit leaves the test's lowerings alone")
     config.pluginmanager.register(SessionResults(config, _close), SessionResults.NAME)
-    options.configure(config)
-    if options.is_auditing(config):
+    pytest_options.configure(config)
+    if pytest_options.is_auditing(config):
         _start_audit(config)
 
 
@@ -43,14 +43,14 @@ def pytest_load_initial_conftests(early_config: pytest.Config) -> Generator[None
 
 
 def _start_audit(config: pytest.Config) -> None:
-    from pytest_etdebug.pytest_plugin.audit import PytestAudit
+    from pytest_etdebug.pytest_plugin.audit_hooks import PytestAudit
 
     if not config.pluginmanager.has_plugin(PytestAudit.NAME):
         config.pluginmanager.register(PytestAudit(config, _checks_of), PytestAudit.NAME)
 
 
 def _close(results: SessionResults, session: pytest.Session) -> list[str]:
-    from pytest_etdebug.pytest_plugin.closing import close
+    from pytest_etdebug.pytest_plugin.session_end import close
 
     return close(results, session)
 
@@ -63,7 +63,7 @@ def pytest_report_header() -> str | None:
 
 def pytest_collect_file(file_path: Path, parent: pytest.Collector) -> pytest.Collector | None:
     if file_path.name.lower().endswith((".etdebug.yaml", ".etdebug.yml")) and (
-        options.is_enabled(parent.config) or parent.session.isinitpath(file_path)
+        pytest_options.is_enabled(parent.config) or parent.session.isinitpath(file_path)
     ):
         from pytest_etdebug.pytest_plugin.collectors import CaseFile
 
@@ -78,7 +78,7 @@ def pytest_itemcollected(item: pytest.Item) -> None:
 
 @pytest.hookimpl(wrapper=True)
 def pytest_collection_modifyitems(session: pytest.Session, items: list[pytest.Item]) -> Generator[None, None, None]:
-    if backends := options.suite_backends(session.config):
+    if backends := pytest_options.suite_backends(session.config):
         from pytest_etdebug.pytest_plugin.suite import Suite
 
         items += session.genitems(Suite.create(session, backends))

@@ -12,10 +12,10 @@ from support.pipelines import edge_of, lowering
 from support.verdicts import errors, rules, said
 
 from pytest_etdebug import Backend, ETDebugError
-from pytest_etdebug.case_files import reader
+from pytest_etdebug.case_files import case_reader
 from pytest_etdebug.pytest_plugin.collectors import BUILT_IN_CASES
 
-MODELS = len(reader.read(BUILT_IN_CASES))
+MODELS = len(case_reader.read(BUILT_IN_CASES))
 FLOWS = "executorch.backends.test.suite.flows.xnnpack"
 
 

@@ -12,8 +12,8 @@ from pytest_etdebug import ETDebugError, Finding
 from pytest_etdebug.data.graph import Node
 from pytest_etdebug.data.results import Evidence
 from pytest_etdebug.policy import baseline_file
-from pytest_etdebug.policy.accounts import Account, of_script
 from pytest_etdebug.policy.baseline import Allowance, Entry, Met, Outcome, entry_of, granted
+from pytest_etdebug.policy.baseline_keys import Account, of_script
 from pytest_etdebug.policy.policy import Policy
 
 pytestmark = pytest.mark.about_files

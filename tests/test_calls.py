@@ -17,7 +17,7 @@ from support.verdicts import errors
 from torch import nn
 
 from pytest_etdebug import Backend, Call, CommandRunner, ETDebugError
-from pytest_etdebug.calls import later
+from pytest_etdebug.calls import later_calls
 from pytest_etdebug.cli import main
 from pytest_etdebug.readers import internals, timelines
 
@@ -84,7 +84,7 @@ def cache():
 
 
 def test_state_is_carried_from_call_to_call(etdebug, cache, monkeypatch):
-    monkeypatch.setattr(later, "_MOST_CALLS", 3)
+    monkeypatch.setattr(later_calls, "_MOST_CALLS", 3)
     calls = steps(8, 1, 1, 3)
 
     run = etdebug.run(cache, calls=iter(calls), max_error=1e-4)

@@ -13,10 +13,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from pytest_etdebug import ETDebugError
-from pytest_etdebug.case_files import inputs, model, reader
+from pytest_etdebug.case_files import case_reader, case_schema, inputs
 from pytest_etdebug.pytest_plugin.collectors import BUILT_IN_CASES
 
-SCHEMA = json.loads(Path(model.__file__).with_name("case-file.schema.json").read_text())
+SCHEMA = json.loads(Path(case_schema.__file__).with_name("case-file.schema.json").read_text())
 CLEAN = """\
 cases:
   - name: größe
@@ -36,7 +36,7 @@ def read(tmp_path_factory):
 
     def read(content):
         path.write_bytes(content.encode() if isinstance(content, str) else content)
-        return [case.keys for case in reader.read(path)]
+        return [case.keys for case in case_reader.read(path)]
 
     return read
 
@@ -131,14 +131,14 @@ def test_limits_hold_under_a_cap_on_memory_and_time(tmp_path, content, limit):
         resource.setrlimit(resource.RLIMIT_CPU, (10, 10))
 
     (tmp_path / "big.yaml").write_text(content)
-    program = "import pathlib, pytest_etdebug.case_files.reader as reader; reader.read(pathlib.Path('big.yaml'))"
+    program = "import pathlib, pytest_etdebug.case_files.case_reader as reader; reader.read(pathlib.Path('big.yaml'))"
 
     done = subprocess.run([sys.executable, "-c", program], cwd=tmp_path, preexec_fn=cap, capture_output=True, text=True)
 
     assert limit in done.stderr.splitlines()[-1]
 
 
-CASE_KEYS = list(model.CaseKeys.model_fields)
+CASE_KEYS = list(case_schema.CaseKeys.model_fields)
 INPUT_KEYS = [field.alias or name for name, field in inputs.InputSpec.model_fields.items()]
 KEYS = st.sampled_from([*CASE_KEYS, *INPUT_KEYS, "command", "min", 0, 1.5, None])
 VALUES = st.recursive(
@@ -173,7 +173,7 @@ def test_any_damage_gives_a_result_or_our_error(read, start, length, inserted):
 
 def test_the_schema_is_the_models():
     """`make schema` writes it afresh."""
-    assert json.loads(model.schema_text())["$defs"].keys() == SCHEMA["$defs"].keys()
+    assert json.loads(case_schema.schema_text())["$defs"].keys() == SCHEMA["$defs"].keys()
     assert list(SCHEMA["$defs"]["CaseKeys"]["properties"]) == CASE_KEYS
     assert list(SCHEMA["$defs"]["InputSpec"]["properties"]) == INPUT_KEYS
 
@@ -184,7 +184,7 @@ def test_a_default_reason_is_for_the_cases_that_have_its_backend(tmp_path):
         "cases: [{name: one, backend: portable}, {name: two, backends: [portable, XNNPACK]}]"
     )
 
-    reasons = [case.reason_to("xfail", backend) for case in reader.read(path) for backend in case.backends]
+    reasons = [case.reason_to("xfail", backend) for case in case_reader.read(path) for backend in case.backends]
     assert reasons == [None, None, "slow"]
 
 
@@ -197,7 +197,7 @@ def test_a_runners_path_starts_at_the_file(tmp_path):
           - {name: command, runner: {command: [./run, '{etdump}'], time_unit: cycles}}
     """)
 
-    named, by_path, command = (case.runner() for case in reader.read(path))
+    named, by_path, command = (case.runner() for case in case_reader.read(path))
 
     assert named == f"example_runner={tmp_path}/out/run"
     assert by_path == f"executor_runner={tmp_path.parent}/executor_runner"

@@ -13,8 +13,8 @@ import pytest_etdebug
 from pytest_etdebug.data.case import Case, Settings
 from pytest_etdebug.pipeline import check_case
 from pytest_etdebug.policy.policy import Policy
-from pytest_etdebug.snapshots import text
-from pytest_etdebug.snapshots.model import snapshot_of
+from pytest_etdebug.snapshots import snapshot_yaml
+from pytest_etdebug.snapshots.snapshot_content import snapshot_of
 
 needs_tracing = pytest.mark.needs_tracing
 RECORD, DUMP = "forked/model.etrecord", "forked/forward.etdump"
@@ -34,7 +34,7 @@ def files(tmp_path_factory, can_trace):
         checked = check_case(
             Case(**arguments), Settings(runner="local" if can_trace else "none"), Policy(), project.root / name
         )
-        project.write(f"{name}.yaml", text.render(snapshot_of(checked.capture.methods)))
+        project.write(f"{name}.yaml", snapshot_yaml.render(snapshot_of(checked.capture.methods)))
     return project
 
 

@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from pytest_etdebug import Backend, cli
-from pytest_etdebug.defects.registry import DEFECTS
+from pytest_etdebug.defects.all_defects import DEFECTS
 from pytest_etdebug.lowering.presets import PRESETS
 from pytest_etdebug.policy import baseline_file
 from pytest_etdebug.reports.data import json_report, unchecked_case

@@ -15,7 +15,7 @@ from pytest_etdebug.data.capture import LoggedValue, Maps, Record, ValueComparis
 from pytest_etdebug.data.graph import Graph, Node
 from pytest_etdebug.rules.alignment import Alignment
 from pytest_etdebug.rules.value_check import ValueCheck
-from pytest_etdebug.suite.generated.models import made_from, source_of
+from pytest_etdebug.suite.generated.model_source import made_from, source_of
 
 
 @pytest.mark.parametrize("name", WRONG_ORDERS)

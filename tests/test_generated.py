@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from pytest_etdebug._util.own_source import executed
-from pytest_etdebug.suite.generated.models import made_from, source_of
+from pytest_etdebug.suite.generated.model_source import made_from, source_of
 
 NAMES = [f"random-0-{number}" for number in range(200)]
 

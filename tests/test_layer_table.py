@@ -15,14 +15,14 @@ from support.records import healthy_method
 from torch import nn
 
 from pytest_etdebug import show
-from pytest_etdebug.data.accuracy import Errors, LayerError
 from pytest_etdebug.data.capture import CheckedCall
 from pytest_etdebug.data.graph import Node
 from pytest_etdebug.data.layers import layers_of
+from pytest_etdebug.data.measured_errors import Errors, LayerError
 from pytest_etdebug.data.timeline import WHOLE_CALL, Span, TimedCall, Timeline
 from pytest_etdebug.reports import layer_diff, layer_files
+from pytest_etdebug.reports.layer_table import empty_row, table_of, tables_of
 from pytest_etdebug.reports.layer_text import method_lines, table_lines
-from pytest_etdebug.reports.layers import empty_row, table_of, tables_of
 
 
 @pytest.mark.needs_tracing

@@ -2,8 +2,8 @@
 
 import pytest
 
-from pytest_etdebug.reports.names import one_line, printable
-from pytest_etdebug.reports.text import changes_text
+from pytest_etdebug.reports.escaping import one_line, printable
+from pytest_etdebug.reports.findings_text import changes_text
 
 LOWERING = r"""
 import torch

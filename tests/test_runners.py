@@ -60,7 +60,7 @@ def test_a_runtime_error_is_quoted(etdebug):
 @needs_tracing
 def test_an_abort_fails_one_test_with_the_runtimes_last_words(project):
     project.write_test("""
-        from pytest_etdebug.defects.registry import DEFECTS
+        from pytest_etdebug.defects.all_defects import DEFECTS
 
         def test_aborts(etdebug, monkeypatch):
             # The runtime aborts on a None output, and this keeps the plugin from working around it.

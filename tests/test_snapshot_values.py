@@ -10,10 +10,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from pytest_etdebug import ETDebugError
-from pytest_etdebug.reports.text import changes_text
-from pytest_etdebug.snapshots import names, text
-from pytest_etdebug.snapshots.diff import changes
-from pytest_etdebug.snapshots.model import Entry, sorted_ids
+from pytest_etdebug.reports.findings_text import changes_text
+from pytest_etdebug.snapshots import file_names, snapshot_yaml
+from pytest_etdebug.snapshots.snapshot_content import Entry, sorted_ids
+from pytest_etdebug.snapshots.snapshot_diff import changes
 
 PATH = Path("snapshot.yaml")
 FORMAT_1 = b"""\
@@ -51,20 +51,20 @@ SNAPSHOTS = st.dictionaries(st.just("forward") | WORDS, METHODS, min_size=1, max
 def test_format_1_stays_readable_and_is_what_we_write():
     snapshot = {"forward": (CALL, KERNEL, COPY)}
 
-    assert text.parse(FORMAT_1, PATH) == snapshot
-    assert text.render(snapshot).encode() == FORMAT_1
-    assert text.parse(re.sub(rb"(\d+)", rb'"\1"', FORMAT_1).decode().encode("utf-16"), PATH) == snapshot
+    assert snapshot_yaml.parse(FORMAT_1, PATH) == snapshot
+    assert snapshot_yaml.render(snapshot).encode() == FORMAT_1
+    assert snapshot_yaml.parse(re.sub(rb"(\d+)", rb'"\1"', FORMAT_1).decode().encode("utf-16"), PATH) == snapshot
 
 
 @given(SNAPSHOTS)
 def test_what_is_written_reads_back(snapshot):
-    assert text.parse(text.render(snapshot).encode(), PATH) == snapshot
+    assert snapshot_yaml.parse(snapshot_yaml.render(snapshot).encode(), PATH) == snapshot
 
 
 def test_very_long_id_reads_back():
     snapshot = {"forward": (replace(CALL, ids=(("op/" * 500, (SIN,)),)),)}
 
-    assert text.parse(text.render(snapshot).encode(), PATH) == snapshot
+    assert snapshot_yaml.parse(snapshot_yaml.render(snapshot).encode(), PATH) == snapshot
 
 
 @given(SNAPSHOTS, SNAPSHOTS)
@@ -80,7 +80,7 @@ def test_the_diff_is_empty_only_for_equal_snapshots(old, new):
 )
 def test_a_damaged_snapshot_gives_a_result_or_our_error(start, length, inserted):
     try:
-        assert isinstance(text.parse(FORMAT_1[:start] + inserted + FORMAT_1[start + length :], PATH), dict)
+        assert isinstance(snapshot_yaml.parse(FORMAT_1[:start] + inserted + FORMAT_1[start + length :], PATH), dict)
     except ETDebugError as error:
         assert str(error).startswith("snapshot.yaml:")
 
@@ -106,7 +106,7 @@ def test_a_split_delegate_is_told_once_and_after_its_cause():
 def test_layout_does_not_matter():
     restyled = yaml.safe_dump(yaml.safe_load(FORMAT_1), indent=6, default_style='"').encode("utf-16")
 
-    assert text.parse(restyled, PATH) == text.parse(FORMAT_1, PATH)
+    assert snapshot_yaml.parse(restyled, PATH) == snapshot_yaml.parse(FORMAT_1, PATH)
 
 
 @pytest.mark.parametrize(
@@ -183,7 +183,7 @@ NAMES = st.text("aA/.\\:[]@+~2é _", max_size=5) | st.text(max_size=200)
 
 @given(st.lists(st.tuples(NAMES, st.integers(1, 3) | NAMES), unique=True, max_size=30))
 def test_file_names_are_distinct_whatever_the_case_and_stay_in_the_folder(assertions):
-    files = [names.file_name(test, label) for test, label in assertions]
+    files = [file_names.file_name(test, label) for test, label in assertions]
 
     assert len({file.casefold() for file in files}) == len(files)
     assert all(Path(file).name == file and file.isascii() and len(file) < 240 and file[0] != "." for file in files)

@@ -7,7 +7,7 @@ import subprocess
 import pytest
 from support.project import BIN, Project, clean_environment
 
-from pytest_etdebug.snapshots import names
+from pytest_etdebug.snapshots import file_names
 
 pytestmark = pytest.mark.about_files
 SNAPSHOT = "__etdebug__/test_it/test_model.yaml"
@@ -401,7 +401,7 @@ def test_no_way_to_skip_or_to_expect_a_failure_changes_a_snapshot(project, store
     }
     project.write_test("\n".join([CHANGED, UNITTEST, *METHODS.values(), *tests.values()]))
     for test in (*(f"test_{name}" for name in tests), *(f"TestIt::test_{name}" for name in METHODS)):
-        project.write(f"__etdebug__/test_it/{names.file_name(test, 'a')}", stored.decode())
+        project.write(f"__etdebug__/test_it/{file_names.file_name(test, 'a')}", stored.decode())
     before = project.files("*")
 
     result = project.pytest("--snapshot-update", "--etdebug-prune")

@@ -4,8 +4,8 @@ import yaml
 from support.models import chain
 
 from pytest_etdebug.reports.run import checked_of
-from pytest_etdebug.snapshots import text
-from pytest_etdebug.snapshots.model import snapshot_of
+from pytest_etdebug.snapshots import snapshot_yaml
+from pytest_etdebug.snapshots.snapshot_content import snapshot_of
 
 TESTS = """
 from support.passes import KeepsOnlyVal
@@ -37,4 +37,4 @@ def test_it_stores_the_handles_and_is_false_for_a_run_with_an_error(project):
 def test_as_data_is_the_snapshots_content(etdebug):
     run = etdebug.run(**chain(backend="xnnpack"))
 
-    assert run.as_data() == yaml.safe_load(text.render(snapshot_of(checked_of(run).capture.methods)))
+    assert run.as_data() == yaml.safe_load(snapshot_yaml.render(snapshot_of(checked_of(run).capture.methods)))

@@ -10,9 +10,9 @@ from support.pipelines import emitted
 from support.verdicts import errors, rules, said
 from torch import nn
 
-from pytest_etdebug.runners import host
-from pytest_etdebug.runners.host import NotForTheHost
+from pytest_etdebug.runners import reference_interpreter
 from pytest_etdebug.runners.node_values import NodeValues
+from pytest_etdebug.runners.reference_interpreter import NotForTheHost
 from pytest_etdebug.values import matching
 
 needs_tracing = pytest.mark.needs_tracing
@@ -84,7 +84,7 @@ def test_nan_proves_nothing(etdebug):
 
 
 def test_an_exception_in_the_replay_is_an_error(etdebug, monkeypatch):
-    monkeypatch.setattr(host.Host, "call_function", lambda *arguments: [][0])
+    monkeypatch.setattr(reference_interpreter.Host, "call_function", lambda *arguments: [][0])
 
     assert "does not run in PyTorch" in etdebug.run(**chain(), allow="value").errors[0].message
 

@@ -11,7 +11,7 @@ from support.verdicts import errors
 
 from pytest_etdebug.backends.opening import tapped_copies
 from pytest_etdebug.data.event_names import event_label
-from pytest_etdebug.reports.layers import table_of
+from pytest_etdebug.reports.layer_table import table_of
 from pytest_etdebug.reports.run import checked_of
 
 pytestmark = pytest.mark.needs_tracing

@@ -4,13 +4,13 @@ from dataclasses import replace
 
 import pytest
 
+from pytest_etdebug.backends.xnnpack.attribution import inside_of
 from pytest_etdebug.backends.xnnpack.blob import Blob, BlobNode, Value
 from pytest_etdebug.backends.xnnpack.events import attribute
-from pytest_etdebug.backends.xnnpack.layers import inside_of
 from pytest_etdebug.backends.xnnpack.pairing import Pairing
 from pytest_etdebug.data.capture import DumpEvent
+from pytest_etdebug.data.delegate_contents import WrongHandle
 from pytest_etdebug.data.graph import Graph, Node
-from pytest_etdebug.data.inside import WrongHandle
 
 PERMUTATIONS = {"in": (0, 2, 3, 1), "out": (0, 3, 1, 2), "T": (0, 2, 1)}
 

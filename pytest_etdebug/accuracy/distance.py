@@ -5,7 +5,7 @@ import math
 
 import torch
 
-from pytest_etdebug.data.accuracy import BadChannels
+from pytest_etdebug.data.measured_errors import BadChannels
 
 _CHUNK = 2**20
 _LEAST_MASK, _MASK_GAP = 2**13, 6

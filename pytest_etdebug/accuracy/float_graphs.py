@@ -13,10 +13,10 @@ from torch.export import ExportedProgram
 from torch.export.graph_signature import InputKind, OutputKind
 
 from pytest_etdebug.accuracy.distance import distance
-from pytest_etdebug.data.accuracy import NO_FLOAT_MODEL, FloatModel, FloatOriginal
 from pytest_etdebug.data.capture import EDGE_GRAPH, EXPORTED_GRAPH
 from pytest_etdebug.data.graph import Graph
 from pytest_etdebug.data.lowered import Lowered
+from pytest_etdebug.data.measured_errors import NO_FLOAT_MODEL, FloatModel, FloatOriginal
 from pytest_etdebug.data.operators import Trait, has
 from pytest_etdebug.data.results import Missing
 from pytest_etdebug.lowering.export import HALF
@@ -24,7 +24,7 @@ from pytest_etdebug.readers import internals, records
 from pytest_etdebug.readers.digests import digest
 from pytest_etdebug.readers.graphs import family, handle_of, lineage, module_stack, operators_of
 from pytest_etdebug.readers.internals import schema_name
-from pytest_etdebug.runners.host import require_pure
+from pytest_etdebug.runners.reference_interpreter import require_pure
 
 pytree = internals.pytree()
 State = Mapping[str, torch.Tensor]

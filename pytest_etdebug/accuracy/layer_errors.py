@@ -17,8 +17,8 @@ import torch
 from pytest_etdebug.accuracy.distance import distance
 from pytest_etdebug.accuracy.float_graphs import FloatGraph, Rounding, State
 from pytest_etdebug.accuracy.float_run import FloatRun, OnResult
-from pytest_etdebug.data.accuracy import Harm, LayerError
-from pytest_etdebug.runners.host import HostError
+from pytest_etdebug.data.measured_errors import Harm, LayerError
+from pytest_etdebug.runners.reference_interpreter import HostError
 
 OnDeviation = Callable[[int, torch.Tensor, torch.Tensor, float], None]
 """Takes a handle, the real result, the float operator's, and the distance between them."""

@@ -22,16 +22,16 @@ from pytest_etdebug.accuracy.float_graphs import (
 )
 from pytest_etdebug.accuracy.float_run import FloatRun
 from pytest_etdebug.accuracy.layer_errors import MeasuredCall, layer_errors
-from pytest_etdebug.data.accuracy import Errors, LayerError
 from pytest_etdebug.data.capture import EDGE_GRAPH, Method
 from pytest_etdebug.data.graph import Graph, Node
 from pytest_etdebug.data.lowered import Lowered
+from pytest_etdebug.data.measured_errors import Errors, LayerError
 from pytest_etdebug.data.operators import Trait, has
 from pytest_etdebug.data.results import Missing
 from pytest_etdebug.readers import programs, records
 from pytest_etdebug.readers.dumps import MethodCall
-from pytest_etdebug.runners.host import HostError, tensors_of
 from pytest_etdebug.runners.jobs import RunnerOutput
+from pytest_etdebug.runners.reference_interpreter import HostError, tensors_of
 from pytest_etdebug.values.logged import logged_in
 
 ByHandle = Callable[[int | None], Mapping[int, LayerError] | Missing]

@@ -7,8 +7,8 @@ from typing import Protocol
 
 from pytest_etdebug.data.approximation import Approximation
 from pytest_etdebug.data.capture import DumpEvent, Instruction
+from pytest_etdebug.data.delegate_contents import Inside, TappedCopy
 from pytest_etdebug.data.graph import Graph
-from pytest_etdebug.data.inside import Inside, TappedCopy
 
 
 class UnreadableBlob(Exception):

@@ -5,8 +5,8 @@ from dataclasses import replace
 
 from pytest_etdebug.backends.blobs import FORMATS, Partition, Reader, UnreadableBlob
 from pytest_etdebug.data.capture import Instruction, Method
+from pytest_etdebug.data.delegate_contents import Inside, TappedCopy
 from pytest_etdebug.data.emitted import hidden_instructions
-from pytest_etdebug.data.inside import Inside, TappedCopy
 
 
 def with_inside(method: Method) -> Method:

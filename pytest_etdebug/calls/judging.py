@@ -4,12 +4,12 @@ from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
-from pytest_etdebug.calls.dumped import with_dumped_calls
-from pytest_etdebug.calls.first import with_first_call
-from pytest_etdebug.calls.later import LaterCalls
-from pytest_etdebug.data.accuracy import worst_of
+from pytest_etdebug.calls.dumped_calls import with_dumped_calls
+from pytest_etdebug.calls.first_call import with_first_call
+from pytest_etdebug.calls.later_calls import LaterCalls
 from pytest_etdebug.data.capture import Method
 from pytest_etdebug.data.case import Settings
+from pytest_etdebug.data.measured_errors import worst_of
 from pytest_etdebug.runners.chosen import ChosenRunner
 from pytest_etdebug.runners.method_dumps import MethodDumps
 from pytest_etdebug.values.methods import MethodValues

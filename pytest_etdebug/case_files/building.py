@@ -10,10 +10,10 @@ import numpy
 import torch
 
 from pytest_etdebug._util.errors import ETDebugError
-from pytest_etdebug._util.references import resolve
+from pytest_etdebug._util.import_strings import resolve
+from pytest_etdebug.case_files.case_reader import CaseSpec
+from pytest_etdebug.case_files.case_schema import CallKeys
 from pytest_etdebug.case_files.inputs import Dimension, InputSpec
-from pytest_etdebug.case_files.model import CallKeys
-from pytest_etdebug.case_files.reader import CaseSpec
 from pytest_etdebug.case_files.scalars import Reference
 from pytest_etdebug.data.calls import Call
 from pytest_etdebug.lowering.export import stage

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator, StringConstraints
 
-from pytest_etdebug._util.references import is_reference
+from pytest_etdebug._util.import_strings import is_reference
 from pytest_etdebug._util.validation import must_be
 
 

@@ -13,10 +13,10 @@ from pytest_etdebug._util.errors import ETDebugError
 from pytest_etdebug._util.versions import untested_pair
 from pytest_etdebug.commands.python_scripts import run_as_python_would
 from pytest_etdebug.data.checked import Checked
-from pytest_etdebug.harness.audit import Audit, Owner
+from pytest_etdebug.harness.auditor import Audit, Owner
 from pytest_etdebug.harness.ledger import Context, Ledger
 from pytest_etdebug.harness.options import Options
-from pytest_etdebug.policy import accounts, baseline_file
+from pytest_etdebug.policy import baseline_file, baseline_keys
 from pytest_etdebug.policy.baseline import Outcome
 from pytest_etdebug.reports import artifacts
 from pytest_etdebug.reports.closing import FinalSummary
@@ -54,9 +54,9 @@ def audit_script(
         settings["calls"] = calls.expanduser().absolute()  # the script may change the working directory
         if not settings["calls"].is_file():
             raise ETDebugError(f"the inputs {calls} do not exist")
-    name = f"-m {words[0]}" if is_module else accounts.as_typed(words[0])
+    name = f"-m {words[0]}" if is_module else baseline_keys.as_typed(words[0])
     baseline = baseline_file.read(options.baseline, updating=options.baseline_update) if options.baseline else {}
-    account = accounts.of_script(options.baseline or Path(), baseline, words, is_module=is_module)
+    account = baseline_keys.of_script(options.baseline or Path(), baseline, words, is_module=is_module)
     with tempfile.TemporaryDirectory(prefix="etdebug-") as folder:
         context = Context(options, replace(options.settings(), **settings), baseline, Path(folder))
         ledger = Ledger(context, name, account)

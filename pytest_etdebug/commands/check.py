@@ -10,9 +10,9 @@ from pytest_etdebug.commands.show import load
 from pytest_etdebug.data.case import GivenFiles
 from pytest_etdebug.policy.policy import Policy
 from pytest_etdebug.reports.data import case_data
-from pytest_etdebug.reports.names import one_line, with_plain_names
+from pytest_etdebug.reports.escaping import one_line, with_plain_names
+from pytest_etdebug.reports.findings_text import causes_text, notes_text, percent
 from pytest_etdebug.reports.terminal import Printer, make_console
-from pytest_etdebug.reports.text import causes_text, notes_text, percent
 from pytest_etdebug.rules.registry import rule_ids
 
 

@@ -10,11 +10,11 @@ from pytest_etdebug.commands.show import load
 from pytest_etdebug.data.case import GivenFiles
 from pytest_etdebug.readers.screening import is_record, screen_record
 from pytest_etdebug.reports import kept_profiles, layer_diff
-from pytest_etdebug.reports.names import one_line, printable
+from pytest_etdebug.reports.escaping import one_line, printable
 from pytest_etdebug.reports.terminal import Printer, make_console
 from pytest_etdebug.snapshots import store
-from pytest_etdebug.snapshots.diff import changes
-from pytest_etdebug.snapshots.model import Snapshot, snapshot_of
+from pytest_etdebug.snapshots.snapshot_content import Snapshot, snapshot_of
+from pytest_etdebug.snapshots.snapshot_diff import changes
 
 
 def diff(old: Path, new: Path, imports: Sequence[str], verbose: bool) -> int:

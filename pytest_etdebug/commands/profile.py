@@ -16,10 +16,10 @@ from pytest_etdebug.harness.options import Options
 from pytest_etdebug.policy.baseline import Outcome
 from pytest_etdebug.reports import layer_files, summary
 from pytest_etdebug.reports.closing import FinalSummary
+from pytest_etdebug.reports.escaping import one_line
 from pytest_etdebug.reports.kept_profiles import KeptFolder, Profiled, by_method
+from pytest_etdebug.reports.layer_table import layer_tables
 from pytest_etdebug.reports.layer_text import method_lines
-from pytest_etdebug.reports.layers import layer_tables
-from pytest_etdebug.reports.names import one_line
 
 
 def profile(arguments: Mapping[str, Any]) -> int:

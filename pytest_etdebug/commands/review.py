@@ -7,9 +7,9 @@ from pathlib import Path
 
 from pytest_etdebug._util.errors import ETDebugError
 from pytest_etdebug._util.files import shown
-from pytest_etdebug.reports.names import one_line, printable
-from pytest_etdebug.reports.text import changes_text
-from pytest_etdebug.snapshots import store, text
+from pytest_etdebug.reports.escaping import one_line, printable
+from pytest_etdebug.reports.findings_text import changes_text
+from pytest_etdebug.snapshots import snapshot_yaml, store
 from pytest_etdebug.snapshots.store import Comparison
 
 _ANSWERS = ("accept", "reject", "skip", "quit")
@@ -53,7 +53,7 @@ def _ask(comparison: Comparison, position: str) -> str:
         print(changes_text(comparison.changes, everything=True, how_to_see_all=""))
     else:
         print(printable(f"  replaces a damaged file: {comparison.damage}" if comparison.damage else "  is new:"))
-        print(changes_text(text.render(comparison.new).splitlines(), everything=True, how_to_see_all=""))
+        print(changes_text(snapshot_yaml.render(comparison.new).splitlines(), everything=True, how_to_see_all=""))
     while True:
         try:
             typed = input("[a]ccept, [r]eject, [s]kip, [q]uit? ").strip().lower()

@@ -22,7 +22,7 @@ from pytest_etdebug.readers.screening import is_dump
 from pytest_etdebug.reports import html as page
 from pytest_etdebug.reports import layer_files
 from pytest_etdebug.reports.data import case_data
-from pytest_etdebug.reports.layers import tables_of
+from pytest_etdebug.reports.layer_table import tables_of
 from pytest_etdebug.reports.run import Run, checked_of
 from pytest_etdebug.reports.terminal import Printer, make_console
 

@@ -4,10 +4,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
-from pytest_etdebug.data.accuracy import LazyErrors, not_run, worst_of
 from pytest_etdebug.data.answers import EventKey, Inspection
+from pytest_etdebug.data.delegate_contents import InnerComparison, Inside
 from pytest_etdebug.data.graph import Graph, Node
-from pytest_etdebug.data.inside import InnerComparison, Inside
+from pytest_etdebug.data.measured_errors import LazyErrors, not_run, worst_of
 from pytest_etdebug.data.operators import family_of
 from pytest_etdebug.data.results import DelegateId
 from pytest_etdebug.data.timeline import FailedCall, TimedCall, Timeline

@@ -4,10 +4,10 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field, replace
 
-from pytest_etdebug.data.accuracy import Harm, LayerError
 from pytest_etdebug.data.answers import EventKey
 from pytest_etdebug.data.capture import DumpEvent, Handles, Method, Program
 from pytest_etdebug.data.graph import Graph, Node
+from pytest_etdebug.data.measured_errors import Harm, LayerError
 from pytest_etdebug.data.operators import Trait, has
 from pytest_etdebug.data.resolver import resolve_handles
 from pytest_etdebug.data.results import Missing

@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from pytest_etdebug.data.accuracy import FloatOriginal
 from pytest_etdebug.data.graph import Graph
+from pytest_etdebug.data.measured_errors import FloatOriginal
 from pytest_etdebug.data.results import DelegateId
 
 EARLIER_EMISSION = "an earlier to_executorch on the same manager"

@@ -10,7 +10,7 @@ from pytest_etdebug.data.lowered import Lowered
 from pytest_etdebug.frontends.from_model import lower_case
 from pytest_etdebug.lowering.backends import as_backend
 from pytest_etdebug.lowering.export import StageFailed, stage
-from pytest_etdebug.suite.generated.models import made_from, source_of
+from pytest_etdebug.suite.generated.model_source import made_from, source_of
 
 
 def lower_generated(

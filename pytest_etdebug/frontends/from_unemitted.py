@@ -12,8 +12,8 @@ from pytest_etdebug.data.lowered import Lowered
 from pytest_etdebug.data.trace import Place, Step, Trace
 from pytest_etdebug.frontends.from_passes import PASSES_ONLY
 from pytest_etdebug.lowering.export import example_inputs
-from pytest_etdebug.observer.drafts import Draft
 from pytest_etdebug.observer.steps import is_whole
+from pytest_etdebug.observer.unemitted_graphs import Draft
 from pytest_etdebug.readers import internals, records
 from pytest_etdebug.readers.graphs import describe
 

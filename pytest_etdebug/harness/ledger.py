@@ -9,16 +9,16 @@ from pathlib import Path
 from pytest_etdebug import pipeline
 from pytest_etdebug.data.case import Settings
 from pytest_etdebug.data.checked import Checked, Files
-from pytest_etdebug.defects.registry import DEFECTS
+from pytest_etdebug.defects.all_defects import DEFECTS
 from pytest_etdebug.explain.reduction.reducing import Reducing
 from pytest_etdebug.harness.options import Options
 from pytest_etdebug.harness.progress import Progress
-from pytest_etdebug.policy.accounts import Account
 from pytest_etdebug.policy.baseline import Allowance, Baseline, Entry, Met, entries_of, granted
+from pytest_etdebug.policy.baseline_keys import Account
 from pytest_etdebug.policy.policy import Policy
 from pytest_etdebug.reports.data import CaseData, case_data, is_failing, unchecked_case
+from pytest_etdebug.reports.findings_text import causes_text
 from pytest_etdebug.reports.html import page_data
-from pytest_etdebug.reports.text import causes_text
 
 
 @dataclass(frozen=True)

@@ -53,7 +53,7 @@ def largest_error(given: object) -> float:
 
 
 def runner(given: str) -> str:
-    from pytest_etdebug._util.references import is_reference
+    from pytest_etdebug._util.import_strings import is_reference
     from pytest_etdebug.data.case import runner_name
 
     return given if is_reference(given) else runner_name(given)

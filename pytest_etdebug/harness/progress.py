@@ -5,7 +5,7 @@ import threading
 import time
 from types import TracebackType
 
-from pytest_etdebug.reports.names import one_line
+from pytest_etdebug.reports.escaping import one_line
 
 QUIET_SECONDS = 20.0
 

@@ -11,8 +11,8 @@ from pytest_etdebug._util.quiet import silenced
 from pytest_etdebug.data.answers import Inspection
 from pytest_etdebug.data.capture import EDGE_GRAPH, Method
 from pytest_etdebug.data.case import Backend
+from pytest_etdebug.defects.all_defects import predicting
 from pytest_etdebug.defects.attempts import Attempt, InspectorRaised, ResolvedNothing
-from pytest_etdebug.defects.registry import predicting
 from pytest_etdebug.inspection import questions
 from pytest_etdebug.readers import dumps, internals, records
 from pytest_etdebug.readers.dumps import Dump

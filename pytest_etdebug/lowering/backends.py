@@ -7,7 +7,7 @@ from typing import Any
 from executorch.exir.backend.partitioner import Partitioner
 
 from pytest_etdebug._util.errors import ETDebugError
-from pytest_etdebug._util.references import is_reference, resolve
+from pytest_etdebug._util.import_strings import is_reference, resolve
 from pytest_etdebug.data.case import Backend, as_tuple
 from pytest_etdebug.lowering.presets import PRESETS, arguments_of, preset_name
 

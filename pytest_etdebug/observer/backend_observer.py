@@ -17,10 +17,10 @@ from executorch.exir.backend.utils import DelegateMappingBuilder
 from pytest_etdebug.data.graph import Graph
 from pytest_etdebug.data.results import DelegateId
 from pytest_etdebug.data.trace import Place, Preprocess, Step
-from pytest_etdebug.observer.drafts import Applied
 from pytest_etdebug.observer.pass_observer import OpenStep, PassObserver
 from pytest_etdebug.observer.patches import RAISED, Enter, Leave, Patches
 from pytest_etdebug.observer.steps import modules_in, place_of
+from pytest_etdebug.observer.unemitted_graphs import Applied
 from pytest_etdebug.readers.graphs import as_handles, describe, handle_of
 
 _Entries = dict[DelegateId, list[tuple[torch.fx.Node, int | None]]]

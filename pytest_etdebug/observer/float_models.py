@@ -10,8 +10,8 @@ from typing import Any
 
 import torch
 
-from pytest_etdebug.data.accuracy import FloatModel, FloatOriginal
 from pytest_etdebug.data.graph import Graph
+from pytest_etdebug.data.measured_errors import FloatModel, FloatOriginal
 from pytest_etdebug.data.operators import Trait, has
 from pytest_etdebug.observer.patches import RAISED, Enter, Leave, Patches
 from pytest_etdebug.readers import internals

@@ -22,7 +22,6 @@ from pytest_etdebug.data.graph import Graph
 from pytest_etdebug.data.trace import LoweringCall, Trace
 from pytest_etdebug.lowering.export import deep_copy
 from pytest_etdebug.observer.backend_observer import BackendObserver
-from pytest_etdebug.observer.drafts import Applied, Drafts
 from pytest_etdebug.observer.float_models import BY_PROGRAM, FloatModels
 from pytest_etdebug.observer.histories import Histories, History, Lowering, graph_ids
 from pytest_etdebug.observer.partition_reasons import PartitionReasons
@@ -40,6 +39,7 @@ from pytest_etdebug.observer.steps import (
     steps_of,
     users_line,
 )
+from pytest_etdebug.observer.unemitted_graphs import Applied, Drafts
 from pytest_etdebug.readers import internals
 
 _STAGES = ("transform", "to_backend", "to_executorch")

@@ -20,7 +20,6 @@ from torch.fx.passes.infra.pass_base import PassBase
 from pytest_etdebug._util.quiet import OWN_FOLDER
 from pytest_etdebug.data.graph import Graph
 from pytest_etdebug.data.trace import LoweringCall, Preprocess, Step
-from pytest_etdebug.observer.drafts import Applied
 from pytest_etdebug.observer.patches import RAISED, Leave, Patches
 from pytest_etdebug.observer.plain_functions import PlainFunctions, Stretch
 from pytest_etdebug.observer.steps import (
@@ -37,6 +36,7 @@ from pytest_etdebug.observer.steps import (
     programs_in,
     steps_of,
 )
+from pytest_etdebug.observer.unemitted_graphs import Applied
 from pytest_etdebug.readers import internals
 from pytest_etdebug.readers.digests import WeightDigests
 from pytest_etdebug.readers.graphs import describe, handle_of, lineage

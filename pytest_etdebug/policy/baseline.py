@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from pytest_etdebug.data.results import Finding
-from pytest_etdebug.policy.accounts import Account
+from pytest_etdebug.policy.baseline_keys import Account
 
 UNKNOWN_ORIGIN = "origin not known"
 

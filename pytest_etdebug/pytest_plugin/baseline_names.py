@@ -8,21 +8,21 @@ from typing import TYPE_CHECKING, Any
 
 import pytest
 
-from pytest_etdebug.policy.accounts import Account, path_from
-from pytest_etdebug.pytest_plugin import options
-from pytest_etdebug.snapshots.names import folder_of
+from pytest_etdebug.policy.baseline_keys import Account, path_from
+from pytest_etdebug.pytest_plugin import pytest_options
+from pytest_etdebug.snapshots.file_names import folder_of
 
 if TYPE_CHECKING:
-    from pytest_etdebug.pytest_plugin.results import SessionResults
+    from pytest_etdebug.pytest_plugin.run_results import SessionResults
 
 AUDITED, FIXTURE, IMPORT, HOOK = " (audit)", " (fixture)", " (import)", " (hook)"
 
 
 def of_test(item: pytest.Item, *, audited: bool = False) -> Account:
     """The audit's findings get a separate key, so that a run without the audit does not count them as mended."""
-    if (baseline := options.of(item.config).baseline) is None:
+    if (baseline := pytest_options.of(item.config).baseline) is None:
         return Account(item.nodeid + AUDITED * audited)
-    file = options.SUITE if getattr(item, "suite", None) else path_from(baseline, item.path)
+    file = pytest_options.SUITE if getattr(item, "suite", None) else path_from(baseline, item.path)
     inside = [node.name for node in item.listchain() if node.path == item.path][1:]
     name = "::".join([file, *inside]) + AUDITED * audited
     # Earlier releases took the node id, and cut it at an @, for pytest-xdist's groups.
@@ -48,10 +48,10 @@ def of_shared(config: pytest.Config, file: Path, what: str, beside: Path) -> tup
     Earlier releases stored such findings under a test of the file ``beside``.
     """
     title = path_from(config.rootpath / "_", file) + what
-    if (baseline := options.of(config).baseline) is None:
+    if (baseline := pytest_options.of(config).baseline) is None:
         return title, Account(title)
     files = tuple(f"{path_from(start, beside)}::" for start in (baseline, config.rootpath / "_"))
-    lenders = [name for name in options.baseline(config) if name.startswith(files) and name.endswith(AUDITED)]
+    lenders = [name for name in pytest_options.baseline(config) if name.startswith(files) and name.endswith(AUDITED)]
     return title, Account(path_from(baseline, file) + what, lenders=lenders)
 
 
@@ -60,7 +60,7 @@ def of_deleted_tests(results: "SessionResults", session: pytest.Session) -> Iter
 
     That is known only after a complete run that collected their whole file.
     """
-    census, baseline = results.census, options.of(results.config).baseline
+    census, baseline = results.census, pytest_options.of(results.config).baseline
     if census is None or baseline is None or results.why_incomplete(session):
         return
     collected = {name for names in census["names"].values() for name in names}
@@ -68,12 +68,17 @@ def of_deleted_tests(results: "SessionResults", session: pytest.Session) -> Iter
     unfinished = (names for nodeid, names in census["names"].items() if results.outcome_for_files(nodeid) != "passed")
     doubtful = {name.partition("[")[0] for names in unfinished for name in names}
     whole = set(census["folders"]) - set(census["partial"])
-    for name in options.baseline(results.config):
+    for name in pytest_options.baseline(results.config):
         test = name.removesuffix(AUDITED)
         file, _, function = test.partition("::")
         if name.endswith((FIXTURE, IMPORT, HOOK)):  # another selection of tests may bring it back
             continue
-        if function and test not in collected and test.partition("[")[0] not in doubtful and file != options.SUITE:
+        if (
+            function
+            and test not in collected
+            and test.partition("[")[0] not in doubtful
+            and file != pytest_options.SUITE
+        ):
             path = (baseline.parent.resolve() / file).resolve()
             if str(folder_of(path if path.exists() else results.config.rootpath / file)) in whole:
                 yield name

@@ -8,9 +8,9 @@ from typing import Any
 import pytest
 
 from pytest_etdebug._util.errors import ETDebugError
-from pytest_etdebug.case_files import reader
+from pytest_etdebug.case_files import case_reader
+from pytest_etdebug.case_files.case_reader import CaseSpec
 from pytest_etdebug.case_files.folder_imports import importable
-from pytest_etdebug.case_files.reader import CaseSpec
 from pytest_etdebug.case_files.scalars import Reference
 from pytest_etdebug.data.calls import SuiteCalls
 
@@ -89,7 +89,7 @@ class BrokenFile(pytest.Item):
 class CaseFile(pytest.File):
     def collect(self) -> Iterator[pytest.Item]:
         try:
-            specs = reader.read(self.path)
+            specs = case_reader.read(self.path)
         except ETDebugError as error:
             if any(f"{self.path.name}::" in argument for argument in self.config.args):
                 raise self.CollectError(str(error)) from None  # pytest would only say "not found"

@@ -7,7 +7,7 @@ import pytest
 
 from pytest_etdebug._util.errors import ETDebugError, causes
 from pytest_etdebug._util.quiet import is_library_file
-from pytest_etdebug.reports.names import printable
+from pytest_etdebug.reports.escaping import printable
 
 
 class Failure(pytest.fail.Exception, AssertionError, ETDebugError):  # type: ignore[name-defined]

@@ -14,17 +14,17 @@ from pytest_etdebug.data.checked import Checked
 from pytest_etdebug.harness.ledger import Ledger
 from pytest_etdebug.harness.options import largest_error
 from pytest_etdebug.pipeline import Work
-from pytest_etdebug.pytest_plugin import baseline_names, options
+from pytest_etdebug.pytest_plugin import baseline_names, pytest_options
 from pytest_etdebug.pytest_plugin.entries import ATTRIBUTE, empty_entry
 from pytest_etdebug.pytest_plugin.failure import Failure, failure_from, is_our_fault
 from pytest_etdebug.pytest_plugin.item_snapshots import ItemSnapshots
-from pytest_etdebug.pytest_plugin.results import SessionResults
+from pytest_etdebug.pytest_plugin.run_results import SessionResults
 from pytest_etdebug.reports import artifacts
 from pytest_etdebug.reports.data import OUR_FAULT, CaseData, case_data, rules_of, unchecked_case
-from pytest_etdebug.reports.names import printable
+from pytest_etdebug.reports.escaping import printable
 from pytest_etdebug.reports.run import Run, checked_of
 from pytest_etdebug.rules.registry import rule_ids
-from pytest_etdebug.snapshots import names
+from pytest_etdebug.snapshots import file_names
 
 _T = TypeVar("_T")
 _LATE_FAILURES_SHOWN = 3
@@ -152,10 +152,10 @@ class ItemChecks:
             report.user_properties += found + [("etdebug_events", "synthetic")] * case["synthetic"]
 
     def _keep_artifacts(self) -> str:
-        root = options.of(self._config).artifacts
+        root = pytest_options.of(self._config).artifacts
         files = [ledger.files.pop(number) for ledger in self._ledgers.values() for number in list(ledger.files)]
         if root is None:
             return ""
-        name = names.safe_name(self._item.nodeid)
+        name = file_names.safe_name(self._item.nodeid)
         kept = (artifacts.keep(own, root / (name + f"+{n}" * (n > 1))) for n, own in enumerate(files, 1))
         return "\n".join(line for lines in kept for line in lines)

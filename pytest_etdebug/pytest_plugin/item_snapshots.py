@@ -14,17 +14,17 @@ from pytest_etdebug._util.errors import ETDebugError
 from pytest_etdebug._util.files import shown
 from pytest_etdebug.data.capture import Method
 from pytest_etdebug.pytest_plugin.entries import TestEntry
-from pytest_etdebug.reports.text import changes_text
-from pytest_etdebug.snapshots import names, store
-from pytest_etdebug.snapshots.diff import changes
-from pytest_etdebug.snapshots.model import Snapshot, snapshot_of
+from pytest_etdebug.reports.findings_text import changes_text
+from pytest_etdebug.snapshots import file_names, store
+from pytest_etdebug.snapshots.snapshot_content import Snapshot, snapshot_of
+from pytest_etdebug.snapshots.snapshot_diff import changes
 from pytest_etdebug.snapshots.store import Comparison
 
 
 class ItemSnapshots:
     def __init__(self, item: pytest.Item) -> None:
-        self._item, self._test = item, names.test_name(item.nodeid)
-        self._folder: Path = getattr(item, "snapshot_folder", None) or names.folder_of(item.path)
+        self._item, self._test = item, file_names.test_name(item.nodeid)
+        self._folder: Path = getattr(item, "snapshot_folder", None) or file_names.folder_of(item.path)
         self._unnamed = 0
         self._numbered: set[Path] = set()
         self._in_subtest: list[Comparison] = []
@@ -41,7 +41,7 @@ class ItemSnapshots:
     def claim(self, name: str | None) -> Path:
         """The file for the test's next assertion."""
         self._unnamed += name is None
-        path = self._folder / names.file_name(self._test, self._unnamed if name is None else str(name))
+        path = self._folder / file_names.file_name(self._test, self._unnamed if name is None else str(name))
         if path in self._used:
             raise ETDebugError(f"this test uses the snapshot name {name!r} twice; give each assertion its own")
         self._used.append(path)
@@ -88,7 +88,7 @@ class ItemSnapshots:
     def _compare_with_later_files(self, path: Path, new: Snapshot) -> tuple[str, str | None]:
         """A subtest ended before its assertion, so this file may be that subtest's."""
         for number in itertools.count(self._unnamed + 1):
-            if not (later := self._folder / names.file_name(self._test, number)).exists():
+            if not (later := self._folder / file_names.file_name(self._test, number)).exists():
                 break
             if store.compare(later, new).matches:
                 self._unnamed = number
@@ -131,9 +131,9 @@ class ItemSnapshots:
 
     def _drop_outdated_pending(self) -> None:
         """Removes the pending files that this test wrote in an earlier run, and not in this one."""
-        stem = glob.escape(names.safe_name(self._test))
+        stem = glob.escape(file_names.safe_name(self._test))
         for pattern in (stem, f"{stem}[+@]*"):
-            for pending in self._folder.glob(pattern + names.PENDING_SUFFIX):
+            for pending in self._folder.glob(pattern + file_names.PENDING_SUFFIX):
                 path = store.snapshot_path(pending)
                 if path not in self._pending and (path in self._used or not self._numbers_may_have_shifted):
                     # Where it can't be removed, it can't be accepted either.

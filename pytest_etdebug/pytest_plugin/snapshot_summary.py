@@ -9,9 +9,9 @@ import pytest
 from pytest_etdebug._util.files import shown
 from pytest_etdebug._util.wording import abridged, plural
 from pytest_etdebug.pytest_plugin.entries import Census
-from pytest_etdebug.pytest_plugin.results import SessionResults
+from pytest_etdebug.pytest_plugin.run_results import SessionResults
 from pytest_etdebug.reports.closing import FinalSummary
-from pytest_etdebug.reports.names import one_line
+from pytest_etdebug.reports.escaping import one_line
 from pytest_etdebug.snapshots import orphans
 
 _ORPHANS_SHOWN = 5

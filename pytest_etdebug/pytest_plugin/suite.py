@@ -10,13 +10,13 @@ from typing import Any
 import pytest
 
 from pytest_etdebug._util.errors import ETDebugError, nearest
-from pytest_etdebug.case_files import reader
-from pytest_etdebug.case_files.reader import CaseSpec
+from pytest_etdebug.case_files import case_reader
+from pytest_etdebug.case_files.case_reader import CaseSpec
 from pytest_etdebug.lowering.presets import PRESETS, why_unavailable
-from pytest_etdebug.pytest_plugin import options
+from pytest_etdebug.pytest_plugin import pytest_options
 from pytest_etdebug.pytest_plugin.collectors import BUILT_IN_CASES, BrokenFile, CaseTest
 from pytest_etdebug.pytest_plugin.generated_tests import generated_test
-from pytest_etdebug.snapshots.names import FOLDER, safe_name
+from pytest_etdebug.snapshots.file_names import FOLDER, safe_name
 
 _XFAIL_LINE = re.compile(r"(?P<model>[^\[:]+?)\s*(\[(?P<backend>[^\]]+)\])?\s*:\s*(?P<reason>\S.*)")
 
@@ -27,8 +27,10 @@ class Suite(pytest.File):
 
     @classmethod
     def create(cls, session: pytest.Session, backends: Sequence[str]) -> "Suite":
-        suite = cls.from_parent(session, path=session.config.rootpath / options.SUITE, nodeid=options.SUITE)
-        snapshots = options.path(session.config, "suite_snapshots")
+        suite = cls.from_parent(
+            session, path=session.config.rootpath / pytest_options.SUITE, nodeid=pytest_options.SUITE
+        )
+        snapshots = pytest_options.path(session.config, "suite_snapshots")
         if snapshots and snapshots.name == FOLDER:
             snapshots /= suite.name  # there, a backend's folder would pass for that of a deleted test file
         suite.backends, suite.snapshots = backends, snapshots
@@ -37,10 +39,10 @@ class Suite(pytest.File):
     def collect(self) -> Iterator[pytest.Item]:
         try:
             specs = self._specs()
-            named = [model for model, _ in options.suite_ids(self.config) if model and model not in specs]
-            generated = list(dict.fromkeys([*options.generated_models(self.config), *named]))
+            named = [model for model, _ in pytest_options.suite_ids(self.config) if model and model not in specs]
+            generated = list(dict.fromkeys([*pytest_options.generated_models(self.config), *named]))
             for model in named:
-                if not options.is_generated(f"{options.SUITE}::{model}[]"):
+                if not pytest_options.is_generated(f"{pytest_options.SUITE}::{model}[]"):
                     raise ETDebugError(f"the suite has no model {model!r}.{nearest(model, specs)}")
             expected_failures = self._expected_failures([*specs, *generated])
         except ETDebugError as error:
@@ -60,7 +62,7 @@ class Suite(pytest.File):
                 yield item
 
     def _is_selected(self, model: str, backend: str) -> bool:
-        ids = options.suite_ids(self.config) or [(None, None)]
+        ids = pytest_options.suite_ids(self.config) or [(None, None)]
         return any(name in (None, model) and _spelled(own or backend) == _spelled(backend) for name, own in ids)
 
     def _test(self, spec: CaseSpec, backend: str) -> CaseTest:
@@ -72,7 +74,7 @@ class Suite(pytest.File):
             raise ETDebugError("etdebug_suite_snapshots is inside __snapshots__, where syrupy would delete its files")
         specs: dict[str, CaseSpec] = {}
         for path in (BUILT_IN_CASES, *self.config.getini("etdebug_suite_cases")):
-            for spec in reader.read(path):
+            for spec in case_reader.read(path):
                 if specs.setdefault(spec.keys.name, spec) is not spec:
                     raise spec.mistake(f"the suite already has a model named {spec.keys.name!r}")
         return specs

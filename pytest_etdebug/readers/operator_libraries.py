@@ -10,8 +10,8 @@ import torch
 
 from pytest_etdebug._util.errors import ETDebugError, describe
 from pytest_etdebug._util.files import shown
+from pytest_etdebug._util.import_strings import import_module
 from pytest_etdebug._util.quiet import importing
-from pytest_etdebug._util.references import import_module
 from pytest_etdebug._util.wording import some
 from pytest_etdebug.readers import internals
 

@@ -10,7 +10,7 @@ from pytest_etdebug.policy import floors
 from pytest_etdebug.policy.baseline import Outcome
 from pytest_etdebug.reports import html, summary
 from pytest_etdebug.reports.data import OUR_FAULT, Audited, CaseData, json_report
-from pytest_etdebug.reports.names import printable
+from pytest_etdebug.reports.escaping import printable
 
 
 @dataclass

@@ -9,9 +9,9 @@ from typing import Any, TypedDict
 from pytest_etdebug._util.versions import versions
 from pytest_etdebug.data.checked import Checked
 from pytest_etdebug.data.results import Cause, Coverage, DelegateId, Finding
-from pytest_etdebug.defects.registry import DEFECTS
-from pytest_etdebug.reports.layers import LayerTable, layer_tables
-from pytest_etdebug.reports.names import with_plain_names
+from pytest_etdebug.defects.all_defects import DEFECTS
+from pytest_etdebug.reports.escaping import with_plain_names
+from pytest_etdebug.reports.layer_table import LayerTable, layer_tables
 
 FORMAT = 1
 OUR_FAULT = "pytest-etdebug itself failed"

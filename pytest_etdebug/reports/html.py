@@ -17,8 +17,8 @@ from pytest_etdebug.data.event_names import event_label
 from pytest_etdebug.data.graph import SourceLine
 from pytest_etdebug.reports import listing
 from pytest_etdebug.reports.data import CaseData, CauseData, known_defects, run_causes, symptom, verdict
-from pytest_etdebug.reports.layers import tables_of
-from pytest_etdebug.reports.names import with_plain_names
+from pytest_etdebug.reports.escaping import with_plain_names
+from pytest_etdebug.reports.layer_table import tables_of
 
 _CONTEXT_LINES = 12
 _FINITE = {"Infinity": 1e308, "-Infinity": -1e308}  # a browser's JSON has neither these nor NaN

@@ -15,7 +15,7 @@ from pytest_etdebug._util.errors import ETDebugError
 from pytest_etdebug._util.files import shown, write_atomically
 from pytest_etdebug.data.checked import Files
 from pytest_etdebug.reports import artifacts
-from pytest_etdebug.reports.layers import LayerTable, empty_row
+from pytest_etdebug.reports.layer_table import LayerTable, empty_row
 
 NAME = "layers.json"
 _OF_A_PROGRAM = re.compile(r"program-\d+/(model\.(pte|etrecord)|[^/]+\.(ptd|etdump|debug\.bin))")

@@ -6,8 +6,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 from pytest_etdebug._util.wording import abridged, plural, some
+from pytest_etdebug.reports.layer_table import LayerRow, LayerTable, name_of
 from pytest_etdebug.reports.layer_text import aligned, backend_text, error_text, line_text, time_text
-from pytest_etdebug.reports.layers import LayerRow, LayerTable, name_of
 
 _ROWS = 15
 _LEAST_SHARE = 0.05

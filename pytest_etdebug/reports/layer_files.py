@@ -10,7 +10,7 @@ from pytest_etdebug.data.case import TICKS_PER_MILLISECOND
 from pytest_etdebug.data.layers import Layer
 from pytest_etdebug.data.timeline import WHOLE_CALL, Span, TimedCall
 from pytest_etdebug.reports.layer_shapes import shape_of
-from pytest_etdebug.reports.layers import LayerTable, name_of
+from pytest_etdebug.reports.layer_table import LayerTable, name_of
 
 TraceEvent = dict[str, object]
 Slice = tuple[Span, int, int]

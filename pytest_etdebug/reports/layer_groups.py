@@ -6,7 +6,7 @@ from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Literal
 
 from pytest_etdebug._util.wording import some
-from pytest_etdebug.reports.layers import KERNELS, LayerRow, LayerTable, name_of
+from pytest_etdebug.reports.layer_table import KERNELS, LayerRow, LayerTable, name_of
 
 _NO_LAYER = "(no layer)"
 _NUMBER = re.compile(r"(?<![^._])\d+(?![^.])")

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from pytest_etdebug._util.wording import some
-from pytest_etdebug.data.accuracy import NOTABLE_ERROR
 from pytest_etdebug.data.capture import Method
+from pytest_etdebug.data.measured_errors import NOTABLE_ERROR
 from pytest_etdebug.data.results import Missing
 from pytest_etdebug.data.timeline import WHOLE_CALL, TimedCall
 

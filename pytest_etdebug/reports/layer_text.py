@@ -4,10 +4,10 @@ from collections.abc import Iterator, Sequence
 from pathlib import PurePath
 
 from pytest_etdebug._util.wording import abridged, plural, some
-from pytest_etdebug.data.accuracy import NOTABLE_ERROR
+from pytest_etdebug.data.measured_errors import NOTABLE_ERROR
+from pytest_etdebug.reports.escaping import one_line
 from pytest_etdebug.reports.layer_groups import Grouping, by_role, count_of, left_to_kernels, sums
-from pytest_etdebug.reports.layers import INFINITE_ERROR, KERNELS, LayerRow, LayerTable
-from pytest_etdebug.reports.names import one_line
+from pytest_etdebug.reports.layer_table import INFINITE_ERROR, KERNELS, LayerRow, LayerTable
 
 _ROWS, _SUMS, _KINDS, _HARMFUL, _KERNELS = 12, 5, 5, 5, 3
 _NAME_WIDTH, _MODULE_WIDTH = 26, 38

@@ -6,14 +6,14 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from pytest_etdebug.data.accuracy import not_run
 from pytest_etdebug.data.capture import Method
 from pytest_etdebug.data.checked import Checked
 from pytest_etdebug.data.layers import Layer, layers_of
+from pytest_etdebug.data.measured_errors import not_run
 from pytest_etdebug.data.resolver import expected_events
 from pytest_etdebug.data.results import Coverage, Event, Finding
 from pytest_etdebug.data.timeline import Timeline
-from pytest_etdebug.snapshots.model import as_data, snapshot_of
+from pytest_etdebug.snapshots.snapshot_content import as_data, snapshot_of
 
 
 class Run:

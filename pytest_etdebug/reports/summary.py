@@ -9,8 +9,8 @@ from pytest_etdebug._util.wording import abridged, columns, plural
 from pytest_etdebug.data.results import MEASURES
 from pytest_etdebug.policy.floors import mean
 from pytest_etdebug.reports.data import Audited, CaseData, FindingData, known_defects, rules_of, run_causes, verdict
-from pytest_etdebug.reports.names import one_line
-from pytest_etdebug.reports.text import percent
+from pytest_etdebug.reports.escaping import one_line
+from pytest_etdebug.reports.findings_text import percent
 
 _PASSES_ONLY = "passes only"
 _NOTES = 8

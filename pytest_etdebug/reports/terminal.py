@@ -15,10 +15,10 @@ from pytest_etdebug.data.event_names import event_label
 from pytest_etdebug.data.graph import Graph, Node
 from pytest_etdebug.data.timeline import WHOLE_CALL, Timeline
 from pytest_etdebug.reports import listing
+from pytest_etdebug.reports.escaping import one_line, printable
+from pytest_etdebug.reports.layer_table import LayerTable
 from pytest_etdebug.reports.layer_text import method_lines, time_text
-from pytest_etdebug.reports.layers import LayerTable
 from pytest_etdebug.reports.listing import ListedEvent, ListedInstruction
-from pytest_etdebug.reports.names import one_line, printable
 
 _CALLS = 12
 

@@ -5,9 +5,9 @@ from dataclasses import replace
 
 from pytest_etdebug._util.wording import some
 from pytest_etdebug.data import facts
-from pytest_etdebug.data.accuracy import NO_FLOAT_MODEL, NOT_RUN, Errors, LayerError, LazyErrors
 from pytest_etdebug.data.capture import Program, Record
 from pytest_etdebug.data.graph import Graph
+from pytest_etdebug.data.measured_errors import NO_FLOAT_MODEL, NOT_RUN, Errors, LayerError, LazyErrors
 from pytest_etdebug.data.results import Finding, Missing
 from pytest_etdebug.rules.findings import Outcomes, checks, finding, note
 

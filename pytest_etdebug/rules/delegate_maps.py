@@ -4,8 +4,8 @@ from collections.abc import Iterator, Mapping
 
 from pytest_etdebug._util.wording import plural, some
 from pytest_etdebug.data.capture import Delegate, Handles, Instruction, Maps, Program, Record
+from pytest_etdebug.data.delegate_contents import Inside
 from pytest_etdebug.data.graph import Node
-from pytest_etdebug.data.inside import Inside
 from pytest_etdebug.data.results import DelegateId, Finding, Missing
 from pytest_etdebug.data.trace import Preprocess
 from pytest_etdebug.rules.alignment import Alignment

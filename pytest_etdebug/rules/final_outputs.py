@@ -4,8 +4,8 @@ from collections.abc import Mapping
 
 from pytest_etdebug.data import facts
 from pytest_etdebug.data.capture import Record
+from pytest_etdebug.data.delegate_contents import InnerComparison
 from pytest_etdebug.data.graph import reach
-from pytest_etdebug.data.inside import InnerComparison
 from pytest_etdebug.data.results import Missing
 from pytest_etdebug.rules.findings import Outcomes, checks, finding
 from pytest_etdebug.rules.value_check import ValueCheck

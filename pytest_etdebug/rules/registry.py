@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from pytest_etdebug import rules
 from pytest_etdebug._util.errors import ETDebugError, unknown
-from pytest_etdebug.defects.registry import DEFECTS
+from pytest_etdebug.defects.all_defects import DEFECTS
 from pytest_etdebug.rules.findings import Check
 from pytest_etdebug.rules.needs import OF_A_RUN
 

@@ -9,10 +9,10 @@ from typing import NamedTuple
 from pytest_etdebug._util.wording import some
 from pytest_etdebug.data.capture import Capture, Method
 from pytest_etdebug.data.results import Coverage, Finding, Missing
-from pytest_etdebug.defects.registry import DEFECTS, predicting
-from pytest_etdebug.rules.calls import once_each, with_call, with_number_said
+from pytest_etdebug.defects.all_defects import DEFECTS, predicting
 from pytest_etdebug.rules.coverage import coverage_of
 from pytest_etdebug.rules.findings import FIRST_OF_INSTRUCTION, Check, Outcomes, finding, note, prefixed
+from pytest_etdebug.rules.findings_by_call import once_each, with_call, with_number_said
 from pytest_etdebug.rules.needs import Needs
 from pytest_etdebug.rules.registry import CHECKS, RULES
 

@@ -12,7 +12,7 @@ from pytest_etdebug.data.event_names import event_label
 from pytest_etdebug.data.graph import Node
 from pytest_etdebug.data.resolver import resolve, resolve_handles
 from pytest_etdebug.data.results import DelegateId, Event, Finding, Missing
-from pytest_etdebug.defects.registry import predicting
+from pytest_etdebug.defects.all_defects import predicting
 from pytest_etdebug.rules.findings import Outcomes, checks, finding, note, prefixed
 
 _FIELDS: dict[str, Callable[[Event], object]] = {

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from pytest_etdebug._util.errors import ETDebugError
-from pytest_etdebug._util.references import is_reference, resolve
+from pytest_etdebug._util.import_strings import is_reference, resolve
 from pytest_etdebug.data.capture import Instruction
 from pytest_etdebug.data.case import (
     Backend,

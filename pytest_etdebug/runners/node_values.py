@@ -10,7 +10,7 @@ from executorch.exir.delegate import executorch_call_delegate
 from pytest_etdebug.backends import node_meta
 from pytest_etdebug.readers import internals
 from pytest_etdebug.readers.internals import schema_of
-from pytest_etdebug.runners.host import Host, NotForTheHost, tensors_of, writes_in_place
+from pytest_etdebug.runners.reference_interpreter import Host, NotForTheHost, tensors_of, writes_in_place
 
 pytree = internals.pytree()
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from pytest_etdebug._util.errors import ETDebugError
 from pytest_etdebug.snapshots import store
-from pytest_etdebug.snapshots.names import FOLDER, PENDING_SUFFIX, SUFFIX, may_own, test_name
+from pytest_etdebug.snapshots.file_names import FOLDER, PENDING_SUFFIX, SUFFIX, may_own, test_name
 
 
 @dataclass(frozen=True)

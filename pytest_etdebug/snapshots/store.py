@@ -9,10 +9,10 @@ from pytest_etdebug._util.errors import ETDebugError
 from pytest_etdebug._util.files import shown, write_atomically
 from pytest_etdebug._util.wording import plural, some
 from pytest_etdebug._util.yaml_files import YAMLError, decode, read_bytes
-from pytest_etdebug.snapshots import text
-from pytest_etdebug.snapshots.diff import changes
-from pytest_etdebug.snapshots.model import Snapshot
-from pytest_etdebug.snapshots.names import PENDING_SUFFIX, SUFFIX
+from pytest_etdebug.snapshots import snapshot_yaml
+from pytest_etdebug.snapshots.file_names import PENDING_SUFFIX, SUFFIX
+from pytest_etdebug.snapshots.snapshot_content import Snapshot
+from pytest_etdebug.snapshots.snapshot_diff import changes
 
 _BASE_PREFIX = "# pending; replaces "
 _NO_FILE = "nothing"
@@ -51,25 +51,25 @@ class Comparison:
 
 
 def read(path: Path) -> Snapshot:
-    return text.parse(read_bytes(path, text.MAX_BYTES), path)
+    return snapshot_yaml.parse(read_bytes(path, snapshot_yaml.MAX_BYTES), path)
 
 
 def compare(path: Path, new: Snapshot) -> Comparison:
     """Raises for a file that must not be replaced: an unreadable one, or one of a newer format."""
     if not path.exists():
         return Comparison(path, new, _NO_FILE)
-    data = read_bytes(path, text.MAX_BYTES)
+    data = read_bytes(path, snapshot_yaml.MAX_BYTES)
     base = hashlib.sha256(data).hexdigest()
     try:
-        return Comparison(path, new, base, tuple(changes(text.parse(data, path), new)))
-    except text.NewerFormat:
+        return Comparison(path, new, base, tuple(changes(snapshot_yaml.parse(data, path), new)))
+    except snapshot_yaml.NewerFormat:
         raise
     except YAMLError as error:
         return Comparison(path, new, base, damage=str(error))
 
 
 def write(comparison: Comparison) -> None:
-    write_atomically(comparison.path, text.render(comparison.new))
+    write_atomically(comparison.path, snapshot_yaml.render(comparison.new))
     drop_pending(comparison.path)
 
 
@@ -78,7 +78,9 @@ def pending_path(path: Path) -> Path:
 
 
 def write_pending(comparison: Comparison) -> None:
-    write_atomically(pending_path(comparison.path), f"{_BASE_PREFIX}{comparison.base}\n{text.render(comparison.new)}")
+    write_atomically(
+        pending_path(comparison.path), f"{_BASE_PREFIX}{comparison.base}\n{snapshot_yaml.render(comparison.new)}"
+    )
 
 
 def drop_pending(path: Path) -> None:
@@ -95,11 +97,11 @@ def snapshot_path(pending: Path) -> Path:
 
 
 def read_pending(pending: Path) -> Comparison:
-    data = read_bytes(pending, text.MAX_BYTES)
+    data = read_bytes(pending, snapshot_yaml.MAX_BYTES)
     first_line = decode(data, pending, "replace").partition("\n")[0].strip()
     if not first_line.startswith(_BASE_PREFIX):
         raise ETDebugError(f"{shown(pending)} has lost its first line; run its test again")
-    comparison = compare(snapshot_path(pending), text.parse(data, pending))
+    comparison = compare(snapshot_path(pending), snapshot_yaml.parse(data, pending))
     if comparison.base != first_line.removeprefix(_BASE_PREFIX):
         raise ETDebugError(f"{shown(comparison.path)} has changed since its pending file was made; run its test again")
     return comparison

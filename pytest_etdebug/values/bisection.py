@@ -14,7 +14,7 @@ from torch.export.graph_signature import OutputKind, OutputSpec, TensorArgument
 from pytest_etdebug._util.errors import headline
 from pytest_etdebug._util.quiet import silenced
 from pytest_etdebug.data.case import Tolerance
-from pytest_etdebug.data.inside import InnerValue, Tap
+from pytest_etdebug.data.delegate_contents import InnerValue, Tap
 from pytest_etdebug.readers.graphs import user_inputs
 from pytest_etdebug.runners.changed_programs import NoValues
 from pytest_etdebug.runners.chosen import ChosenRunner

@@ -19,7 +19,7 @@ from pytest_etdebug.data.operators import Trait, has
 from pytest_etdebug.readers import internals
 from pytest_etdebug.readers.graphs import bodies, family, handle_of, user_inputs
 from pytest_etdebug.readers.internals import is_random
-from pytest_etdebug.runners.host import Host, HostError, HostFailure, tensors_of
+from pytest_etdebug.runners.reference_interpreter import Host, HostError, HostFailure, tensors_of
 from pytest_etdebug.values import allowances, trials
 from pytest_etdebug.values.judge import Expected
 from pytest_etdebug.values.state import UNKNOWN, Buffer, State, lost, updates

@@ -13,11 +13,11 @@ from torch import Tensor
 from torch.fx import Node
 
 from pytest_etdebug.data.case import Tolerance
-from pytest_etdebug.data.inside import InnerValue, Tap
+from pytest_etdebug.data.delegate_contents import InnerValue, Tap
 from pytest_etdebug.data.operators import Trait, has
 from pytest_etdebug.readers.graphs import family, handle_of
 from pytest_etdebug.runners.delegate_calls import DelegateCall
-from pytest_etdebug.runners.host import tensors_of
+from pytest_etdebug.runners.reference_interpreter import tensors_of
 from pytest_etdebug.values.judge import judge
 from pytest_etdebug.values.replay import Replay
 

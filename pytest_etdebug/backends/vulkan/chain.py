@@ -10,8 +10,8 @@ from pytest_etdebug.backends.blobs import Partition, UnreadableBlob
 from pytest_etdebug.backends.flatbuffer_classes import Schema, numbers, repacked
 from pytest_etdebug.backends.vulkan.rewrites import Rewrites
 from pytest_etdebug.data.capture import DumpEvent
+from pytest_etdebug.data.delegate_contents import InnerNode, Inside, Tap, TappedCopy
 from pytest_etdebug.data.graph import Node
-from pytest_etdebug.data.inside import InnerNode, Inside, Tap, TappedCopy
 from pytest_etdebug.data.trace import Preprocess
 
 _SCHEMA = Schema("executorch.backends.vulkan.serialization", "VkGraph", "Vulkan")

@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 
 from pytest_etdebug.backends.blobs import Partition
+from pytest_etdebug.backends.xnnpack.attribution import inside_of
 from pytest_etdebug.backends.xnnpack.decoding import read
-from pytest_etdebug.backends.xnnpack.layers import inside_of
 from pytest_etdebug.backends.xnnpack.pairing import Pairing
 from pytest_etdebug.backends.xnnpack.tapping import tapped
 from pytest_etdebug.data.capture import DumpEvent
-from pytest_etdebug.data.inside import Inside, TappedCopy
+from pytest_etdebug.data.delegate_contents import Inside, TappedCopy
 
 
 def inside(partition: Partition, events: Sequence[DumpEvent]) -> Inside:

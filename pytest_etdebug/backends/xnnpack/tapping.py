@@ -6,11 +6,11 @@ from executorch.backends.xnnpack.utils.xnnpack_constants import XNN_VALUE_FLAG_E
 
 from pytest_etdebug.backends.blobs import UnreadableBlob
 from pytest_etdebug.backends.xnnpack import kinds, schema
+from pytest_etdebug.backends.xnnpack.attribution import computed_handles, served_by
 from pytest_etdebug.backends.xnnpack.blob import Blob
 from pytest_etdebug.backends.xnnpack.decoding import tensor_of
-from pytest_etdebug.backends.xnnpack.layers import computed_handles, served_by
 from pytest_etdebug.backends.xnnpack.pairing import Pairing
-from pytest_etdebug.data.inside import Tap, TappedCopy
+from pytest_etdebug.data.delegate_contents import Tap, TappedCopy
 
 # A dynamically quantized tensor can't be an output.
 _DTYPES = {"fp32": "float32", "fp16": "float16", "bf16": "bfloat16", "qint8": "int8", "quint8": "uint8"}

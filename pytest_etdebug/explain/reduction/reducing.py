@@ -11,7 +11,7 @@ from pytest_etdebug._util.files import shown, write_atomically
 from pytest_etdebug.data.case import Case
 from pytest_etdebug.data.checked import Checked
 from pytest_etdebug.data.results import Cause
-from pytest_etdebug.snapshots.names import readable
+from pytest_etdebug.snapshots.file_names import readable
 
 
 @dataclass(frozen=True)

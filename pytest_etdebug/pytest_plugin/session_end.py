@@ -6,9 +6,9 @@ import pytest
 
 from pytest_etdebug._util.wording import plural
 from pytest_etdebug.policy.baseline import Met, Outcome
-from pytest_etdebug.pytest_plugin import baseline_names, options
+from pytest_etdebug.pytest_plugin import baseline_names, pytest_options
 from pytest_etdebug.pytest_plugin.entries import SharedEntry
-from pytest_etdebug.pytest_plugin.results import SessionResults
+from pytest_etdebug.pytest_plugin.run_results import SessionResults
 from pytest_etdebug.pytest_plugin.snapshot_summary import add_snapshots
 from pytest_etdebug.reports import summary
 from pytest_etdebug.reports.closing import FinalSummary
@@ -18,9 +18,9 @@ from pytest_etdebug.reports.data import Audited, CaseData, audit_of, unchecked_c
 def close(results: SessionResults, session: pytest.Session) -> list[str]:
     config, shared = results.config, _shared(results)
     cases = [*(case for entry in shared for case in with_outcomes(entry["cases"], entry["name"])), *_cases(results)]
-    given = options.of(config)
+    given = pytest_options.of(config)
     closing, asserted = FinalSummary(cases, given.verbose), [case for case in cases if not case["audited"]]
-    if options.is_enabled(config) and (asserted or not options.is_auditing(config)):
+    if pytest_options.is_enabled(config) and (asserted or not pytest_options.is_auditing(config)):
         closing.add(summary.case_table(asserted) if asserted else ["no case was checked"])
     closing.add(summary.mended_xfail_lines(asserted))
     closing.add_defects_and_notes(strict=given.strict)
@@ -28,13 +28,13 @@ def close(results: SessionResults, session: pytest.Session) -> list[str]:
         closing.add(summary.scorecard(backend, own), fails=summary.delegated_nothing(own))
         _add_generated(closing, own)
     is_dry_run = config.option.collectonly or config.getoption("setuponly", False)
-    if options.is_auditing(config) and not is_dry_run:
+    if pytest_options.is_auditing(config) and not is_dry_run:
         for entry in (entry for entry in shared if entry["failures"]):
             closing.add([f"FAILED: {entry['name']}", *entry["failures"]], fails=True)
         closing.add_audit(list(_audited_tests(results)))
     closing.add_our_faults()
     # The ini file's floors must not fail a run that only asks for a report and has no test of ours.
-    if not is_dry_run and (results.entries or options.asks_for_a_verdict(config)):
+    if not is_dry_run and (results.entries or pytest_options.asks_for_a_verdict(config)):
         closing.add_floors(given.fail_under)
     if given.baseline and not is_dry_run:
         closing.add_baseline(given.baseline, _outcome(results, session), updating=given.baseline_update)
@@ -78,7 +78,7 @@ def _cases(results: SessionResults) -> Iterator[CaseData]:
 
 
 def _add_generated(closing: FinalSummary, cases: list[CaseData]) -> None:
-    generated = [case for case in cases if options.is_generated(case["test"])]
+    generated = [case for case in cases if pytest_options.is_generated(case["test"])]
     skipped = sum(case["outcome"] == "skipped" or bool(case["not_run_because"]) for case in generated)
     if skipped:
         mostly = skipped * 2 > len(generated)

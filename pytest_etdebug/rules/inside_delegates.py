@@ -6,8 +6,8 @@ from typing import Any
 from pytest_etdebug._util.wording import some
 from pytest_etdebug.data import facts
 from pytest_etdebug.data.capture import Program, Record
+from pytest_etdebug.data.delegate_contents import InnerComparison, InnerValue, Inside
 from pytest_etdebug.data.graph import Graph, Node, reach
-from pytest_etdebug.data.inside import InnerComparison, InnerValue, Inside
 from pytest_etdebug.data.operators import Trait, has
 from pytest_etdebug.data.results import Finding, Missing
 from pytest_etdebug.data.trace import Step

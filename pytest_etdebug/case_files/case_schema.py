@@ -7,7 +7,7 @@ from typing import Annotated, Any, Self
 from pydantic import AfterValidator, ConfigDict, Discriminator, Field, Tag, model_validator
 from pydantic.json_schema import GenerateJsonSchema
 
-from pytest_etdebug._util.references import is_reference
+from pytest_etdebug._util.import_strings import is_reference
 from pytest_etdebug._util.validation import OneOrMore, Section, checked_by, mistake_at, must_be
 from pytest_etdebug.case_files.inputs import Input, Inputs, Shapes
 from pytest_etdebug.case_files.scalars import Count, Reference, ReferenceText, Size, Word, reference

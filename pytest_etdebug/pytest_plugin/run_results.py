@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import pytest
 
-from pytest_etdebug.pytest_plugin import options
+from pytest_etdebug.pytest_plugin import pytest_options
 from pytest_etdebug.pytest_plugin.entries import ATTRIBUTE, Census, SharedEntry, TestEntry
 
 if TYPE_CHECKING:
@@ -49,8 +49,10 @@ class SessionResults:
     def context(self) -> "Context":
         from pytest_etdebug.harness.ledger import Context
 
-        given = options.of(self.config)
-        return Context(given, given.settings(), options.baseline(self.config), self.shared_folder, self.terminal or 2)
+        given = pytest_options.of(self.config)
+        return Context(
+            given, given.settings(), pytest_options.baseline(self.config), self.shared_folder, self.terminal or 2
+        )
 
     @cached_property
     def shared_folder(self) -> Path:
@@ -64,7 +66,7 @@ class SessionResults:
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_configure_node(self, node: Any) -> None:
-        if options.path(self.config, "reduce"):
+        if pytest_options.path(self.config, "reduce"):
             node.workerinput["etdebug_folder"] = str(self.shared_folder)
 
     def pytest_collectstart(self, collector: pytest.Collector) -> None:
@@ -102,7 +104,7 @@ class SessionResults:
 
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
         config = self.config
-        if not (self.entries or options.asks_for_a_summary(config)):
+        if not (self.entries or pytest_options.asks_for_a_summary(config)):
             return
         if self._collectors and self.census is None:
             self.census = self._take_census()
@@ -130,7 +132,7 @@ class SessionResults:
             return "the run was cut short"
         if (
             any("::" in argument for argument in config.args)
-            or options.suite_ids(config)
+            or pytest_options.suite_ids(config)
             or config.getoption("lf", False)
         ):
             return "only some tests were selected"
@@ -142,11 +144,11 @@ class SessionResults:
 
     def _take_census(self) -> Census:
         from pytest_etdebug.pytest_plugin.baseline_names import of_test
-        from pytest_etdebug.snapshots.names import folder_of
+        from pytest_etdebug.snapshots.file_names import folder_of
 
         collectors = [c for c in self._collectors if c.nodeid not in self._skipped_collectors]
         given = [Path(os.path.abspath(self.config.invocation_params.dir / argument)) for argument in self.config.args]
-        named = self._items if options.of(self.config).baseline else ()
+        named = self._items if pytest_options.of(self.config).baseline else ()
         return {
             "root": str(self.config.rootpath),
             "tests": {

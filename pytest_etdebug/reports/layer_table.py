@@ -8,11 +8,11 @@ from typing import Literal, NotRequired
 from typing_extensions import TypedDict  # pydantic needs this one before Python 3.12
 
 from pytest_etdebug._util.wording import some
-from pytest_etdebug.data.accuracy import NOTABLE_ERROR, Errors, Harm
 from pytest_etdebug.data.answers import EventKey
 from pytest_etdebug.data.capture import Method
 from pytest_etdebug.data.checked import Checked
 from pytest_etdebug.data.layers import Layer, layers_of
+from pytest_etdebug.data.measured_errors import NOTABLE_ERROR, Errors, Harm
 from pytest_etdebug.data.results import Finding, Missing
 from pytest_etdebug.data.timeline import WHOLE_CALL, Times
 from pytest_etdebug.reports import layer_shapes

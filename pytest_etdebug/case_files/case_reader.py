@@ -8,8 +8,8 @@ from pytest_etdebug._util import yaml_files
 from pytest_etdebug._util.errors import ETDebugError, unknown
 from pytest_etdebug._util.validation import locate, validated
 from pytest_etdebug._util.yaml_files import Table, YAMLError
+from pytest_etdebug.case_files.case_schema import CaseFile, CaseKeys, Command
 from pytest_etdebug.case_files.inputs import elements_in
-from pytest_etdebug.case_files.model import CaseFile, CaseKeys, Command
 from pytest_etdebug.case_files.scalars import Reference
 from pytest_etdebug.data.case import CommandRunner, runner_name
 

@@ -8,8 +8,8 @@ from pytest_etdebug.backends.xnnpack.blob import Blob
 from pytest_etdebug.backends.xnnpack.events import Attribution, attribute
 from pytest_etdebug.backends.xnnpack.pairing import Pairing
 from pytest_etdebug.data.capture import DumpEvent
+from pytest_etdebug.data.delegate_contents import InnerNode, Inside, WrongHandle
 from pytest_etdebug.data.graph import Node
-from pytest_etdebug.data.inside import InnerNode, Inside, WrongHandle
 
 _TO_CHANNELS_LAST = (0, 2, 3, 1)
 

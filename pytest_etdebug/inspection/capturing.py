@@ -25,10 +25,10 @@ from pytest_etdebug.data.checked import Artifacts
 from pytest_etdebug.data.lowered import Lowered
 from pytest_etdebug.data.resolver import expected_events
 from pytest_etdebug.data.results import NEEDS_THE_LIVE_RECORD, Missing
-from pytest_etdebug.defects.registry import DEFECTS
-from pytest_etdebug.inspection import way_back
+from pytest_etdebug.defects.all_defects import DEFECTS
+from pytest_etdebug.inspection import propagated_handles
+from pytest_etdebug.inspection.gap_questions import NumericGap
 from pytest_etdebug.inspection.inspectors import Answer, Inspectors, RecordFile
-from pytest_etdebug.inspection.numeric_gap import NumericGap
 from pytest_etdebug.readers import dumps, internals, programs, records, synthetic_dumps
 from pytest_etdebug.readers.records import RoundTripFailure
 from pytest_etdebug.runners import execution
@@ -204,9 +204,9 @@ class _RecordQuestions:
         narrowed = internals.narrowed(record, method.name, records.edge_programs(record)[method.name])
         try:
             if narrowed.exported_program is not None and self._record.exported_program is not None:
-                due = way_back.due_handles(self._record, records.edge_programs(self._record)[method.name])
+                due = propagated_handles.due_handles(self._record, records.edge_programs(self._record)[method.name])
                 inspection = replace(inspection, way_back=replace(due, was_tried=False))
-                inspection = replace(inspection, way_back=way_back.carried_back(narrowed, due))
+                inspection = replace(inspection, way_back=propagated_handles.carried_back(narrowed, due))
             if not isinstance(gap, NumericGap):
                 return replace(inspection, gap=gap)
             if not answer.has_values:

@@ -8,7 +8,7 @@ from typing import Any
 from pytest_etdebug._util import yaml_files
 from pytest_etdebug._util.errors import unknown
 from pytest_etdebug._util.yaml_files import Items, Table, YAMLError
-from pytest_etdebug.snapshots.model import FORMAT, Entry, Snapshot, Sources, sorted_ids
+from pytest_etdebug.snapshots.snapshot_content import FORMAT, Entry, Snapshot, Sources, sorted_ids
 
 MAX_BYTES = 64 * 2**20
 MAX_VALUES = 5_000_000

@@ -8,7 +8,7 @@ from enum import IntEnum, auto
 from typing import Any
 
 from pytest_etdebug._util.wording import plural, some
-from pytest_etdebug.snapshots.model import Entry, Snapshot, Sources
+from pytest_etdebug.snapshots.snapshot_content import Entry, Snapshot, Sources
 
 
 class _Rank(IntEnum):

@@ -8,7 +8,7 @@ from pathlib import Path
 from pytest_etdebug.defects.base import Defect
 
 for _module in pkgutil.iter_modules([str(Path(__file__).parent)]):
-    if _module.name != "registry":
+    if _module.name != "all_defects":
         importlib.import_module(f"{__package__}.{_module.name}")
 
 DEFECTS = {kind.id: kind() for kind in sorted(Defect.__subclasses__(), key=lambda kind: kind.id)}

@@ -164,7 +164,7 @@ def suite_backends(config: pytest.Config) -> list[str]:
             raise pytest.UsageError(f"etdebug: name the backend too, as in {SUITE}::mlp[xnnpack]")
     if not names:
         return []
-    from pytest_etdebug._util.references import is_reference
+    from pytest_etdebug._util.import_strings import is_reference
     from pytest_etdebug.lowering.presets import preset_name
 
     return list(dict.fromkeys(name if is_reference(name) else preset_name(name) for name in names))

@@ -8,7 +8,7 @@ from dataclasses import replace
 
 import torch
 
-from pytest_etdebug.calls.errors import CallErrors
+from pytest_etdebug.calls.call_errors import CallErrors
 from pytest_etdebug.data.capture import CheckedCall, Method, ValueComparison
 from pytest_etdebug.data.lowered import Lowered
 from pytest_etdebug.readers import internals, programs

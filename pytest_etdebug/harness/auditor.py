@@ -16,8 +16,8 @@ from pytest_etdebug.harness.ledger import Ledger
 from pytest_etdebug.reports.data import OUR_FAULT
 
 if TYPE_CHECKING:
-    from pytest_etdebug.observer.drafts import Draft, Drafts
     from pytest_etdebug.observer.observing import Emission
+    from pytest_etdebug.observer.unemitted_graphs import Draft, Drafts
 
 _NO_PASS = ("not applicable", "no pass was applied to its edge graph")
 
@@ -82,8 +82,8 @@ class Audit:
 
     def _listen(self, stack: contextlib.ExitStack) -> None:
         try:
-            from pytest_etdebug.observer.drafts import Drafts
             from pytest_etdebug.observer.observing import Listener, listening
+            from pytest_etdebug.observer.unemitted_graphs import Drafts
 
             self._drafts = None if self._on_program else Drafts(self._owner_now, self._pass_over)
             listener = Listener(self._on_emission, self._fail, drafts=self._drafts, on_lowering=self._on_lowering)

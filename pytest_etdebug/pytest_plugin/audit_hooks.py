@@ -12,13 +12,13 @@ from typing import TYPE_CHECKING
 import pytest
 
 from pytest_etdebug._util.quiet import is_library_file
-from pytest_etdebug.harness.audit import Audit, Owner
+from pytest_etdebug.harness.auditor import Audit, Owner
 from pytest_etdebug.harness.ledger import Ledger
 from pytest_etdebug.pytest_plugin import baseline_names
 from pytest_etdebug.pytest_plugin.entries import SharedEntry
-from pytest_etdebug.pytest_plugin.results import SessionResults
+from pytest_etdebug.pytest_plugin.run_results import SessionResults
 from pytest_etdebug.reports import artifacts
-from pytest_etdebug.snapshots.names import safe_name
+from pytest_etdebug.snapshots.file_names import safe_name
 
 if TYPE_CHECKING:
     from pytest_etdebug.pytest_plugin.item_checks import ItemChecks

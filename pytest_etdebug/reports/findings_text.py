@@ -8,8 +8,8 @@ from collections.abc import Iterator, Sequence
 from pytest_etdebug._util.wording import abridged, sentence
 from pytest_etdebug.data.results import Finding
 from pytest_etdebug.reports.data import CauseData
-from pytest_etdebug.reports.names import one_line
-from pytest_etdebug.reports.names import printable as printable
+from pytest_etdebug.reports.escaping import one_line
+from pytest_etdebug.reports.escaping import printable as printable
 
 _EXAMPLES = 3
 _OPERATORS = 5

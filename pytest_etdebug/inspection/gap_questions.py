@@ -21,16 +21,16 @@ from pytest_etdebug.data.answers import DueRow, GapRow, GapTable, WayBack
 from pytest_etdebug.data.capture import EDGE_GRAPH, EXPORTED_GRAPH, DumpEvent, Method
 from pytest_etdebug.data.resolver import resolve
 from pytest_etdebug.data.results import Missing
+from pytest_etdebug.defects.all_defects import predicting
 from pytest_etdebug.defects.attempts import Attempt, NoGap
-from pytest_etdebug.defects.registry import predicting
+from pytest_etdebug.inspection.propagated_handles import handles_put_back
 from pytest_etdebug.inspection.questions import all_same
-from pytest_etdebug.inspection.way_back import handles_put_back
 from pytest_etdebug.lowering.export import cloned
 from pytest_etdebug.readers import internals, records
 from pytest_etdebug.readers.dumps import MethodCall, flat
 from pytest_etdebug.readers.graphs import handle_of, operators_of
-from pytest_etdebug.runners.host import HostFailure, NotForTheHost, changeable_state, tensors_of
 from pytest_etdebug.runners.node_values import NodeValues
+from pytest_etdebug.runners.reference_interpreter import HostFailure, NotForTheHost, changeable_state, tensors_of
 
 
 @dataclass(frozen=True)
