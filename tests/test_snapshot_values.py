@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from pytest_etdebug import ETDebugError
 from pytest_etdebug.reports.findings_text import changes_text
 from pytest_etdebug.snapshots import file_names, snapshot_yaml
-from pytest_etdebug.snapshots.snapshot_content import Entry, sorted_ids
+from pytest_etdebug.snapshots.snapshot_content import InstructionEntry, sorted_ids
 from pytest_etdebug.snapshots.snapshot_diff import changes
 
 PATH = Path("snapshot.yaml")
@@ -33,16 +33,16 @@ methods:
     - {index: 2, op: aten::copy_, handles: []}
 """
 SIN, COS, RELU = (1, "sin"), (2, "cos"), (3, "relu")
-CALL = Entry(0, "delegate", (SIN, COS), "ToyBackend", 2, ((2, (SIN,)), (3, (COS,))))
-KERNEL, COPY = Entry(1, "aten::relu.out", (RELU,)), Entry(2, "aten::copy_")
+CALL = InstructionEntry(0, "delegate", (SIN, COS), "ToyBackend", 2, ((2, (SIN,)), (3, (COS,))))
+KERNEL, COPY = InstructionEntry(1, "aten::relu.out", (RELU,)), InstructionEntry(2, "aten::copy_")
 
 WORDS = st.text(st.characters(exclude_categories=["Cs"]), max_size=6) | st.sampled_from(
     ["sin", "sin_1", "no", "1", "~"]
 )
 SOURCES = st.dictionaries(st.integers(-1, 6), WORDS, max_size=3).map(lambda found: tuple(sorted(found.items())))
 IDS = st.dictionaries(st.integers(0, 12).map(str) | WORDS, SOURCES, max_size=3).map(lambda ids: sorted_ids(ids.items()))
-ENTRIES = st.builds(Entry, st.just(0), st.none() | WORDS, SOURCES) | st.builds(
-    Entry, st.just(0), st.just("delegate"), SOURCES, WORDS, st.none() | st.integers(0, 3), IDS
+ENTRIES = st.builds(InstructionEntry, st.just(0), st.none() | WORDS, SOURCES) | st.builds(
+    InstructionEntry, st.just(0), st.just("delegate"), SOURCES, WORDS, st.none() | st.integers(0, 3), IDS
 )
 METHODS = st.lists(ENTRIES, max_size=4).map(lambda found: tuple(replace(e, index=i) for i, e in enumerate(found)))
 SNAPSHOTS = st.dictionaries(st.just("forward") | WORDS, METHODS, min_size=1, max_size=2)
@@ -87,7 +87,7 @@ def test_a_damaged_snapshot_gives_a_result_or_our_error(start, length, inserted)
 
 def test_a_split_delegate_is_told_once_and_after_its_cause():
     sources = tuple(enumerate(["a", "b", "c", "relu", "d", "e"], 1))
-    whole = Entry(0, "delegate", sources, "B", 1)
+    whole = InstructionEntry(0, "delegate", sources, "B", 1)
     split = (
         replace(whole, sources=sources[4:]),
         replace(KERNEL, sources=sources[3:4]),
@@ -146,12 +146,14 @@ def numbered(ops):
 
 
 def kernels(ops):
-    return {"forward": tuple(Entry(n, f"aten::{ops[n]}", (source,)) for n, source in enumerate(numbered(ops)))}
+    return {
+        "forward": tuple(InstructionEntry(n, f"aten::{ops[n]}", (source,)) for n, source in enumerate(numbered(ops)))
+    }
 
 
 def one_delegate(ops):
     ids = tuple((n, (source,)) for n, source in enumerate(numbered(ops)))
-    return {"forward": (Entry(0, "delegate", tuple(numbered(ops)), "B", 1, ids),)}
+    return {"forward": (InstructionEntry(0, "delegate", tuple(numbered(ops)), "B", 1, ids),)}
 
 
 @pytest.mark.parametrize("build", [kernels, one_delegate])

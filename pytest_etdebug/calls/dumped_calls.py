@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from pytest_etdebug.accuracy.measuring import with_errors
-from pytest_etdebug.calls.dumped_state import History
+from pytest_etdebug.calls.dumped_state import StateHistory
 from pytest_etdebug.data.capture import CheckedCall, Method, ValueComparison
 from pytest_etdebug.data.lowered import Lowered
 from pytest_etdebug.data.results import Missing
@@ -36,7 +36,7 @@ def with_dumped_calls(
         for name, numbers in lowered.files.numbers.items()
         for number, call in zip(numbers, ran[name].dump.calls, strict=True)
     }
-    history, given = History(methods, ran), {call.number: call for call in lowered.calls}
+    history, given = StateHistory(methods, ran), {call.number: call for call in lowered.calls}
     states: dict[int, Sequence[State]] = {}
     judged: dict[int, ValueComparison] = {}
     for number, (name, call) in sorted(dumped.items()):

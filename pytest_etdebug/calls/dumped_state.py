@@ -11,7 +11,7 @@ from pytest_etdebug.values.methods import MethodValues
 from pytest_etdebug.values.state import Buffer, State, lost, updates
 
 
-class History:
+class StateHistory:
     """A record does not say whether a buffer starts at zero, or whether methods share it. So each is a candidate."""
 
     def __init__(self, methods: Mapping[str, MethodValues], ran: Mapping[str, RunnerOutput]) -> None:

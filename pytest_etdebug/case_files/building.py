@@ -14,12 +14,12 @@ from pytest_etdebug._util.import_strings import resolve
 from pytest_etdebug.case_files.case_reader import CaseSpec
 from pytest_etdebug.case_files.case_schema import CallKeys
 from pytest_etdebug.case_files.inputs import Dimension, InputSpec
-from pytest_etdebug.case_files.scalars import Reference
+from pytest_etdebug.case_files.scalars import ImportString
 from pytest_etdebug.data.calls import Call
 from pytest_etdebug.lowering.export import stage
 
 
-def check_arguments(spec: CaseSpec, backend: str | Reference) -> dict[str, Any]:
+def check_arguments(spec: CaseSpec, backend: str | ImportString) -> dict[str, Any]:
     """The arguments of ``etdebug.check``. This seeds the global random generators."""
     return _Builder(spec).arguments(backend)
 
@@ -30,7 +30,7 @@ class _Builder:
         self._generator = torch.Generator().manual_seed(spec.keys.seed)
         self._dimensions: dict[str, Any] = {}
 
-    def arguments(self, backend: str | Reference) -> dict[str, Any]:
+    def arguments(self, backend: str | ImportString) -> dict[str, Any]:
         spec, keys = self._spec, self._spec.keys
         reference = self._model("reference")[0] if keys.reference else None
         model, own_inputs = self._model("model")
@@ -42,7 +42,7 @@ class _Builder:
             "inputs": own_inputs if inputs is None else self._made(inputs, "inputs"),
             "kwargs": self._made(keys.kwargs, "kwargs"),
             "dynamic_shapes": self._made(_by_argument(keys.dynamic_shapes), "dynamic_shapes"),
-            "backend": self._import(backend, "backends", position) if isinstance(backend, Reference) else backend,
+            "backend": self._import(backend, "backends", position) if isinstance(backend, ImportString) else backend,
             "passes": passes,
             "runner": self._made(spec.runner(), "runner"),
             "allow": keys.allow,
@@ -66,7 +66,7 @@ class _Builder:
         with self._at("importing", *keys):
             return resolve(reference.text)
 
-    def _pass(self, reference: Reference, position: int) -> Any:
+    def _pass(self, reference: ImportString, position: int) -> Any:
         found = self._import(reference, "passes", position)
         with self._at(f"calling {reference}", "passes", position):
             return found() if isinstance(found, type) else found
@@ -84,7 +84,7 @@ class _Builder:
         return model if isinstance(model, tuple) and len(model) == 2 else (model, ())
 
     def _made(self, value: Any, *keys: object) -> Any:
-        if isinstance(value, Reference):
+        if isinstance(value, ImportString):
             found = self._import(value, *keys)
             with self._at(f"calling {value}", *keys):
                 return found() if inspect.isfunction(found) else found

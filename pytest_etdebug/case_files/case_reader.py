@@ -10,7 +10,7 @@ from pytest_etdebug._util.validation import locate, validated
 from pytest_etdebug._util.yaml_files import Table, YAMLError
 from pytest_etdebug.case_files.case_schema import CaseFile, CaseKeys, Command
 from pytest_etdebug.case_files.inputs import elements_in
-from pytest_etdebug.case_files.scalars import Reference
+from pytest_etdebug.case_files.scalars import ImportString
 from pytest_etdebug.data.case import CommandRunner, runner_name
 
 MAX_BYTES = 2**20
@@ -37,7 +37,7 @@ class CaseSpec:
     def mistake(self, cause: str, *keys: object) -> YAMLError:
         return YAMLError(self.path, self.line_of(*keys), cause)
 
-    def reason_to(self, action: Literal["skip", "xfail"], backend: str | Reference) -> str | None:
+    def reason_to(self, action: Literal["skip", "xfail"], backend: str | ImportString) -> str | None:
         reasons = getattr(self.keys, action)
         if isinstance(reasons, dict):
             return next((reason for key, reason in reasons.items() if str(key) == str(backend)), None)

@@ -10,7 +10,7 @@ from pydantic.json_schema import GenerateJsonSchema
 from pytest_etdebug._util.import_strings import is_reference
 from pytest_etdebug._util.validation import OneOrMore, Section, checked_by, mistake_at, must_be
 from pytest_etdebug.case_files.inputs import Input, Inputs, Shapes
-from pytest_etdebug.case_files.scalars import Count, Reference, ReferenceText, Size, Word, reference
+from pytest_etdebug.case_files.scalars import Count, ImportString, ReferenceText, Size, Word, reference
 from pytest_etdebug.data.case import runner_name
 from pytest_etdebug.lowering.presets import PRESETS, preset_name
 from pytest_etdebug.rules.registry import rule_ids
@@ -23,7 +23,7 @@ def _case_name(typed: str) -> str:
     return name
 
 
-def _distinct(backends: list[str | Reference]) -> list[str | Reference]:
+def _distinct(backends: list[str | ImportString]) -> list[str | ImportString]:
     if not backends:
         raise ValueError("backends is empty, so this case would check nothing")
     for position, backend in enumerate(backends):
@@ -60,10 +60,10 @@ class Command(Section):
     time_unit: Word = "ns"
 
 
-def _runner(typed: str) -> str | Reference:
+def _runner(typed: str) -> str | ImportString:
     """A path that starts at the case file is left as typed, for the reader to complete."""
     if is_reference(typed):
-        return Reference(typed)
+        return ImportString(typed)
     name = runner_name(typed)
     return typed if typed.rpartition("=")[2].strip().startswith(("./", "../")) else name
 

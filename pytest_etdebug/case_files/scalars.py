@@ -10,7 +10,7 @@ from pytest_etdebug._util.validation import must_be
 
 
 @dataclass(frozen=True)
-class Reference:
+class ImportString:
     """A ``module:attribute``."""
 
     text: str
@@ -25,10 +25,10 @@ def _number(value: Any) -> Any:
     return value
 
 
-def reference(value: Any) -> Reference:
+def reference(value: Any) -> ImportString:
     if not is_reference(text := value.strip() if isinstance(value, str) else value):
         raise must_be("module:attribute, such as models:MLP")
-    return Reference(text)
+    return ImportString(text)
 
 
 def _identifier(name: str) -> str:
@@ -46,4 +46,4 @@ Identifier = Annotated[Word, AfterValidator(_identifier)]
 Number = Annotated[float | int, BeforeValidator(_number)]
 Size = Annotated[float, Field(ge=0, allow_inf_nan=False), BeforeValidator(_number)]
 Count = Annotated[int, Field(ge=0), BeforeValidator(_number)]
-ReferenceText = Annotated[Reference, PlainValidator(reference, json_schema_input_type=str)]
+ReferenceText = Annotated[ImportString, PlainValidator(reference, json_schema_input_type=str)]

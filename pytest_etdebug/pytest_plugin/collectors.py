@@ -11,7 +11,7 @@ from pytest_etdebug._util.errors import ETDebugError
 from pytest_etdebug.case_files import case_reader
 from pytest_etdebug.case_files.case_reader import CaseSpec
 from pytest_etdebug.case_files.folder_imports import importable
-from pytest_etdebug.case_files.scalars import Reference
+from pytest_etdebug.case_files.scalars import ImportString
 from pytest_etdebug.data.calls import SuiteCalls
 
 BUILT_IN_CASES = Path(__file__).parents[1] / "suite" / "built_in.yaml"
@@ -28,7 +28,7 @@ class CaseTest(pytest.Function):
         cls,
         parent: pytest.Collector,
         spec: CaseSpec,
-        backend: str | Reference,
+        backend: str | ImportString,
         prepare: Callable[..., None] | None = None,
     ) -> "CaseTest":
         """``prepare`` gets the test's request and the arguments of ``check``, and may skip it."""
@@ -53,7 +53,7 @@ class CaseTest(pytest.Function):
         return self.path, self.line - 1, self.name
 
 
-def _arguments(spec: CaseSpec, backend: str | Reference) -> dict[str, Any]:
+def _arguments(spec: CaseSpec, backend: str | ImportString) -> dict[str, Any]:
     from pytest_etdebug.data.case import Settings
     from pytest_etdebug.pipeline import working
 

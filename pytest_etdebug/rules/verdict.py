@@ -21,14 +21,14 @@ _Reasons = dict[str, dict[str, set[str]]]
 _OF_EACH_CALL = [check for check, needs in CHECKS.items() if "value" in check.rules or "parsed_difference" in needs]
 
 
-class Verdict(NamedTuple):
+class RuleResults(NamedTuple):
     findings: list[Finding]
     coverage: Coverage
     unchecked: dict[str, str]
     """For each rule that could not be applied, or only in part, why."""
 
 
-def verdict_on(capture: Capture) -> Verdict:
+def verdict_on(capture: Capture) -> RuleResults:
     findings, methods = list(_of_the_whole(capture)), [(method, Needs(capture, method)) for method in capture.methods]
     reasons: _Reasons = defaultdict(lambda: defaultdict(set))
     for method, needs in methods:
@@ -41,7 +41,7 @@ def verdict_on(capture: Capture) -> Verdict:
         rule: "; ".join(why if len(who) == len(methods) else f"{some(sorted(who))}: {why}" for why, who in own.items())
         for rule, own in reasons.items()
     }
-    return Verdict(
+    return RuleResults(
         findings, coverage_of(methods), unchecked if methods else dict.fromkeys(RULES, "nothing was lowered")
     )
 

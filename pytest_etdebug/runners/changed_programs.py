@@ -11,7 +11,7 @@ from executorch.exir import schema
 
 from pytest_etdebug.readers import internals
 from pytest_etdebug.runners.chosen import ChosenRunner
-from pytest_etdebug.runners.jobs import Job, Refusal, RunFailure, Step, saved_values
+from pytest_etdebug.runners.jobs import Job, PlannedCall, Refusal, RunFailure, saved_values
 
 _SLACK = 256
 """Bytes after each tensor. Vector kernels read past the end."""
@@ -79,6 +79,6 @@ def _in_order(calls: Iterable[tuple[str, Sequence[Any]]], runner: ChosenRunner, 
     steps = []
     for position, (method, inputs) in enumerate(calls):
         torch.save(list(inputs), path := job.file(f"{position}.inputs"))
-        steps.append(Step(method, path, None if position < unwanted else job.file(f"{position}.outputs")))
+        steps.append(PlannedCall(method, path, None if position < unwanted else job.file(f"{position}.outputs")))
     runner.run(replace(job, steps=steps, traced=False))
     return [saved_values(step.outputs) for step in steps if step.outputs]

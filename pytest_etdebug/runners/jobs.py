@@ -36,7 +36,7 @@ class Refusal(Exception):
 
 
 @dataclass(frozen=True)
-class Step:
+class PlannedCall:
     """One call for the local runner."""
 
     method: str
@@ -58,7 +58,7 @@ class Job:
     traced: bool = True
     calls: int = 1
     delegates: Mapping[int, Delegate] = field(default_factory=dict)
-    steps: Sequence[Step] = ()
+    steps: Sequence[PlannedCall] = ()
     """In place of ``inputs`` and ``calls``: what runs, in order, on one loaded program."""
 
     def file(self, suffix: str) -> Path:

@@ -12,7 +12,7 @@ from pytest_etdebug._util.wording import some
 from pytest_etdebug.data.case import Backend, FailureKind, Settings
 from pytest_etdebug.readers import internals
 from pytest_etdebug.runners import child, libraries
-from pytest_etdebug.runners.jobs import Job, Refusal, RunFailure, Step, lacks
+from pytest_etdebug.runners.jobs import Job, PlannedCall, Refusal, RunFailure, lacks
 from pytest_etdebug.runners.processes import Exit, fork_is_safe, run_command, run_forked
 
 _STAGES = {"start": "starting", "load": "loading the program", "execute": "executing", "dump": "writing the dump"}
@@ -45,7 +45,7 @@ def check_ready(backend: Backend, settings: Settings, folder: Path) -> None:
 def run(job: Job, backend: Backend, settings: Settings) -> Exit:
     if not (steps := job.steps):
         torch.save(list(job.inputs), job.file("inputs"))
-        steps = [Step(job.method, job.file("inputs"), job.file("outputs"))] * job.calls
+        steps = [PlannedCall(job.method, job.file("inputs"), job.file("outputs"))] * job.calls
     plans = job.manager.executorch_program.execution_plan if job.manager else ()
     description = {suffix: str(job.file(suffix)) for suffix in ("status", "etdump")} | {
         "pte": str(job.pte),

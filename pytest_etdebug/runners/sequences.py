@@ -13,7 +13,7 @@ from pytest_etdebug.data.case import CommandRunner
 from pytest_etdebug.data.timeline import TimedCall, Timeline
 from pytest_etdebug.readers import dumps, programs
 from pytest_etdebug.runners.chosen import ChosenRunner
-from pytest_etdebug.runners.jobs import Job, Refusal, RunFailure, RunnerOutput, Step
+from pytest_etdebug.runners.jobs import Job, PlannedCall, Refusal, RunFailure, RunnerOutput
 from pytest_etdebug.runners.method_dumps import MadeCall, MethodDumps
 
 Jobs = Mapping[str, Job]
@@ -66,7 +66,7 @@ def make_calls(
 
 def _make(calls: Sequence[SavedCall], jobs: Jobs, runner: ChosenRunner, obtained: MethodDumps) -> None:
     job = replace(jobs[calls[0].method], stem=f"{jobs[calls[0].method].stem}.calls", debug_buffer_size=0)
-    steps = {call: Step(call.method, call.path, job.file(f"{call.number}.outputs")) for call in calls}
+    steps = {call: PlannedCall(call.method, call.path, job.file(f"{call.number}.outputs")) for call in calls}
     timings: dict[SavedCall, TimedCall] = {}
     for name, blocks in by_method(calls, traced(list(steps.values()), job, runner)).items():
         own = [call for call in calls if call.method == name]
@@ -78,7 +78,7 @@ def _make(calls: Sequence[SavedCall], jobs: Jobs, runner: ChosenRunner, obtained
     obtained.sequences.append(list(made))
 
 
-def traced(steps: Sequence[Step], job: Job, runner: ChosenRunner) -> list[RunData]:
+def traced(steps: Sequence[PlannedCall], job: Job, runner: ChosenRunner) -> list[RunData]:
     """A block of the dump for each step."""
     runner.run(replace(job, steps=steps))
     try:

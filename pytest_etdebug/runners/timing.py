@@ -16,7 +16,7 @@ from pytest_etdebug.readers import dumps, internals, programs
 from pytest_etdebug.runners import sequences
 from pytest_etdebug.runners.changed_programs import written
 from pytest_etdebug.runners.chosen import ChosenRunner
-from pytest_etdebug.runners.jobs import Job, RunFailure, Step
+from pytest_etdebug.runners.jobs import Job, PlannedCall, RunFailure
 from pytest_etdebug.runners.method_dumps import MethodDumps, time_unit_of, with_place
 from pytest_etdebug.runners.sequences import Jobs
 
@@ -49,11 +49,15 @@ def _timed_locally(calls: Sequence[SavedCall], jobs: Jobs, runner: ChosenRunner)
     fewest = min(Counter((call.method, call.shapes) for call in calls).values())
     rounds = -(-runner.settings.repeat // fewest)
     job = replace(jobs[calls[0].method], stem=f"{jobs[calls[0].method].stem}.timed", debug_buffer_size=0)
-    steps = [Step(call.method, call.path) for call in calls]
+    steps = [PlannedCall(call.method, call.path) for call in calls]
     if any(programs.has_state(job.manager, call.method) for call in calls):
         with _resettable(job) as copy:
             start = copy.file("start")
-            steps = [Step(_SAVE, copy.file("nothing"), start), *steps, *[Step(_RESTORE, start), *steps] * rounds]
+            steps = [
+                PlannedCall(_SAVE, copy.file("nothing"), start),
+                *steps,
+                *[PlannedCall(_RESTORE, start), *steps] * rounds,
+            ]
             torch.save([], steps[0].inputs)
             blocks = sequences.traced(steps, copy, runner)
         blocks = [block for block, step in zip(blocks, steps, strict=True) if step.method in jobs]

@@ -14,7 +14,7 @@ Sources = tuple[tuple[int, str], ...]
 
 
 @dataclass(frozen=True)
-class Entry:
+class InstructionEntry:
     index: int
     op: str | None = None
     """``None`` for a record without its program."""
@@ -24,7 +24,7 @@ class Entry:
     ids: tuple[tuple[DelegateId, Sources], ...] = ()
 
 
-Snapshot = dict[str, tuple[Entry, ...]]
+Snapshot = dict[str, tuple[InstructionEntry, ...]]
 
 
 def snapshot_of(methods: Iterable[Method], *, parsed: bool = False) -> Snapshot:
@@ -38,7 +38,7 @@ def as_data(snapshot: Snapshot) -> dict[str, Any]:
         handles: dict[str, Any] = {"handles": [handle for handle, _ in own]}
         return handles | ({"sources": [name for _, name in own]} if own else {})
 
-    def plain(entry: Entry) -> dict[str, Any]:
+    def plain(entry: InstructionEntry) -> dict[str, Any]:
         head = {"index": entry.index, "op": entry.op, "backend": entry.backend, "num_outs": entry.num_outs}
         ids = {} if entry.backend is None else {"map": {str(key): sources(own) for key, own in entry.ids}}
         return {key: value for key, value in head.items() if value is not None} | sources(entry.sources) | ids
@@ -57,7 +57,7 @@ def sorted_ids(ids: Iterable[tuple[DelegateId, Sources]]) -> tuple[tuple[Delegat
     )
 
 
-def _entries(record: Record, program: Program | None) -> tuple[Entry, ...]:
+def _entries(record: Record, program: Program | None) -> tuple[InstructionEntry, ...]:
     def sources(handles: Handles) -> Sources:
         return tuple((handle, record.graph.stored_label(handle)) for handle in sorted(set(handles)))
 
@@ -67,7 +67,7 @@ def _entries(record: Record, program: Program | None) -> tuple[Entry, ...]:
     for index in sorted(ops.keys() | maps.handles.keys() | maps.delegates.keys()):
         delegate = maps.delegates.get(index)
         entries.append(
-            Entry(
+            InstructionEntry(
                 index,
                 "delegate" if delegate else ops.get(index),
                 sources(maps.handles.get(index, ())),

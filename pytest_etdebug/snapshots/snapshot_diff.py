@@ -8,7 +8,7 @@ from enum import IntEnum, auto
 from typing import Any
 
 from pytest_etdebug._util.wording import plural, some
-from pytest_etdebug.snapshots.snapshot_content import Entry, Snapshot, Sources
+from pytest_etdebug.snapshots.snapshot_content import InstructionEntry, Snapshot, Sources
 
 
 class _Rank(IntEnum):
@@ -58,7 +58,7 @@ def _stem(name: str) -> str:
     return re.sub(r"_\d+$", "", name)
 
 
-def _all_sources(entries: Iterable[Entry]) -> dict[int, str]:
+def _all_sources(entries: Iterable[InstructionEntry]) -> dict[int, str]:
     groups = (sources for entry in entries for sources in (entry.sources, *(s for _, s in entry.ids)))
     return dict(sorted(source for sources in groups for source in sources))
 
@@ -74,7 +74,7 @@ def _pair_nodes(old: dict[int, str], new: dict[int, str]) -> dict[int, int]:
     return pairs | {handle: moved.pop(name) for handle, name in old.items() if handle not in pairs and name in moved}
 
 
-def _places(entries: Iterable[Entry]) -> dict[int, list[Entry]]:
+def _places(entries: Iterable[InstructionEntry]) -> dict[int, list[InstructionEntry]]:
     found = defaultdict(list)
     for entry in entries:
         for handle, _ in entry.sources:
@@ -86,7 +86,7 @@ def _names(sources: Sources) -> str:
     return ", ".join(name for _, name in sources) or "nothing"
 
 
-def _runs_as(entries: Sequence[Entry]) -> str:
+def _runs_as(entries: Sequence[InstructionEntry]) -> str:
     texts = (f"delegate {e.index}" if e.backend is not None else e.op or f"instruction {e.index}" for e in entries)
     return _counted(Counter(texts)) or "no instruction"
 
@@ -95,7 +95,7 @@ def _counted(counts: Mapping[Any, int]) -> str:
     return " + ".join(f"{count} × {text}" if count > 1 else str(text) for text, count in counts.items())
 
 
-def _kernel_change(before: Sequence[Entry], after: Sequence[Entry]) -> str:
+def _kernel_change(before: Sequence[InstructionEntry], after: Sequence[InstructionEntry]) -> str:
     """Describes how an operator's kernels changed. Of a long list of kernels, it shows only those that differ."""
     old, new = (Counter(entry.op or "instruction" for entry in _kernels(entries)) for entries in (before, after))
     if not old & new:
@@ -104,12 +104,12 @@ def _kernel_change(before: Sequence[Entry], after: Sequence[Entry]) -> str:
     return " and ".join(parts) or "runs its kernels in another order"
 
 
-def _kernels(entries: Iterable[Entry]) -> list[Entry]:
+def _kernels(entries: Iterable[InstructionEntry]) -> list[InstructionEntry]:
     return [entry for entry in entries if entry.backend is None]
 
 
 class _MethodDiff:
-    def __init__(self, old: Sequence[Entry], new: Sequence[Entry]) -> None:
+    def __init__(self, old: Sequence[InstructionEntry], new: Sequence[InstructionEntry]) -> None:
         self._old, self._new = old, new
         self._old_names, self._new_names = _all_sources(old), _all_sources(new)
         self._old_places, self._new_places = _places(old), _places(new)
@@ -144,7 +144,7 @@ class _MethodDiff:
         """Old nodes by their new handles."""
         return frozenset(self._handles.get(handle, ("gone", handle)) for handle, _ in old_sources)
 
-    def _pair_delegates(self) -> list[tuple[Entry, Entry]]:
+    def _pair_delegates(self) -> list[tuple[InstructionEntry, InstructionEntry]]:
         """Pairs each old delegate with the new delegate that shares the most nodes with it."""
         shared: Counter[tuple[int, int]] = Counter()
         for old_handle, new_handle in self._handles.items():
@@ -196,7 +196,7 @@ class _MethodDiff:
                 what = "now has a handle" if self._explains(after, -1) else f"is new; it runs as {_runs_as(after)}"
                 yield _Rank.ADDED, f"{name} {what}"
 
-    def _explains(self, entries: Sequence[Entry], sign: int) -> bool:
+    def _explains(self, entries: Sequence[InstructionEntry], sign: int) -> bool:
         """Whether these kernels appear on the other side without a handle. If so, they are accounted for."""
         needed = Counter(entry.op for entry in _kernels(entries))
         if not needed or any(self._unhandled[op] * sign < count for op, count in needed.items()):
@@ -218,7 +218,7 @@ class _MethodDiff:
                 yield _Rank.NUM_OUTS, f"{subject}: num outs {old.num_outs} → {new.num_outs}"
             yield from ((rank, f"{subject}: {text}") for rank, text in self._map_changes(old, new))
 
-    def _map_changes(self, old: Entry, new: Entry) -> Iterator[_Change]:
+    def _map_changes(self, old: InstructionEntry, new: InstructionEntry) -> Iterator[_Change]:
         if old.ids and not new.ids:
             yield _Rank.LOST_HANDLE, f"its map of {len(old.ids)} ids is gone"
             return

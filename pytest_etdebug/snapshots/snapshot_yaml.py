@@ -8,7 +8,7 @@ from typing import Any
 from pytest_etdebug._util import yaml_files
 from pytest_etdebug._util.errors import unknown
 from pytest_etdebug._util.yaml_files import Items, Table, YAMLError
-from pytest_etdebug.snapshots.snapshot_content import FORMAT, Entry, Snapshot, Sources, sorted_ids
+from pytest_etdebug.snapshots.snapshot_content import FORMAT, InstructionEntry, Snapshot, Sources, sorted_ids
 
 MAX_BYTES = 64 * 2**20
 MAX_VALUES = 5_000_000
@@ -87,18 +87,18 @@ class _Reader:
         methods = self._get(table, "methods", Table)
         return {str(name): self._entries(self._get(methods, name, Items)) for name in methods}
 
-    def _entries(self, items: Items) -> tuple[Entry, ...]:
+    def _entries(self, items: Items) -> tuple[InstructionEntry, ...]:
         entries = [self._entry(self._get(items, position, Table)) for position in range(len(items))]
         if len({entry.index for entry in entries}) < len(entries):
             raise YAMLError(self._path, items.line, "an instruction's index is repeated")
         return tuple(sorted(entries, key=lambda entry: entry.index))
 
-    def _entry(self, table: Table) -> Entry:
+    def _entry(self, table: Table) -> InstructionEntry:
         self._only(table, _ENTRY_KEYS)
         ids = self._get(table, "map", Table) if "map" in table else Table()
         for key in ids:
             self._only(self._get(ids, key, Table), ("handles", "sources"))
-        return Entry(
+        return InstructionEntry(
             self._get(table, "index", int),
             self._get(table, "op", str) if "op" in table else None,
             self._sources(table),
