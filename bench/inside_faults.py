@@ -69,9 +69,9 @@ def main(names):
     missed = 0
     for name in names or PROOFS:
         right = []
-        for case, due, found in PROOFS[name]():
-            right.append(found == due)
-            print(f"  {case}: {due if right[-1] else f'MISSED: {found or None}, not {due}'}", flush=True)
+        for case, expected, found in PROOFS[name]():
+            right.append(found == expected)
+            print(f"  {case}: {expected if right[-1] else f'MISSED: {found or None}, not {expected}'}", flush=True)
         print(f"{name}: {sum(right)} of {len(right)}", flush=True)
         missed += right.count(False)
     return 1 if missed else 0

@@ -25,7 +25,7 @@ from pytest_etdebug.data.operators import Trait, has
 from pytest_etdebug.frontends.from_model import lower_case
 from pytest_etdebug.lowering.export import StageFailed
 from pytest_etdebug.policy.policy import Policy
-from pytest_etdebug.readers.graphs import family, operators_of
+from pytest_etdebug.readers.graphs import op_name, operators_of
 from pytest_etdebug.suite import models
 
 RUNNERS = ("local", "none")
@@ -77,8 +77,8 @@ class Fault(passes.Edit):
 
     def edit(self, module):
         module = next(iter(module.children())) if self.in_body else module
-        nodes = [n for n in operators_of(module) if not has(family(n.target), Trait.PLUMBING)]
-        if self.only_with in (None, *map(family, (node.target for node in nodes))):
+        nodes = [n for n in operators_of(module) if not has(op_name(n.target), Trait.PLUMBING)]
+        if self.only_with in (None, *map(op_name, (node.target for node in nodes))):
             choose = random.Random(self.seed).choice
             node = choose(nodes)
             self.plant(node, choose([n for n in nodes if n.meta["debug_handle"] != node.meta["debug_handle"]]), nodes)

@@ -50,13 +50,13 @@ def measure(folder, *arguments):
     seconds = list(map(cpu_seconds, [start(folder / name, *own, *arguments) for name, own in sides.items()]))
     audited, plain = (json.loads((folder / name / "outcomes.json").read_text()) for name in sides)
     report = json.loads((folder / "audited/report.json").read_text())
-    due = [
+    expected = [
         t for t in report["audit"] if t["status"] != "lowered nothing" and t["reason"] not in WITHOUT_HANDLES_OR_PASSES
     ]
     as_without = {test: "passed" if outcome == "red under the audit" else outcome for test, outcome in audited.items()}
     return {
         "seconds": seconds,
-        "verdicts": [sum(test["status"] == "checked" for test in due), len(due)],
+        "verdicts": [sum(test["status"] == "checked" for test in expected), len(expected)],
         "outcomes": Counter(audited.values()),
         "other outcome than without the audit": [test for test in plain if as_without.get(test) != plain[test]],
         "causes": {cause["origin"] or cause["summary"]: cause["tests"] for cause in report["causes"]},

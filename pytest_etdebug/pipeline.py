@@ -21,7 +21,7 @@ from pytest_etdebug.rules.verdict import verdict_on
 
 if TYPE_CHECKING:
     from pytest_etdebug.observer.observing import Emission
-    from pytest_etdebug.observer.unemitted_graphs import Draft
+    from pytest_etdebug.observer.unemitted_graphs import UnemittedGraph
 
 
 Work = Callable[[Settings, Policy, Path], Checked]
@@ -70,11 +70,11 @@ def check_observed(emission: "Emission", settings: Settings, policy: Policy, fol
         return check(from_emission(emission, settings, folder), settings, policy, folder)
 
 
-def check_draft(draft: "Draft", settings: Settings, policy: Policy, folder: Path) -> Checked:
+def check_unemitted(unemitted: "UnemittedGraph", settings: Settings, policy: Policy, folder: Path) -> Checked:
     with working(settings):
-        from pytest_etdebug.frontends.from_unemitted import from_draft
+        from pytest_etdebug.frontends.from_unemitted import from_unemitted
 
-        return check(from_draft(draft), settings, policy, folder)
+        return check(from_unemitted(unemitted), settings, policy, folder)
 
 
 def check_generated(

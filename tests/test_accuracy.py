@@ -53,7 +53,7 @@ def widen_the_relus_range(observed):
 
 
 @pytest.mark.parametrize(
-    ("ours", "due", "expected"),
+    ("ours", "wanted", "expected"),
     [
         ([3, 4.5], [3, 4], 0.1),
         ([-INF, 2], [-INF, 1], 1),
@@ -67,8 +67,8 @@ def widen_the_relus_range(observed):
         ([1, 1e-9], [1, 1e-12], 1e-9),
     ],
 )
-def test_the_distance(ours, due, expected):
-    assert distance(torch.tensor(ours), torch.tensor(due)) == pytest.approx(expected, rel=1e-2)
+def test_the_distance(ours, wanted, expected):
+    assert distance(torch.tensor(ours), torch.tensor(wanted)) == pytest.approx(expected, rel=1e-2)
 
 
 def test_crushed_channels_are_named():

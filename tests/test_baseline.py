@@ -13,7 +13,7 @@ from pytest_etdebug.data.graph import Node
 from pytest_etdebug.data.results import Evidence
 from pytest_etdebug.policy import baseline_file
 from pytest_etdebug.policy.baseline import Allowance, Entry, Met, Outcome, entry_of, granted
-from pytest_etdebug.policy.baseline_keys import Account, of_script
+from pytest_etdebug.policy.baseline_keys import BaselineKey, of_script
 from pytest_etdebug.policy.policy import Policy
 
 pytestmark = pytest.mark.about_files
@@ -29,12 +29,16 @@ accepted:
 RELU, SIN = Entry("Pass", "missing-handle", "relu"), Entry("Pass", "missing-handle", "sin")
 
 
-def met(account, *entries, unapplied=()):
-    return Met(Account(account) if isinstance(account, str) else account, [(*e, 1) for e in entries], unapplied)
+def met(baseline_key, *entries, unapplied=()):
+    return Met(
+        BaselineKey(baseline_key) if isinstance(baseline_key, str) else baseline_key,
+        [(*e, 1) for e in entries],
+        unapplied,
+    )
 
 
 def update(path, *all_met):
-    outcome = Outcome(all_met, [one.account.name for one in all_met])
+    outcome = Outcome(all_met, [one.baseline_key.name for one in all_met])
     return baseline_file.settle(path, outcome, updating=True, everything=False)
 
 
@@ -148,24 +152,24 @@ def test_an_update_keeps_the_comments_of_what_it_keeps(tmp_path):
 def test_a_scripts_entries_are_its_own_from_any_folder_and_with_any_arguments(tmp_path, monkeypatch):
     file = tmp_path / "file"
 
-    def account(folder, *words):
+    def baseline_key(folder, *words):
         (tmp_path / folder).mkdir(exist_ok=True)
         monkeypatch.chdir(tmp_path / folder)
         return of_script(file, baseline_file.read(file, updating=True), words, is_module=False)
 
-    update(file, met(account("a", "export.py", "--big"), RELU))
-    update(file, met(account("b", "export.py", "--big")), met(account("a", "export.py", "--small")))
+    update(file, met(baseline_key("a", "export.py", "--big"), RELU))
+    update(file, met(baseline_key("b", "export.py", "--big")), met(baseline_key("a", "export.py", "--small")))
 
     stored = baseline_file.read(file, updating=False)
     assert stored == {"a/export.py --big": Counter([RELU])}
     for words in (["../a/export.py", "--big"], [str(tmp_path / "a/export.py"), "--other"]):
-        assert granted(stored, account("b", *words)) == Counter([RELU])
-    assert not granted(stored, account("b", "export.py", "--big"))
-    assert granted({"export.py": Counter([SIN])}, account("a", "export.py")) == Counter([SIN])  # as released
+        assert granted(stored, baseline_key("b", *words)) == Counter([RELU])
+    assert not granted(stored, baseline_key("b", "export.py", "--big"))
+    assert granted({"export.py": Counter([SIN])}, baseline_key("a", "export.py")) == Counter([SIN])  # as released
 
 
 def test_an_entry_is_lent_only_if_its_owner_has_no_use_for_it():
-    stored, borrower = {"test": Counter([RELU])}, met(Account("fixture", lenders=["test"]), RELU)
+    stored, borrower = {"test": Counter([RELU])}, met(BaselineKey("fixture", lenders=["test"]), RELU)
 
     assert list(Outcome([borrower, met("test")], []).overdrawn(stored)) == []
     assert list(Outcome([borrower, met("test", RELU)], []).overdrawn(stored)) == [("fixture", Counter([RELU]))]

@@ -28,11 +28,11 @@ def test_the_right_elements_in_the_wrong_place_are_an_error(etdebug, name):
     assert rules(run) == rules(etdebug.run(run.program, runner="none")) == {"value"}
 
 
-@pytest.mark.parametrize(("family", "is_an_error"), [("quantize_per_tensor", False), ("quantized_relu", True)])
-def test_only_an_operator_that_moves_data_may_take_a_neighbours_handle(family, is_an_error):
+@pytest.mark.parametrize(("op_name", "is_an_error"), [("quantize_per_tensor", False), ("quantized_relu", True)])
+def test_only_an_operator_that_moves_data_may_take_a_neighbours_handle(op_name, is_an_error):
     before = chain_graph(["sin", "relu", "cos"])
     sin, relu, _ = before.operators
-    new = replace(relu, family=family, handle=sin.handle, origins=sin.origins)
+    new = replace(relu, op_name=op_name, handle=sin.handle, origins=sin.origins)
 
     faults = Alignment(before, Graph(tuple(new if node is relu else node for node in before.nodes))).faults()
 

@@ -69,8 +69,8 @@ def test_healthy_model(etdebug, can_trace, name, backend):
     assert (run.coverage.resolved == 1) == (name not in {*CONTROL_FLOW, "identity"})
     if can_trace:
         # A known defect excuses findings, so one that is met where it is not due could hide any fault.
-        due = {defect for defect, models in MET[backend].items() if name in models}
-        assert rules(run, "known") - {"object-keys"} == due
+        expected = {defect for defect, models in MET[backend].items() if name in models}
+        assert rules(run, "known") - {"object-keys"} == expected
     if can_trace and name not in NO_VALUES:
         assert run.coverage.values > 0
         assert name == "random_numbers" or "not checked" not in said(run, "value")

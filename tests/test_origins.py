@@ -140,9 +140,9 @@ def test_the_excerpt_shows_the_node_that_the_message_names(etdebug):
     run = etdebug.run(Fn(lambda x: x.sin().mean(1).cos()), ramp(2, 3), backend=backend, runner="none")
 
     lost = [error for error in run.errors if error.rule == "missing-handle" and error.origin]
-    for error, family in zip(lost, ("sum", "mul", "squeeze"), strict=False):
-        assert f"aten::{family}" in error.message
-        assert re.search(rf"(?m)^- .*aten\.mean[\s\S]*^\+ .* = aten\.{family}", error.detail)
+    for error, op_name in zip(lost, ("sum", "mul", "squeeze"), strict=False):
+        assert f"aten::{op_name}" in error.message
+        assert re.search(rf"(?m)^- .*aten\.mean[\s\S]*^\+ .* = aten\.{op_name}", error.detail)
     assert len(lost) >= 2
 
 

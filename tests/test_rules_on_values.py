@@ -7,7 +7,7 @@ from hypothesis import assume, given
 from hypothesis import strategies as st
 from support.records import chain_graph, findings_of, healthy_method, rules_in
 
-from pytest_etdebug.data.answers import DueRow, GapTable, Inspection, Reading
+from pytest_etdebug.data.answers import ExpectedRow, GapTable, Inspection, Reading
 from pytest_etdebug.data.capture import Delegate, DumpEvent, Maps
 from pytest_etdebug.data.graph import Graph, Node
 from pytest_etdebug.data.resolver import expected_events, resolve_handles
@@ -15,8 +15,8 @@ from pytest_etdebug.data.results import Event
 from pytest_etdebug.defects.substring_match import colliding_ids, substring_key
 from pytest_etdebug.rules.alignment import Alignment
 
-FAMILIES = st.sampled_from(["sin", "cos", "relu"])
-GROUPS = st.lists(st.lists(FAMILIES, min_size=1, max_size=3), min_size=1, max_size=5)
+OP_NAMES = st.sampled_from(["sin", "cos", "relu"])
+GROUPS = st.lists(st.lists(OP_NAMES, min_size=1, max_size=3), min_size=1, max_size=5)
 INDEX, HANDLES = st.integers(0, 3), st.lists(st.integers(1, 9), max_size=3).map(tuple)
 IDS = st.integers(0, 25) | st.sampled_from(["1", "12", "op_1", "op_19"])
 MAPS = st.builds(
@@ -93,14 +93,14 @@ def test_any_corrupted_delegate_entry_is_noticed(groups, data):
         assert rules_in(findings_of(with_maps(method, **corruption))), corruption
 
 
-@given(st.lists(FAMILIES, min_size=2, max_size=7), st.data())
-def test_a_node_rewritten_with_any_other_nodes_meta_is_noticed(families, data):
-    before = chain_graph(families)
+@given(st.lists(OP_NAMES, min_size=2, max_size=7), st.data())
+def test_a_node_rewritten_with_any_other_nodes_meta_is_noticed(op_names, data):
+    before = chain_graph(op_names)
     node, lender = data.draw(st.permutations(before.operators))[:2]
-    family = data.draw(st.sampled_from(["clamp", node.family]))
+    op_name = data.draw(st.sampled_from(["clamp", node.op_name]))
 
     def faults(meta):
-        new = replace(node, family=family, handle=meta.handle, origins=meta.origins)
+        new = replace(node, op_name=op_name, handle=meta.handle, origins=meta.origins)
         return list(Alignment(before, Graph(tuple(new if n is node else n for n in before.nodes))).faults())
 
     assert faults(node) == []
@@ -125,9 +125,9 @@ def test_copies_of_a_dequantize_may_change_their_order(handles, rules):
         for copy, (own, handle) in enumerate(branches):
             meta = {"handle": handle, "origins": frozenset([str(own)])}
             nodes += [
-                Node(f"copy{copy}", family="dequantize_per_tensor", handle=1, inputs=("x",)),
-                Node(f"view{own}", family="view_copy", inputs=(f"copy{copy}",), handle=own, origins=meta["origins"]),
-                Node(f"mm{own}", family="mm", params=str(own), inputs=(f"view{own}",), **meta),
+                Node(f"copy{copy}", op_name="dequantize_per_tensor", handle=1, inputs=("x",)),
+                Node(f"view{own}", op_name="view_copy", inputs=(f"copy{copy}",), handle=own, origins=meta["origins"]),
+                Node(f"mm{own}", op_name="mm", params=str(own), inputs=(f"view{own}",), **meta),
             ]
         return Graph(tuple(nodes))
 
@@ -136,13 +136,13 @@ def test_copies_of_a_dequantize_may_change_their_order(handles, rules):
     assert [fault.rule for fault in found] == rules
 
 
-@given(st.lists(FAMILIES, min_size=2, max_size=7), st.data())
-def test_any_fusion_of_neighbours_is_quiet(families, data):
-    before = chain_graph(families)
-    start = data.draw(st.integers(0, len(families) - 2))
-    fused = before.operators[start : data.draw(st.integers(start + 2, len(families)))]
+@given(st.lists(OP_NAMES, min_size=2, max_size=7), st.data())
+def test_any_fusion_of_neighbours_is_quiet(op_names, data):
+    before = chain_graph(op_names)
+    start = data.draw(st.integers(0, len(op_names) - 2))
+    fused = before.operators[start : data.draw(st.integers(start + 2, len(op_names)))]
     meta = data.draw(st.sampled_from(fused))
-    new = replace(meta, name=fused[-1].name, inputs=fused[0].inputs, family=data.draw(FAMILIES | st.just("fused")))
+    new = replace(meta, name=fused[-1].name, inputs=fused[0].inputs, op_name=data.draw(OP_NAMES | st.just("fused")))
     after = Graph(tuple(new if node is fused[-1] else node for node in before.nodes if node not in fused[:-1]))
 
     assert list(Alignment(before, after).faults()) == []
@@ -243,7 +243,7 @@ def test_one_silent_id_is_a_note():
 )
 def test_a_gap_that_raises_is_excused_only_by_a_defect_that_predicts_that_exception(row, raised, known):
     method, errors = healthy_method([["sin", "cos"]]), set() if known else {"numeric-gap"}
-    table = GapTable((DueRow(0, 0, (1,), 1, **row),), raised_on={0: raised})
+    table = GapTable((ExpectedRow(0, 0, (1,), 1, **row),), raised_on={0: raised})
     answer = Inspection(tuple(expected_events(method)), gap=table)
 
     findings = findings_of(method, from_object=answer, from_file=answer)
@@ -268,5 +268,5 @@ def test_a_wrapped_timer_excuses_only_a_huge_time_inside_a_delegate(raw_id, wrap
 
     findings = findings_of(method, from_object=answer, from_file=answer)
 
-    due = (set(), {"delegate-timer-wrap"}) if is_excused else ({"resolution"}, set())
-    assert (rules_in(findings), rules_in(findings, "known")) == due
+    expected = (set(), {"delegate-timer-wrap"}) if is_excused else ({"resolution"}, set())
+    assert (rules_in(findings), rules_in(findings, "known")) == expected

@@ -12,7 +12,7 @@ from torch import nn
 
 from pytest_etdebug.runners import reference_interpreter
 from pytest_etdebug.runners.node_values import NodeValues
-from pytest_etdebug.runners.reference_interpreter import NotForTheHost
+from pytest_etdebug.runners.reference_interpreter import NotInterpretable
 from pytest_etdebug.values import matching
 
 needs_tracing = pytest.mark.needs_tracing
@@ -84,7 +84,7 @@ def test_nan_proves_nothing(etdebug):
 
 
 def test_an_exception_in_the_replay_is_an_error(etdebug, monkeypatch):
-    monkeypatch.setattr(reference_interpreter.Host, "call_function", lambda *arguments: [][0])
+    monkeypatch.setattr(reference_interpreter.ReferenceInterpreter, "call_function", lambda *arguments: [][0])
 
     assert "does not run in PyTorch" in etdebug.run(**chain(), allow="value").errors[0].message
 
@@ -131,7 +131,7 @@ def test_an_operator_that_reads_planned_memory_stops_the_host_replay():
     last = program.graph.output_node().args[0][0]
     last.update_arg(0, last.kwargs["out"])
 
-    with pytest.raises(NotForTheHost, match="only the memory plan"):
+    with pytest.raises(NotInterpretable, match="only the memory plan"):
         NodeValues(program, {}).interpret([ramp(3)])
 
 

@@ -60,8 +60,8 @@ def test_with_a_mended_builder_the_inspector_resolves_each_shader_on_both_paths(
 
     assert (errors(run), run.coverage.resolved) == ([], 1)
     for events in run.from_object, run.from_file:
-        families = [event.ops[-1].split(".")[1] for event in shaders(events)]
-        assert families == ["convolution", "view_copy", "view_copy", "addmm", "sigmoid", "tanh"]
+        op_names = [event.ops[-1].split(".")[1] for event in shaders(events)]
+        assert op_names == ["convolution", "view_copy", "view_copy", "addmm", "sigmoid", "tanh"]
 
 
 def test_the_first_wrong_operator_is_named(on_vulkan):

@@ -14,13 +14,13 @@ def graph(text):
     nodes, (*words, outputs) = [Node("x", "input")], text.split()
     for handle, word in enumerate(words, 1):
         name, _, operands = word.lstrip("!").partition("<")
-        inputs, family = tuple(operands.split(",")) if operands else (nodes[-1].name,), name.rstrip("0123456789")
+        inputs, op_name = tuple(operands.split(",")) if operands else (nodes[-1].name,), name.rstrip("0123456789")
         if "." in name:
             nodes.append(Node(name, "item", inputs=(name.partition(".")[0],), params=name[-1]))
         else:
-            op = f"et_vk.{family}" if family in ("conv_with_clamp", "rms_norm", "rope") else f"aten.{family}"
+            op = f"et_vk.{op_name}" if op_name in ("conv_with_clamp", "rms_norm", "rope") else f"aten.{op_name}"
             nodes.append(
-                Node(name, op=op, family=family, inputs=inputs, handle=handle, ancestor=name * (word[0] != "!"))
+                Node(name, op=op, op_name=op_name, inputs=inputs, handle=handle, ancestor=name * (word[0] != "!"))
             )
     return Graph((*nodes, Node("output", "output", inputs=tuple(outputs.split(",")))))
 

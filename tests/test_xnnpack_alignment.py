@@ -38,7 +38,7 @@ def blob(text, datatype="fp32"):
 
 def pairing(operators, nodes):
     made = [
-        Node(f"n{n}", family=name, handle=h, inputs=tuple(f"n{i}" for i in ins))
+        Node(f"n{n}", op_name=name, handle=h, inputs=tuple(f"n{i}" for i in ins))
         for n, name, h, _, ins in steps(operators)
     ]
     return Pairing(blob(nodes), Graph((Node("n0", "input"), *made)), [node.name for node in made])

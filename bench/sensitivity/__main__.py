@@ -26,7 +26,7 @@ from pytest_etdebug.data.case import Case, Settings
 from pytest_etdebug.policy.policy import Policy
 
 NAMED, RED, UNCHECKED, GREEN = VERDICTS = "named", "red otherwise", "unchecked", "silently green"
-TWIN_IS_RED = "left out, since its twin is red at the same operator"
+CONTROL_IS_RED = "left out, since its twin is red at the same operator"
 FALSE_ALARM, REALLY_OFF = "false alarm", "red, and far from eager"
 TARGET = 0.98
 
@@ -72,15 +72,15 @@ def checked(program, backend, passes=()):
     return Result(outputs[0], errors, result.unchecked.get("value", ""))
 
 
-def verdict_on(result, twin):
-    if "subject" in twin.blamed:
-        return TWIN_IS_RED
+def verdict_on(result, control):
+    if "subject" in control.blamed:
+        return CONTROL_IS_RED
     if "subject" in result.blamed:
         return NAMED
     return RED if result.errors else UNCHECKED if result.unchecked else GREEN
 
 
-def measure(chosen, faults, twins, broken):
+def measure(chosen, faults, controls, broken):
     for model, of_model in itertools.groupby(chosen, lambda fault: fault.model):
         with silenced():
             program, healthy = model.exported(), {}
@@ -88,7 +88,7 @@ def measure(chosen, faults, twins, broken):
             try:
                 if fault.backend not in healthy:
                     healthy[fault.backend] = checked(program, fault.backend)
-                    twins.append(outcome_of_twin(fault, program, healthy[fault.backend]))
+                    controls.append(outcome_of_control(fault, program, healthy[fault.backend]))
                 faults.append(outcome_of(fault, program, healthy[fault.backend]))
                 print(f"  {fault.id}: {faults[-1].verdict} ({faults[-1].size:.3g})", file=sys.stderr, flush=True)
             except Exception as error:  # it fails the run, but the other faults are still worth their minutes
@@ -96,46 +96,46 @@ def measure(chosen, faults, twins, broken):
                 traceback.print_exc()
 
 
-def outcome_of_twin(fault, program, twin):
-    size = moved_from_eager(fault.model, program, twin.output)
-    verdict = GREEN if not twin.errors else REALLY_OFF if size > 1 else FALSE_ALARM
-    return Outcome(fault.id.rpartition("/")[0], fault.model.dtype, verdict, size, twin.said)
+def outcome_of_control(fault, program, control):
+    size = moved_from_eager(fault.model, program, control.output)
+    verdict = GREEN if not control.errors else REALLY_OFF if size > 1 else FALSE_ALARM
+    return Outcome(fault.id.rpartition("/")[0], fault.model.dtype, verdict, size, control.said)
 
 
-def outcome_of(fault, program, twin):
+def outcome_of(fault, program, control):
     with fault.planted() as passes:
         result = checked(program, fault.backend, passes)
-    size, blames_another = moved(fault.model, program, twin.output, result.output), bool(result.blamed - {"subject"})
-    return Outcome(fault.id, fault.model.dtype, verdict_on(result, twin), size, result.said, blames_another)
+    size, blames_another = moved(fault.model, program, control.output, result.output), bool(result.blamed - {"subject"})
+    return Outcome(fault.id, fault.model.dtype, verdict_on(result, control), size, result.said, blames_another)
 
 
-def row(name, faults, twins):
+def row(name, faults, controls):
     large, small = [f for f in faults if f.size > 1], [f for f in faults if f.size <= 1]
-    counts, alarms = Counter(fault.verdict for fault in large), Counter(twin.verdict for twin in twins)
+    counts, alarms = Counter(fault.verdict for fault in large), Counter(control.verdict for control in controls)
     shares = [f"{counts[verdict]} ({counts[verdict] / max(len(large), 1):.0%})" for verdict in VERDICTS]
     red = sum(fault.verdict in (NAMED, RED) for fault in small)
-    return name, len(large), *shares, f"{red} of {len(small)}", f"{alarms[FALSE_ALARM]} of {len(twins)}"
+    return name, len(large), *shares, f"{red} of {len(small)}", f"{alarms[FALSE_ALARM]} of {len(controls)}"
 
 
-def report(faults, twins):
+def report(faults, controls):
     """Whether the targets are met."""
-    left_out = [fault.id for fault in faults if fault.verdict == TWIN_IS_RED]
-    faults = [fault for fault in faults if fault.verdict != TWIN_IS_RED]
+    left_out = [fault.id for fault in faults if fault.verdict == CONTROL_IS_RED]
+    faults = [fault for fault in faults if fault.verdict != CONTROL_IS_RED]
     large = [fault for fault in faults if fault.size > 1]
     for title, outcomes in (
         ("Above the threshold, and not named", [fault for fault in large if fault.verdict != NAMED]),
         ("Named, but so is a healthy operator", [f.id for f in large if f.verdict == NAMED and f.blames_another]),
-        ("Healthy twins that are red", [twin for twin in twins if twin.verdict != GREEN]),
-        (TWIN_IS_RED.capitalize(), left_out),
+        ("Healthy twins that are red", [control for control in controls if control.verdict != GREEN]),
+        (CONTROL_IS_RED.capitalize(), left_out),
     ):
         print(f"{title}: {len(outcomes)}", *outcomes, sep="\n  ", end="\n\n")
     rows = [("dtype", "above threshold", *VERDICTS, "smaller, red", "false alarms")]
     for dtype in dict.fromkeys(fault.dtype for fault in faults):
-        rows.append(row(dtype, *([one for one in outcomes if one.dtype == dtype] for outcomes in (faults, twins))))
-    for name, *cells in (*rows, row("all", faults, twins)):
+        rows.append(row(dtype, *([one for one in outcomes if one.dtype == dtype] for outcomes in (faults, controls))))
+    for name, *cells in (*rows, row("all", faults, controls)):
         print(name.ljust(13), *(str(cell).rjust(15) for cell in cells))
     verdicts = Counter(fault.verdict for fault in large)
-    is_quiet = all(twin.verdict != FALSE_ALARM for twin in twins)
+    is_quiet = all(control.verdict != FALSE_ALARM for control in controls)
     return verdicts[NAMED] >= TARGET * len(large) and not verdicts[GREEN] and is_quiet
 
 
@@ -144,11 +144,11 @@ def main(patterns):
     if not chosen:
         sys.exit(f"no fault's id matches {' or '.join(patterns)}")
     shortcuts.take()
-    faults, twins, broken = [], [], []
-    measure(chosen, faults, twins, broken)
+    faults, controls, broken = [], [], []
+    measure(chosen, faults, controls, broken)
     print(f"Could not be measured: {len(broken)}", *broken, sep="\n  ", end="\n\n")
-    is_met = report(faults, twins) and not broken
-    print(f"\n{len(faults)} faults and {len(twins)} healthy twins, in {sum(os.times()[:4]):.0f} CPU s")
+    is_met = report(faults, controls) and not broken
+    print(f"\n{len(faults)} faults and {len(controls)} healthy twins, in {sum(os.times()[:4]):.0f} CPU s")
     return 0 if is_met else 1
 
 

@@ -22,7 +22,7 @@ from pytest_etdebug.data.results import Missing
 from pytest_etdebug.lowering.export import HALF
 from pytest_etdebug.readers import internals, records
 from pytest_etdebug.readers.digests import digest
-from pytest_etdebug.readers.graphs import family, handle_of, lineage, module_stack, operators_of
+from pytest_etdebug.readers.graphs import handle_of, lineage, module_stack, op_name, operators_of
 from pytest_etdebug.readers.internals import schema_name
 from pytest_etdebug.runners.reference_interpreter import require_pure
 
@@ -59,7 +59,7 @@ def float_graph_of(lowered: Lowered, method: str, graph: Graph) -> FloatGraph | 
         exported = lowered.exported.get(method) or programs.get(EXPORTED_GRAPH)
         return replace(_of_program(reference), handles=_paired_by_place(reference, exported, graph))
     original = lowered.trace.float_originals.get(method, FloatOriginal())
-    if original.model and any(has(node.family, Trait.QUANTIZES | Trait.DEQUANTIZES) for node in graph.operators):
+    if original.model and any(has(node.op_name, Trait.QUANTIZES | Trait.DEQUANTIZES) for node in graph.operators):
         return _of_model(original.model, graph)
     return _unquantized(programs[EDGE_GRAPH], original)
 
@@ -81,7 +81,7 @@ def roundings_of(program: ExportedProgram) -> dict[int, Rounding]:
     """By handle, what the static quantization of an operator's result does to a float tensor."""
     found: dict[int, Rounding] = {}
     for node in operators_of(program):
-        is_static = family(node.target) == "quantize_per_tensor" and len(node.all_input_nodes) == 1
+        is_static = op_name(node.target) == "quantize_per_tensor" and len(node.all_input_nodes) == 1
         if is_static and (handle := handle_of(node.args[0])):
             found[handle] = partial(_rounded, *node.args[1:5])
     return found
@@ -169,7 +169,7 @@ def _paired_by_place(reference: ExportedProgram, exported: ExportedProgram | Non
     """Pairs the operators of two exports, which share no ancestors, by module, kind and position among those."""
     if exported is None:
         return {}
-    handles = {node.source: node.handle for node in graph.operators if not has(node.family, Trait.QUANTIZATION)}
+    handles = {node.source: node.handle for node in graph.operators if not has(node.op_name, Trait.QUANTIZATION)}
     own = dict(_places(reference))
     sources = ((place, (lineage(node) or [node])[-1].name) for place, node in _places(exported))
     return _with_folded_norms({handles.get(source): own[place] for place, source in sources if place in own})
@@ -179,7 +179,7 @@ def _places(program: ExportedProgram) -> Iterator[tuple[object, fx.Node]]:
     """With the count of its kind, since turns mean nothing where one side has more."""
     nodes = operators_of(program)
     modules = (module_stack(node.meta.get("nn_module_stack")) or [("", "")] for node in nodes)
-    kinds = [(stack[-1][0], family(node.target)) for stack, node in zip(modules, nodes, strict=True)]
+    kinds = [(stack[-1][0], op_name(node.target)) for stack, node in zip(modules, nodes, strict=True)]
     counts, turns = Counter(kinds), Counter[tuple[str, str]]()
     for kind, node in zip(kinds, nodes, strict=True):
         turns[kind] += 1
@@ -192,9 +192,9 @@ def _with_folded_norms(by_handle: Mapping[int | None, fx.Node]) -> dict[fx.Node,
     found = {}
     for node, handle in paired.items():
         [user, *others] = node.users or [node]
-        found[user if not others and "batch_norm" in family(user.target) and user not in paired else node] = handle
+        found[user if not others and "batch_norm" in op_name(user.target) and user not in paired else node] = handle
     return found
 
 
 def _is(node: fx.Node, trait: Trait) -> bool:
-    return node.op == "call_function" and has(family(node.target), trait)
+    return node.op == "call_function" and has(op_name(node.target), trait)

@@ -8,9 +8,9 @@ from torch import fx
 
 from pytest_etdebug.accuracy.float_graphs import FloatGraph, State
 from pytest_etdebug.lowering.export import HALF, own_random_state
-from pytest_etdebug.readers.graphs import family
+from pytest_etdebug.readers.graphs import op_name
 from pytest_etdebug.readers.internals import is_random, schema_of
-from pytest_etdebug.runners.reference_interpreter import Host, NotForTheHost, tensors_of
+from pytest_etdebug.runners.reference_interpreter import NotInterpretable, ReferenceInterpreter, tensors_of
 
 OnResult = Callable[[int, torch.Tensor], torch.Tensor | None]
 """Takes a handle and the float model's tensor. The call goes on with the tensor that it returns, if any."""
@@ -19,7 +19,7 @@ _REINTERPRETS = ("view", "view_copy")
 _WORK_OF_A_NODE = 20_000
 
 
-class FloatRun(Host):
+class FloatRun(ReferenceInterpreter):
     """Makes the call at once, on copies of its arguments. ``outputs`` and ``state`` are what it leaves."""
 
     def __init__(
@@ -39,7 +39,7 @@ class FloatRun(Host):
         given = {*graph.constants, *graph.buffers}
         takers = [node for node in self.graph.find_nodes(op="placeholder") if node not in given]
         if len(takers) != len(inputs):
-            raise NotForTheHost(f"it takes {len(takers)} inputs, and the program {len(inputs)}")
+            raise NotInterpretable(f"it takes {len(takers)} inputs, and the program {len(inputs)}")
         self._inputs = dict(zip(takers, inputs, strict=True))
         with torch.no_grad(), own_random_state():
             self.run(enable_io_processing=False)
@@ -50,7 +50,7 @@ class FloatRun(Host):
         return any(isinstance(one, fx.Node) and one in self._random for one in self._graph.outputs)
 
     def call_function(self, target: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
-        name = family(target)
+        name = op_name(target)
         if name in ("batch_norm", "dropout"):  # a model that was prepared for training is exported for inference
             names = (argument.name for argument in schema_of(target).arguments)
             args = [False if name in ("train", "training") else arg for name, arg in zip(names, args, strict=False)]
@@ -73,7 +73,7 @@ class FloatRun(Host):
         value = self.env[node.args[0]] if node in graph.bypassed else self._widened(self.compute(node))
         operands = [value, *(self.env[operand] for operand in node.all_input_nodes)]
         self.work += _WORK_OF_A_NODE + sum(one.numel() for one in operands if isinstance(one, torch.Tensor))
-        draws = is_random(node.target) and family(node.target) not in _RANDOM_IN_TRAINING
+        draws = is_random(node.target) and op_name(node.target) not in _RANDOM_IN_TRAINING
         if draws or not self._random.isdisjoint(node.all_input_nodes):
             self._random.add(node)
         return self._passed_on(node, value) if node in graph.handles else value

@@ -18,7 +18,7 @@ from pytest_etdebug.accuracy.distance import distance
 from pytest_etdebug.accuracy.float_graphs import FloatGraph, Rounding, State
 from pytest_etdebug.accuracy.float_run import FloatRun, OnResult
 from pytest_etdebug.data.measured_errors import Harm, LayerError
-from pytest_etdebug.runners.reference_interpreter import HostError
+from pytest_etdebug.runners.reference_interpreter import InterpreterError
 
 OnDeviation = Callable[[int, torch.Tensor, torch.Tensor, float], None]
 """Takes a handle, the real result, the float operator's, and the distance between them."""
@@ -125,7 +125,7 @@ def _effects(
 
         try:
             actual = call.run(deviate).outputs[output]
-        except HostError:  # as when an index is computed from values that no real call has
+        except InterpreterError:  # as when an index is computed from values that no real call has
             return None
         return distance(actual, expected) if actual.shape == expected.shape else None
 

@@ -31,7 +31,7 @@ from pytest_etdebug.data.results import Missing
 from pytest_etdebug.readers import programs, records
 from pytest_etdebug.readers.dumps import MethodCall
 from pytest_etdebug.runners.jobs import RunnerOutput
-from pytest_etdebug.runners.reference_interpreter import HostError, tensors_of
+from pytest_etdebug.runners.reference_interpreter import InterpreterError, tensors_of
 from pytest_etdebug.values.logged import logged_in
 
 ByHandle = Callable[[int | None], Mapping[int, LayerError] | Missing]
@@ -75,7 +75,7 @@ def _of_first_call(
             if isinstance(graph := float_graph_of(lowered, name, method.record.graphs[EDGE_GRAPH]), Missing):
                 return graph
             alone = FloatRun(graph, lowered.inputs[name], graph.state)
-    except HostError as error:
+    except InterpreterError as error:
         return Missing(f"the float model does not run in PyTorch: {error}")
     call = measured_call(method, graph, lowered.inputs[name], graph.state, logged, tapped)
     edge = records.edge_programs(lowered.record)[name]
@@ -117,7 +117,7 @@ def by_handle(call: MeasuredCall, edge: ExportedProgram, worst: int | None) -> M
                 return Missing("the runner logged no layer's value")
             found = layer_errors(call, with_exact_activations(edge), roundings_of(edge), worst)
             return found or Missing("no operator of the float model could be paired with one of the program")
-    except HostError as error:
+    except InterpreterError as error:
         return Missing(f"PyTorch can't follow the program's values: {error}")
 
 
@@ -147,18 +147,20 @@ def _results(
         return {}, set()
     graph, results, exact = method.record.graph, dict(tapped), dict[int, torch.Tensor]()
     outcomes = {(value.instruction, value.delegate_id, value.position): value for value in method.values.logged}
-    for claim in logged_in(method, call):
-        if (value := outcomes.get((claim.instruction, claim.delegate_id, claim.position))) is None or value.rearranged:
+    for logged_tensor in logged_in(method, call):
+        if (
+            value := outcomes.get((logged_tensor.instruction, logged_tensor.delegate_id, logged_tensor.position))
+        ) is None or value.rearranged:
             continue
         found = value.match or next(iter(value.others), None)
-        node = graph.producer(found) if found else graph.named(claim.handles[-1])
-        tensor = claim.tensors[0]
+        node = graph.producer(found) if found else graph.named(logged_tensor.handles[-1])
+        tensor = logged_tensor.tensors[0]
         if node and node.handle and _is_result(node, graph):
-            if is_float(node.handle) and not has(node.family, Trait.QUANTIZATION):
+            if is_float(node.handle) and not has(node.op_name, Trait.QUANTIZATION):
                 exact[node.handle] = tensor
             elif tensor.is_floating_point() or node.handle not in results:
                 results[node.handle] = tensor
-    quantized = {node.handle for node in graph.operators if has(node.family, Trait.QUANTIZES)}
+    quantized = {node.handle for node in graph.operators if has(node.op_name, Trait.QUANTIZES)}
     return results | exact, {
         handle for handle in results.keys() - exact.keys() if is_float(handle) and handle in quantized
     }
@@ -167,4 +169,4 @@ def _results(
 def _is_result(node: Node, graph: Graph) -> bool:
     """Whether no later step of its operator computes anything, or moves an element."""
     steps = graph.by_handle[node.handle or 0]
-    return all(step.is_plumbing and step.family != "permute_copy" for step in steps[steps.index(node) + 1 :])
+    return all(step.is_plumbing and step.op_name != "permute_copy" for step in steps[steps.index(node) + 1 :])

@@ -19,7 +19,7 @@ from pytest_etdebug.readers.dumps import MethodCall
 from pytest_etdebug.runners.changed_programs import NoValues
 from pytest_etdebug.runners.jobs import saved_values
 from pytest_etdebug.runners.method_dumps import MadeCall
-from pytest_etdebug.runners.reference_interpreter import HostError
+from pytest_etdebug.runners.reference_interpreter import InterpreterError
 
 Tensors = Callable[[int], tuple[Method, MethodCall, Mapping[int, torch.Tensor]]]
 """For a call's position: its method, the tensors of its instructions, and those inside its delegates."""
@@ -49,7 +49,7 @@ class CallErrors:
                     measuring.errors_of(saved_values(one.outputs), run, partial(self._by_handle, found, position))
                     for position, (one, _, run) in enumerate(self._float_calls(found, self._made))
                 ]
-        except HostError as error:
+        except InterpreterError as error:
             return Missing(f"the float model does not run in PyTorch: {error}")
 
     def _float_calls(

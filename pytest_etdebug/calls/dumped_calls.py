@@ -15,7 +15,7 @@ from pytest_etdebug.data.results import Missing
 from pytest_etdebug.readers.dumps import MethodCall, flat
 from pytest_etdebug.runners.jobs import RunnerOutput, saved_values
 from pytest_etdebug.runners.node_values import NodeValues
-from pytest_etdebug.runners.reference_interpreter import HostError, tensors_of
+from pytest_etdebug.runners.reference_interpreter import InterpreterError, tensors_of
 from pytest_etdebug.values.methods import MethodValues
 from pytest_etdebug.values.state import State
 
@@ -99,7 +99,7 @@ def _fit(values: ValueComparison) -> tuple[int, int]:
 def _last_output(values: MethodValues, inputs: Sequence[Any], state: State) -> torch.Tensor | None:
     try:
         results = NodeValues(values.program, {}).interpret(inputs, {name: one.tensor for name, one in state.items()})
-    except HostError:  # the comparison has reported that
+    except InterpreterError:  # the comparison has reported that
         return None
     return next(reversed([tensor for result in results for tensor in tensors_of(result)]), None)
 

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from pytest_etdebug.readers.dumps import MethodCall
-from pytest_etdebug.readers.graphs import family, handle_of
+from pytest_etdebug.readers.graphs import handle_of, op_name
 from pytest_etdebug.runners.jobs import RunnerOutput
 from pytest_etdebug.values.logged import logged_in
 from pytest_etdebug.values.methods import MethodValues
@@ -58,7 +58,7 @@ def _logged(values: MethodValues, call: MethodCall) -> State:
             found = [
                 one
                 for one in logged
-                if handle_of(node) in one.handles and one.operator in (None, family(node.target))
+                if handle_of(node) in one.handles and one.operator in (None, op_name(node.target))
                 if (one.tensors[0].shape, one.tensors[0].dtype) == (expected.shape, expected.dtype)
             ]
             if len(found) == 1:  # a delegate's output may be that of any operator in it

@@ -21,7 +21,7 @@ def with_first_call(values: MethodValues, lowered: Lowered, ran: RunnerOutput, r
     method = replace(method, values=ValueComparison(skipped=why, defect=ran.defect, failure=ran.values_lost))
     if (inputs := lowered.inputs.get(method.name)) is None:
         return with_errors(method, lowered, ran, {})
-    method = replace(method, host_values=values.on_the_host(values.reference(inputs)))
+    method = replace(method, transformed_values=values.of_transformed_graph(values.reference(inputs)))
     if ran.job is None or ran.values_lost or (why and not ran.outputs):
         return with_errors(method, lowered, ran, {})
 

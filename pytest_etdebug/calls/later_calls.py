@@ -85,9 +85,11 @@ class LaterCalls:
         buffers = values.program.graph_signature.inputs_to_buffers
         carried = tuple(node for node, buffer in buffers.items() if buffer in state and position)
         # The transformed graph can only tell whether a pass is to blame.
-        on_the_host = values.on_the_host(reference) if found.mismatches else ValueComparison()
+        of_transformed_graph = values.of_transformed_graph(reference) if found.mismatches else ValueComparison()
         found = replace(with_reason(found, why), carried=carried)
-        return CheckedCall(made.call.number, made.timing, found, on_the_host, inner.found, self._errors.of(position))
+        return CheckedCall(
+            made.call.number, made.timing, found, of_transformed_graph, inner.found, self._errors.of(position)
+        )
 
     def _pass_on(self, method: str, left: State) -> None:
         for other, state in self._states.items():

@@ -56,10 +56,10 @@ def audit_script(
             raise ETDebugError(f"the inputs {calls} do not exist")
     name = f"-m {words[0]}" if is_module else baseline_keys.as_typed(words[0])
     baseline = baseline_file.read(options.baseline, updating=options.baseline_update) if options.baseline else {}
-    account = baseline_keys.of_script(options.baseline or Path(), baseline, words, is_module=is_module)
+    baseline_key = baseline_keys.of_script(options.baseline or Path(), baseline, words, is_module=is_module)
     with tempfile.TemporaryDirectory(prefix="etdebug-") as folder:
         context = Context(options, replace(options.settings(), **settings), baseline, Path(folder))
-        ledger = Ledger(context, name, account)
+        ledger = Ledger(context, name, baseline_key)
         ledger.base_folder = context.folder
 
         owner, start = Owner(lambda: ledger), os.getcwd()
@@ -95,5 +95,5 @@ def _summarize(closing: FinalSummary, options: Options, ledger: Ledger, scripts_
     closing.add_floors(options.fail_under)
     if options.baseline:
         met, is_finished = ledger.met(), ledger.cases and not scripts_status and not ledger.failures
-        outcome = Outcome([met], [met.account.name] if is_finished else [])
+        outcome = Outcome([met], [met.baseline_key.name] if is_finished else [])
         closing.add_baseline(options.baseline, outcome, updating=options.baseline_update)

@@ -38,7 +38,7 @@ class TableRow:
 
 
 @dataclass(frozen=True)
-class DueRow:
+class ExpectedRow:
     """A row that ``calculate_numeric_gap`` should give: a logged tensor, and its operator's reference value."""
 
     instruction: int
@@ -73,7 +73,7 @@ class GapRow:
 
 @dataclass(frozen=True)
 class GapTable:
-    due: tuple[DueRow, ...] = ()
+    expected: tuple[ExpectedRow, ...] = ()
     rows: tuple[GapRow, ...] = ()
     names: Mapping[int, tuple[str, ...]] = field(default_factory=dict)
     """The reference graph's nodes under each handle."""
@@ -87,13 +87,13 @@ class GapTable:
 
 
 @dataclass(frozen=True)
-class WayBack:
+class PropagatedHandles:
     """What ``propagate_back_debug_handle`` should give, and gave, each top-level operator of the exported program.
 
     The handles are in the operators' order, and 0 means none.
     """
 
-    due: tuple[int, ...]
+    expected: tuple[int, ...]
     found: tuple[int, ...] | None
     """``None`` if the Inspector gave up, and takes the edge graph."""
     untraced: frozenset[int] = frozenset()
@@ -115,11 +115,11 @@ class Inspection:
     """The events before a workaround, if it gave any."""
     readings: tuple[Reading, ...] | None = None
     table: tuple[TableRow, ...] | None = None
-    table_due: tuple[TableRow, ...] = ()
+    expected_table: tuple[TableRow, ...] = ()
     """The rows that the table should have, made from the Inspector's events."""
     module_totals: Mapping[str, float] = field(default_factory=dict)
     query_error: str | None = None
-    way_back: WayBack | None = None
+    propagation: PropagatedHandles | None = None
     gap: GapTable | Missing | None = None
 
     @property

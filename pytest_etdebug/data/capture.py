@@ -8,7 +8,7 @@ from pytest_etdebug.data.answers import EventKey, Inspection
 from pytest_etdebug.data.delegate_contents import InnerComparison, Inside
 from pytest_etdebug.data.graph import Graph, Node
 from pytest_etdebug.data.measured_errors import LazyErrors, not_run, worst_of
-from pytest_etdebug.data.operators import family_of
+from pytest_etdebug.data.operators import op_name_of
 from pytest_etdebug.data.results import DelegateId
 from pytest_etdebug.data.timeline import FailedCall, TimedCall, Timeline
 from pytest_etdebug.data.trace import Preprocess, Reasons
@@ -70,7 +70,7 @@ class Instruction:
     index: int
     kind: Literal["kernel", "delegate", "jump", "move", "free"]
     op: str = ""
-    family: str = ""
+    op_name: str = ""
     node: str | None = None
     """The kernel's node in the program's graph."""
     in_body: bool = False
@@ -137,7 +137,7 @@ class DumpEvent:
         """The operator name in a kernel's event."""
         if self.raw_id is not None or not self.name.startswith("native_call_"):
             return None
-        return family_of(self.name.removeprefix("native_call_"))
+        return op_name_of(self.name.removeprefix("native_call_"))
 
 
 @dataclass(frozen=True)
@@ -199,7 +199,7 @@ class CheckedCall:
     number: int
     timing: TimedCall
     values: ValueComparison = ValueComparison()
-    host_values: ValueComparison = ValueComparison()
+    transformed_values: ValueComparison = ValueComparison()
     inner_values: Mapping[int, InnerComparison] = field(default_factory=dict)
     errors: LazyErrors = field(default=not_run, compare=False)
 
@@ -230,7 +230,7 @@ class Method:
     probed: Inspection | None = None
     """The file path on made-up events for mapped ids that the runtime did not log."""
     values: ValueComparison = ValueComparison()
-    host_values: ValueComparison = ValueComparison()
+    transformed_values: ValueComparison = ValueComparison()
     """The values of the transformed graph, computed in PyTorch."""
     timeline: Timeline = Timeline()  # noqa: RUF009
     failed_calls: tuple[FailedCall, ...] = ()
@@ -252,7 +252,7 @@ class Method:
 
     def in_call(self, call: CheckedCall) -> "Method":
         """The method with the results of only this call."""
-        own = {name: getattr(call, name) for name in ("values", "host_values", "inner_values", "errors")}
+        own = {name: getattr(call, name) for name in ("values", "transformed_values", "inner_values", "errors")}
         timeline = replace(self.timeline, calls=(call.timing,))
         return replace(self, call=call.number, timeline=timeline, checked_calls=(), **own)
 

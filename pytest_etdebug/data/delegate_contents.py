@@ -28,7 +28,7 @@ class WrongHandle:
 
     kind: str
     carried: int
-    due: int | None
+    expected: int | None
     """The handle that it should have. ``None`` if we can't tell which operator it computes."""
 
 

@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
-from pytest_etdebug.data.answers import DueRow, Reading, WayBack
+from pytest_etdebug.data.answers import ExpectedRow, PropagatedHandles, Reading
 from pytest_etdebug.data.capture import DumpEvent, Instruction, Program, Record
 from pytest_etdebug.data.case import FailureKind
 from pytest_etdebug.data.graph import Graph, Node
@@ -63,9 +63,9 @@ class WrongData:
 class WrongGapRow:
     """The row is missing or wrong, or making it raised."""
 
-    due: DueRow
+    expected: ExpectedRow
     operator: str
-    of_event: tuple[DueRow, ...]
+    of_event: tuple[ExpectedRow, ...]
     """All the rows of its event, which the Inspector makes together."""
     num_outs: int
     shares_a_handle: bool
@@ -73,21 +73,21 @@ class WrongGapRow:
     raised: type[Exception] | None = None
 
 
-def gap_rows(due: Sequence[DueRow], record: Record) -> list[WrongGapRow]:
+def gap_rows(expected: Sequence[ExpectedRow], record: Record) -> list[WrongGapRow]:
     """For each expected row, the fact to report if the Inspector gets it wrong."""
     by_event = defaultdict(list)
-    for row in due:
+    for row in expected:
         by_event[row.instruction, row.delegate_id].append(row)
-    claims = Counter(handle for rows in by_event.values() for handle in set(rows[0].handles))
+    events_by_handle = Counter(handle for rows in by_event.values() for handle in set(rows[0].handles))
     return [
         WrongGapRow(
             row,
             record.graph.label(row.handle or 0),
             tuple(by_event[row.instruction, row.delegate_id]),
             record.maps.num_outs.get(row.instruction, 1),
-            any(claims[handle] > 1 for handle in row.handles),
+            any(events_by_handle[handle] > 1 for handle in row.handles),
         )
-        for row in due
+        for row in expected
     ]
 
 
@@ -95,13 +95,13 @@ def gap_rows(due: Sequence[DueRow], record: Record) -> list[WrongGapRow]:
 class WrongGap:
     """The row has the right tensors, and another number."""
 
-    due: DueRow
+    expected: ExpectedRow
     operator: str
 
 
 @dataclass(frozen=True)
-class WayBackFailed:
-    way_back: WayBack
+class PropagationFailed:
+    propagation: PropagatedHandles
     graph: Graph
     was_parsed: bool
 

@@ -45,7 +45,7 @@ class Node:
     name: str
     kind: Kind = "operator"
     op: str = ""
-    family: str = ""
+    op_name: str = ""
     """The operator without namespace, overload or in-place mark: ``add`` for ``aten.add_.Tensor``."""
     inputs: tuple[str, ...] = ()
     params: str = ""
@@ -91,7 +91,7 @@ class Node:
 
     @property
     def is_plumbing(self) -> bool:
-        return has(self.family, Trait.PLUMBING)
+        return has(self.op_name, Trait.PLUMBING)
 
     @property
     def module_paths(self) -> list[str]:
@@ -156,7 +156,7 @@ class Graph:
     @cached_property
     def outline(self) -> list[object]:
         """Equal for graphs that have the same operators, arguments and handles."""
-        return [(node.family, node.params, node.keywords, node.handle, node.inputs) for node in self.operators]
+        return [(node.op_name, node.params, node.keywords, node.handle, node.inputs) for node in self.operators]
 
     def weights_changed_since(self, earlier: "Graph") -> set[str]:
         return {name for name, digest in self.weights.items() if earlier.weights.get(name, digest) != digest}
@@ -202,7 +202,7 @@ class Graph:
             for node in self.nodes
             if node.kind == "input"
             or (node.kind == "constant" and node.params in self.written_buffers)
-            or node.family.startswith(_RANDOM)
+            or node.op_name.startswith(_RANDOM)
             or node.in_body
         )
         return frozenset(node.name for node in reach(causes, lambda node: self.users[node.name]))
@@ -220,7 +220,7 @@ class Graph:
 
     def with_served_operators(self) -> "Graph":
         """Assigns each quantize or dequantize node to the operator whose handle it has, or else to its first reader."""
-        steps = {node.name: node for node in self.operators if has(node.family, Trait.QUANTIZATION)}
+        steps = {node.name: node for node in self.operators if has(node.op_name, Trait.QUANTIZATION)}
         served: dict[str, Node | None] = {}
         for name, step in reversed(steps.items()):
             own = [node for node in self.by_handle.get(step.handle or 0, ()) if node.name not in steps]

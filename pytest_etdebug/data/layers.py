@@ -86,12 +86,12 @@ def _kind(operators: Sequence[Node], graph: Graph) -> str:
     """A transpose that was fused into a product does not name the layer."""
     computing = (node for node in operators if not all(step.is_plumbing for step in graph.by_handle[node.handle or 0]))
     node = next(computing, operators[0])
-    return node.function or node.family
+    return node.function or node.op_name
 
 
 def _kernel_names(method: Method) -> dict[int, str]:
     logged = {event.instruction: event.kernel for event in method.logged or () if event.kernel}
-    return logged | {one.index: one.family for one in method.instructions if one.kind == "kernel"}
+    return logged | {one.index: one.op_name for one in method.instructions if one.kind == "kernel"}
 
 
 def _kernel_times(method: Method, work: _Work, names: Mapping[int, str]) -> dict[str, float]:
@@ -108,7 +108,7 @@ def _reason(program: Program | None, work: _Work) -> str | None:
         return None
     names = (program.instructions[index].node for index in work.instructions if index < len(program.instructions))
     nodes = sorted((program.graph.by_name[name] for name in names if name), key=lambda node: node.is_plumbing)
-    reasons = (program.reasons.get((node.ancestor, node.family)) for node in nodes)
+    reasons = (program.reasons.get((node.ancestor, node.op_name)) for node in nodes)
     return "; ".join(dict.fromkeys(filter(None, reasons))) or None
 
 
@@ -116,7 +116,7 @@ def _work_of(method: Method) -> Iterator[_Work]:
     """One for each kernel, and for each node or id in a delegate."""
     graph, maps = method.record.graph, method.record.maps
     order = {node.handle: position for position, node in enumerate(graph.operators)}
-    kernels = {one.index: one.family for one in method.instructions}
+    kernels = {one.index: one.op_name for one in method.instructions}
     logged, begun = defaultdict(list), set[int]()
     for event in method.logged or ():
         logged[event.instruction].append(event)
@@ -125,7 +125,7 @@ def _work_of(method: Method) -> Iterator[_Work]:
         for handles, events in _parts(method, index, entry, logged[index]):
             named = {handle: node for handle in handles if (node := graph.named(handle))}
             # The dequantize of an input has the handle of the operator that made that input.
-            inputs = {h for h, node in named.items() if h in begun and has(node.family, Trait.DEQUANTIZES)}
+            inputs = {h for h, node in named.items() if h in begun and has(node.op_name, Trait.DEQUANTIZES)}
             computed = {h for h, node in named.items() if node.principal.handle == h}
             own = named.keys() - inputs if computed - inputs else named.keys()
             operators = {named[handle].principal for handle in (own & computed) or own}

@@ -25,7 +25,7 @@ class Trait(Flag):
 
 _SCHEMES = "affine per_channel per_channel_group per_tensor per_token"
 _CADENCE_SCHEMES = "per_tensor_asym8s per_tensor_asym8u per_tensor_asym16s per_tensor_asym16u per_tensor_asym32s"
-_FAMILIES = {
+_OP_NAMES = {
     Trait.COPIES: """_clone_dim_order _to_copy _to_dim_order_copy alias alias_copy clone contiguous copy
         detach_copy dropout expand_copy lift_fresh_copy requantize sym_size fake_quantize_per_channel_affine_cachemask
         fake_quantize_per_tensor_affine_cachemask""",
@@ -42,16 +42,16 @@ _FAMILIES = {
     Trait.HOLDS_A_BLOCK: "wrap_with_autocast wrap_with_set_grad_enabled",
 }
 _TRAITS = {
-    family: Trait(sum(trait.value for trait, others in _FAMILIES.items() if family in others.split()))
-    for families in _FAMILIES.values()
-    for family in families.split()
+    op_name: Trait(sum(trait.value for trait, others in _OP_NAMES.items() if op_name in others.split()))
+    for op_names in _OP_NAMES.values()
+    for op_name in op_names.split()
 }
 
 
-def has(family: str, trait: Trait) -> bool:
-    return family in _TRAITS and bool(_TRAITS[family] & trait)
+def has(op_name: str, trait: Trait) -> bool:
+    return op_name in _TRAITS and bool(_TRAITS[op_name] & trait)
 
 
-def family_of(operator_name: str) -> str:
+def op_name_of(operator_name: str) -> str:
     """``add`` for ``aten::add_.Tensor``."""
     return operator_name.rpartition("::")[2].partition(".")[0].rstrip("_")

@@ -10,7 +10,7 @@ from pytest_etdebug.data.results import DelegateId
 
 EARLIER_EMISSION = "an earlier to_executorch on the same manager"
 Reasons = Mapping[tuple[str, str], str]
-"""Why partitioners left nodes to kernels, by each node's ``ancestor`` and ``family``."""
+"""Why partitioners left nodes to kernels, by each node's ``ancestor`` and ``op_name``."""
 
 
 @dataclass(frozen=True)

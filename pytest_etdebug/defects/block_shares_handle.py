@@ -11,6 +11,6 @@ class BlockSharesHandle(Defect):
     still_checked = "Their values, and that each event has the block's handle."
 
     def predict(self, fact: object) -> str | None:
-        if not isinstance(fact, facts.UnderAnothersHandle) or not has(fact.owner.family, Trait.HOLDS_A_BLOCK):
+        if not isinstance(fact, facts.UnderAnothersHandle) or not has(fact.owner.op_name, Trait.HOLDS_A_BLOCK):
             return None
         return some((node.where() for node in fact.operators), 3)

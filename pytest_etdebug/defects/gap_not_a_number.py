@@ -11,4 +11,4 @@ class GapNotANumber(Defect):
     still_checked = "Which tensors such a row compares."
 
     def predict(self, fact: object) -> str | None:
-        return fact.operator if isinstance(fact, facts.WrongGap) and fact.due.gap is None else None
+        return fact.operator if isinstance(fact, facts.WrongGap) and fact.expected.gap is None else None

@@ -11,4 +11,4 @@ class GapRaises(Defect):
     def predict(self, fact: object) -> str | None:
         if not isinstance(fact, facts.WrongGapRow) or fact.raised not in (None, IndexError):
             return None
-        return None if fact.due.logged else fact.operator
+        return None if fact.expected.logged else fact.operator

@@ -9,6 +9,6 @@ class StridesIgnored(Defect):
     still_checked = "Its bytes, and its values with the dump's strides."
 
     def predict(self, fact: object) -> str | None:
-        if isinstance(fact, facts.WrongGapRow) and not fact.raised and not fact.due.contiguous:
+        if isinstance(fact, facts.WrongGapRow) and not fact.raised and not fact.expected.contiguous:
             return fact.operator
         return "" if isinstance(fact, facts.WrongData) and fact.reading.data == "without strides" else None

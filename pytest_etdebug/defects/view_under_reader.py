@@ -14,5 +14,5 @@ class ViewUnderReader(Defect):
     def predict(self, fact: object) -> str | None:
         if not isinstance(fact, facts.UnderAnothersHandle):
             return None
-        predicted = all(has(node.family, Trait.VIEWS) and not node.in_body for node in fact.operators)
+        predicted = all(has(node.op_name, Trait.VIEWS) and not node.in_body for node in fact.operators)
         return f"{fact.operators[0].where()} under {fact.owner.label}" if predicted else None

@@ -16,10 +16,10 @@ class WayBackCut(Defect):
     still_checked = "The numeric gap, against the edge graph."
 
     def predict(self, fact: object) -> str | None:
-        if not isinstance(fact, facts.WayBackFailed):
+        if not isinstance(fact, facts.PropagationFailed):
             return None
-        untraced, graph = fact.way_back.untraced, fact.graph
-        if untraced and any(fact.way_back.due):
+        untraced, graph = fact.propagation.untraced, fact.graph
+        if untraced and any(fact.propagation.expected):
             return some(map(graph.label, sorted(untraced)), 3)
         # Parsing drops the meta of shape nodes, and of the nodes that hold a control-flow body.
         return "" if fact.was_parsed and (graph.has_shape_nodes or any(n.in_body for n in graph.nodes)) else None

@@ -16,7 +16,7 @@ from pytest_etdebug.rules.findings import with_remedy
 from pytest_etdebug.rules.needs import align
 
 _TRACEABLE_RULES = frozenset({"missing-handle", "dangling-handle", "wrong-node", "foreign-handle", "value"})
-_LIKENESS = ("family", "params", "name")
+_LIKENESS = ("op_name", "params", "name")
 _OPTIONS = {
     "reinplace_pass": "ExecutorchBackendConfig(run_reinplace_pass=True)",
     "quant_fusion_and_const_prop_pass": "ExecutorchBackendConfig(do_quant_fusion_and_const_prop=True)",
@@ -86,7 +86,7 @@ def _rewritten(step: Step, node: Node) -> list[Node]:
         [
             own
             for own in graph.by_handle.get(node.handle or 0, ())
-            if (own.family, own.params) == (node.family, node.params)
+            if (own.op_name, own.params) == (node.op_name, node.params)
         ]
         for graph in (step.before, step.after)
     )
@@ -98,10 +98,10 @@ def _rewired(step: Step, node: Node) -> list[Node]:
 
     def same(graph: Graph) -> list[Node]:
         nodes = graph.by_handle.get(node.handle, ()) if node.handle else graph.nodes[-1:]
-        return [other for other in nodes if (other.kind, other.family) == (node.kind, node.family)]
+        return [other for other in nodes if (other.kind, other.op_name) == (node.kind, node.op_name)]
 
     def wiring(graph: Graph) -> list[object]:
-        return [[(n.handle or n.name, n.family) for n in graph.operands[own.name]] for own in same(graph)]
+        return [[(n.handle or n.name, n.op_name) for n in graph.operands[own.name]] for own in same(graph)]
 
     return same(step.after) if wiring(step.before) != wiring(step.after) else []
 
@@ -110,7 +110,7 @@ def _retuned(step: Step, node: Node) -> list[Node]:
     """The step gave the nodes of this handle other keyword arguments, or other values in their weights."""
     if not (changed_keywords(step, node.handle) or changed_weights(step, node.handle)):
         return []
-    return sorted(step.after.by_handle[node.handle or 0], key=lambda own: own.family != node.family)
+    return sorted(step.after.by_handle[node.handle or 0], key=lambda own: own.op_name != node.op_name)
 
 
 class _Blame:
@@ -145,8 +145,8 @@ class _Blame:
         if certain := [d for d in matches if right_handle(fault) and right_handle(d.fault) == right_handle(fault)]:
             return _for_damage(_most_like(fault, certain, certain[-1].step))
         if not matches and fault.rule == "missing-handle":  # later passes may hide which operator it replaced
-            alike = (fault.rule, fault.node.family)
-            matches = [d for d in self._outside_delegates if (d.fault.rule, d.fault.node.family) == alike]
+            alike = (fault.rule, fault.node.op_name)
+            matches = [d for d in self._outside_delegates if (d.fault.rule, d.fault.node.op_name) == alike]
         if not matches and fault.rule == "missing-handle":  # it may come from a node that had no handle
             lost = (d for d in self._outside_delegates if d.fault.rule == fault.rule)
             matches = [damage for damage in lost if damage.fault.node.origins & fault.node.origins]
@@ -188,10 +188,10 @@ class _Blame:
         if exact := [d for d in inside if source and right_handle(d.fault) == source.handle] or inside:
             return _for_damage(exact[-1])
         if finding.rule == "value":
-            claimed = {finding.handle, source.handle if source else None}
+            mapped = {finding.handle, source.handle if source else None}
             for other in self._findings:
                 handles = {other.handle, other.evidence.source.handle if other.evidence.source else None} - {None}
-                if other.instruction == index and other.evidence.node and handles & claimed:
+                if other.instruction == index and other.evidence.node and handles & mapped:
                     return self.culprit_of(other)  # the partition came in damaged
             if finding.evidence.fact != facts.WrongValue(misattributed=True):
                 return None

@@ -58,16 +58,16 @@ def _damages(step: Step, parents: tuple[Step, ...]) -> list[Damage]:
 
 
 def _new_faults(alignment: Alignment) -> Iterator[Fault]:
-    lacking = Counter(node.family for node in alignment.after.operators if not node.handle)
-    lacking.subtract(node.family for node in alignment.before.operators if not node.handle)
+    lacking = Counter(node.op_name for node in alignment.after.operators if not node.handle)
+    lacking.subtract(node.op_name for node in alignment.before.operators if not node.handle)
     inherited = alignment.before.origins.difference(*(n.origins for n in alignment.before.operators if n.handle))
     for fault in alignment.faults():
-        if fault.node.family == "copy" and not fault.node.handle:
+        if fault.node.op_name == "copy" and not fault.node.handle:
             continue  # the write-back of a buffer
         if fault.rule == "missing-handle":
             if fault.node.origins and fault.node.origins <= inherited:
                 continue
-            had_one = bool(fault.stands_for.handle) if fault.stands_for else lacking[fault.node.family] > 0
+            had_one = bool(fault.stands_for.handle) if fault.stands_for else lacking[fault.node.op_name] > 0
             if not had_one:
                 continue
         yield fault
@@ -105,7 +105,7 @@ def same_fault(one: Fault, other: Fault) -> bool:
         return right_handle(one) == right_handle(other)
     # A later pass may turn a node that has no handle into another operator, in the same place.
     is_in_its_place = bool(one.place) and one.place == other.place
-    return one.rule != "missing-handle" or one.node.family == other.node.family or is_in_its_place
+    return one.rule != "missing-handle" or one.node.op_name == other.node.op_name or is_in_its_place
 
 
 def _related(one: Fault, other: Fault) -> bool:

@@ -30,7 +30,7 @@ def excerpt(damage: Damage, source: Node | None) -> str:
 
 
 def _look(node: Node) -> object:
-    return node.family, node.params, node.keywords, node.handle
+    return node.op_name, node.params, node.keywords, node.handle
 
 
 def _row(node: Node, mark: str) -> list[str]:

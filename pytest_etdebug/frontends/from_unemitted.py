@@ -13,32 +13,32 @@ from pytest_etdebug.data.trace import Place, Step, Trace
 from pytest_etdebug.frontends.from_passes import PASSES_ONLY
 from pytest_etdebug.lowering.export import example_inputs
 from pytest_etdebug.observer.steps import is_whole
-from pytest_etdebug.observer.unemitted_graphs import Draft
+from pytest_etdebug.observer.unemitted_graphs import UnemittedGraph
 from pytest_etdebug.readers import internals, records
 from pytest_etdebug.readers.graphs import describe
 
 
-def from_draft(draft: Draft) -> Lowered:
-    method, lowering, module, steps = draft.method, draft.lowering, draft.module, draft.steps
+def from_unemitted(unemitted: UnemittedGraph) -> Lowered:
+    method, lowering, module, steps = unemitted.method, unemitted.lowering, unemitted.module, unemitted.steps
     module = module if is_whole(module) else None
-    graph = describe(module) if module else draft.graph
-    if graph.emitted and not draft.graph.emitted:  # by a route that we don't observe
-        graph, module = draft.graph, None
-    if graph.outline != draft.graph.outline:
-        steps += (Step(Place(f"the code after {draft.last}", draft.line), "stage", draft.graph, graph),)
-    trace = Trace(steps, {method: draft.reference}, calls=draft.calls)
+    graph = describe(module) if module else unemitted.graph
+    if graph.emitted and not unemitted.graph.emitted:  # by a route that we don't observe
+        graph, module = unemitted.graph, None
+    if graph.outline != unemitted.graph.outline:
+        steps += (Step(Place(f"the code after {unemitted.last}", unemitted.line), "stage", unemitted.graph, graph),)
+    trace = Trace(steps, {method: unemitted.reference}, calls=unemitted.calls)
     lowered = Lowered(
         PASSES_ONLY,
         trace=trace,
         exported=lowering.exported if lowering else {},
-        emitted_at=draft.line,
-        graphs={method: (draft.reference, graph)},
+        emitted_at=unemitted.line,
+        graphs={method: (unemitted.reference, graph)},
     )
     if lowering is None or lowering.record is None:
         return replace(lowered, inputs_missing_because="the passes did not start from a graph as to_edge left it")
     edges = records.edge_programs(lowering.record)
     edge = edges[method] if len(edges) > 1 else next(iter(edges.values()))
-    if module is None or (program := _with_module(draft.program or edge, module)) is None:
+    if module is None or (program := _with_module(unemitted.program or edge, module)) is None:
         return replace(lowered, inputs_missing_because="the passes left a graph module that fits no known program")
     record = ETRecord(edge_dialect_program={method: edge}, graph_map={f"{TRANSFORMED_GRAPH}/{method}": program})
     lowered = replace(lowered, record=record, graphs={})

@@ -17,7 +17,7 @@ from pytest_etdebug.reports.data import OUR_FAULT
 
 if TYPE_CHECKING:
     from pytest_etdebug.observer.observing import Emission
-    from pytest_etdebug.observer.unemitted_graphs import Draft, Drafts
+    from pytest_etdebug.observer.unemitted_graphs import UnemittedGraph, UnemittedGraphs
 
 _NO_PASS = ("not applicable", "no pass was applied to its edge graph")
 
@@ -43,7 +43,7 @@ class Audit:
     ) -> None:
         """With ``on_program``, only emitted programs are checked."""
         self._owner_now, self._on_program = owner_now, on_program
-        self._drafts: Drafts | None = None
+        self._unemitted_graphs: UnemittedGraphs | None = None
         self.thread: threading.Thread | None = threading.current_thread()
         """The only thread that runs checks, since neither torch's tracing nor our checks are thread-safe."""
 
@@ -57,12 +57,12 @@ class Audit:
     def settle(self, owner: Owner) -> None:
         """Checks the unemitted graphs of an owner that has ended, since no more passes can change them."""
         self.check_waiting(owner)
-        if self._drafts:
+        if self._unemitted_graphs:
             from pytest_etdebug.observer.observing import catch_up
 
             catch_up()
-            for draft in self._drafts.left_by(owner):
-                self._check_draft(owner, draft)
+            for unemitted in self._unemitted_graphs.left_by(owner):
+                self._check_unemitted(owner, unemitted)
         faults, owner.faults = owner.faults, []
         for text in dict.fromkeys(map(_told, faults)):
             owner.ledger.add_audited(text, "the lowering", None)
@@ -74,19 +74,21 @@ class Audit:
             self._check_program(owner, owner.waiting.pop(0))
 
     def forget_finished_lowerings(self) -> None:
-        if self._drafts:
+        if self._unemitted_graphs:
             from pytest_etdebug.observer.observing import forget_finished_lowerings
 
-            self._drafts.left_by(None)
+            self._unemitted_graphs.left_by(None)
             forget_finished_lowerings()
 
     def _listen(self, stack: contextlib.ExitStack) -> None:
         try:
             from pytest_etdebug.observer.observing import Listener, listening
-            from pytest_etdebug.observer.unemitted_graphs import Drafts
+            from pytest_etdebug.observer.unemitted_graphs import UnemittedGraphs
 
-            self._drafts = None if self._on_program else Drafts(self._owner_now, self._pass_over)
-            listener = Listener(self._on_emission, self._fail, drafts=self._drafts, on_lowering=self._on_lowering)
+            self._unemitted_graphs = None if self._on_program else UnemittedGraphs(self._owner_now, self._pass_over)
+            listener = Listener(
+                self._on_emission, self._fail, unemitted_graphs=self._unemitted_graphs, on_lowering=self._on_lowering
+            )
             stack.enter_context(listening(listener))
         except Exception as error:  # it would look like a failure of the user's import
             self._fail(error)
@@ -101,9 +103,13 @@ class Audit:
 
     def _on_lowering(self) -> None:
         self._pass_over(*_NO_PASS)
-        for draft in self._drafts.overdue() if self._drafts and threading.current_thread() is self.thread else ():
-            if isinstance(draft.owner, Owner):
-                self._check_draft(draft.owner, draft)
+        for unemitted in (
+            self._unemitted_graphs.stale()
+            if self._unemitted_graphs and threading.current_thread() is self.thread
+            else ()
+        ):
+            if isinstance(unemitted.owner, Owner):
+                self._check_unemitted(unemitted.owner, unemitted)
 
     def _on_emission(self, emission: "Emission") -> None:
         """Checks a program at once if possible, since later code may change objects that the record shares."""
@@ -118,9 +124,9 @@ class Audit:
             self._on_program(outcome)
         owner.ledger.add_audited(outcome, f"the program emitted at {emission.emitted_at}", emission.emitted_at)
 
-    def _check_draft(self, owner: Owner, draft: "Draft") -> None:
-        outcome = _outcome(owner.ledger, partial(pipeline.check_draft, draft))
-        owner.ledger.add_audited(outcome, f"the graph that {draft.last} left at {draft.line}", draft.line)
+    def _check_unemitted(self, owner: Owner, unemitted: "UnemittedGraph") -> None:
+        outcome = _outcome(owner.ledger, partial(pipeline.check_unemitted, unemitted))
+        owner.ledger.add_audited(outcome, f"the graph that {unemitted.last} left at {unemitted.line}", unemitted.line)
 
 
 def _outcome(ledger: Ledger, work: pipeline.Work) -> Checked | str:

@@ -14,7 +14,7 @@ from pytest_etdebug.explain.reduction.reducing import Reducing
 from pytest_etdebug.harness.options import Options
 from pytest_etdebug.harness.progress import Progress
 from pytest_etdebug.policy.baseline import Allowance, Baseline, Entry, Met, entries_of, granted
-from pytest_etdebug.policy.baseline_keys import Account
+from pytest_etdebug.policy.baseline_keys import BaselineKey
 from pytest_etdebug.policy.policy import Policy
 from pytest_etdebug.reports.data import CaseData, case_data, is_failing, unchecked_case
 from pytest_etdebug.reports.findings_text import causes_text
@@ -34,10 +34,10 @@ class Context:
 
 
 class Ledger:
-    def __init__(self, context: Context, name: str, account: Account) -> None:
+    def __init__(self, context: Context, name: str, baseline_key: BaselineKey) -> None:
         self._context, self._options, self.name = context, context.options, name
-        stored, updating = granted(context.baseline, account), context.options.baseline_update
-        self._account, self._accepted, self._unchecked = account, Counter[Entry](), set[str]()
+        stored, updating = granted(context.baseline, baseline_key), context.options.baseline_update
+        self._baseline_key, self._accepted, self._unchecked = baseline_key, Counter[Entry](), set[str]()
         self._rules_off = set(context.options.allow)
         self._allowance = Allowance(stored, updating=updating) if context.options.baseline else None
         self._folders: list[Path] = []
@@ -114,7 +114,7 @@ class Ledger:
         # A known defect fails only a strict run, and may show in any rule.
         defects = () if self._options.strict and not self._unchecked else DEFECTS
         unapplied = sorted({*self._unchecked, *self._rules_off, *defects}) if self._allowance else []
-        return Met(self._account, [(*entry, count) for entry, count in self._accepted.items()], unapplied)
+        return Met(self._baseline_key, [(*entry, count) for entry, count in self._accepted.items()], unapplied)
 
     def remove_files(self) -> None:
         while self._folders:

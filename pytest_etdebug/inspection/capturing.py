@@ -118,14 +118,16 @@ def _of_passes(lowered: Lowered, method: Method) -> Method:
     graph = method.record.latest_graph
     nodes = dict(enumerate(node for node in graph.operators if not node.in_body))
     maps = Maps({index: (node.handle,) for index, node in nodes.items() if node.handle})
-    instructions = tuple(Instruction(index, "kernel", node.op, node.family, node.name) for index, node in nodes.items())
+    instructions = tuple(
+        Instruction(index, "kernel", node.op, node.op_name, node.name) for index, node in nodes.items()
+    )
     method = replace(method, record=replace(method.record, maps=maps), program=Program(instructions, graph, True))
     values = ValueComparison(skipped=lowered.inputs_missing_because)
     if method.name in lowered.inputs:
         graphs = records.programs_of(lowered.record, method.name)
         reference = Reference(graphs[EDGE_GRAPH], lowered.inputs[method.name], lowered.tolerance)
         values = reference.against_transformed(method, graphs[TRANSFORMED_GRAPH])
-    return replace(method, passes_only=True, host_values=values)
+    return replace(method, passes_only=True, transformed_values=values)
 
 
 class _RecordQuestions:
@@ -204,9 +206,11 @@ class _RecordQuestions:
         narrowed = internals.narrowed(record, method.name, records.edge_programs(record)[method.name])
         try:
             if narrowed.exported_program is not None and self._record.exported_program is not None:
-                due = propagated_handles.due_handles(self._record, records.edge_programs(self._record)[method.name])
-                inspection = replace(inspection, way_back=replace(due, was_tried=False))
-                inspection = replace(inspection, way_back=propagated_handles.carried_back(narrowed, due))
+                expected = propagated_handles.expected_handles(
+                    self._record, records.edge_programs(self._record)[method.name]
+                )
+                inspection = replace(inspection, propagation=replace(expected, was_tried=False))
+                inspection = replace(inspection, propagation=propagated_handles.carried_back(narrowed, expected))
             if not isinstance(gap, NumericGap):
                 return replace(inspection, gap=gap)
             if not answer.has_values:
@@ -214,7 +218,7 @@ class _RecordQuestions:
             if set(inspection.events) != set(expected_events(method)):
                 spoiled = Missing("the Inspector resolves some events wrongly, which spoils its table")
                 return replace(inspection, gap=spoiled)
-            table = gap.table(answer.inspector, narrowed, inspection.way_back)
+            table = gap.table(answer.inspector, narrowed, inspection.propagation)
         except internals.Incompatible as error:  # no other rule needs these private parts of the Inspector
             table = Missing(error.reason, note=f"the numeric gap was not checked: {error}")
         workarounds = inspection.workarounds | (frozenset() if isinstance(table, Missing) else table.workarounds)

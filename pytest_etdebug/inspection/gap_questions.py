@@ -17,7 +17,7 @@ from pytest_etdebug._util.errors import headline
 from pytest_etdebug._util.memory import release_garbage
 from pytest_etdebug._util.quiet import silenced
 from pytest_etdebug.data import facts
-from pytest_etdebug.data.answers import DueRow, GapRow, GapTable, WayBack
+from pytest_etdebug.data.answers import ExpectedRow, GapRow, GapTable, PropagatedHandles
 from pytest_etdebug.data.capture import EDGE_GRAPH, EXPORTED_GRAPH, DumpEvent, Method
 from pytest_etdebug.data.resolver import resolve
 from pytest_etdebug.data.results import Missing
@@ -30,18 +30,23 @@ from pytest_etdebug.readers import internals, records
 from pytest_etdebug.readers.dumps import MethodCall, flat
 from pytest_etdebug.readers.graphs import handle_of, operators_of
 from pytest_etdebug.runners.node_values import NodeValues
-from pytest_etdebug.runners.reference_interpreter import HostFailure, NotForTheHost, changeable_state, tensors_of
+from pytest_etdebug.runners.reference_interpreter import (
+    InterpreterFailure,
+    NotInterpretable,
+    changeable_state,
+    tensors_of,
+)
 
 
 @dataclass(frozen=True)
 class _Pair:
-    row: DueRow
+    row: ExpectedRow
     reference: Sequence[Any] = ()
     logged: Sequence[Any] = ()
 
 
 @dataclass(frozen=True)
-class _Due:
+class _Expected:
     pairs: list[_Pair]
     names: Mapping[int, tuple[str, ...]]
 
@@ -54,40 +59,44 @@ class NumericGap:
     call: MethodCall
     programs: Mapping[str, ExportedProgram]
     inputs: Sequence[Any]
-    _due: dict[str, _Due] = field(default_factory=dict)
+    _expected: dict[str, _Expected] = field(default_factory=dict)
 
-    def table(self, inspector: Inspector, record: ETRecord, way_back: WayBack | None) -> GapTable | Missing:
+    def table(
+        self, inspector: Inspector, record: ETRecord, propagation: PropagatedHandles | None
+    ) -> GapTable | Missing:
         """``record`` has one method."""
         # The Inspector would raise again in propagate_back_debug_handle, which we have reported already.
-        attempt = Attempt("forward", record, records.edge_programs, against_edge=bool(way_back and way_back.error))
+        attempt = Attempt(
+            "forward", record, records.edge_programs, against_edge=bool(propagation and propagation.error)
+        )
         try:
-            table = self._table(inspector, attempt, way_back)
+            table = self._table(inspector, attempt, propagation)
             while table.error and (predicted := predicting(NoGap(attempt), besides=table.workarounds)):
                 attempt, workarounds = predicted[0].work_around(attempt), table.workarounds | {predicted[0].id}
-                table = replace(self._table(inspector, attempt, way_back), workarounds=workarounds)
-        except NotForTheHost as error:
+                table = replace(self._table(inspector, attempt, propagation), workarounds=workarounds)
+        except NotInterpretable as error:
             return Missing(str(error), note=f"the numeric gap was not checked: {error}")
         return table
 
-    def _table(self, inspector: Inspector, attempt: Attempt, way_back: WayBack | None) -> GapTable:
+    def _table(self, inspector: Inspector, attempt: Attempt, propagation: PropagatedHandles | None) -> GapTable:
         graph = self.method.record.reference
-        if graph == EDGE_GRAPH and way_back and way_back.found is not None and not attempt.against_edge:
+        if graph == EDGE_GRAPH and propagation and propagation.found is not None and not attempt.against_edge:
             graph = EXPORTED_GRAPH
         asked = "edge_dialect_exported_program" if attempt.against_edge else None
         asked = asked if graph in (EDGE_GRAPH, EXPORTED_GRAPH) else graph
         try:
-            due = self._due[graph] = self._due.get(graph) or self._work_out(graph, way_back)
-        except HostFailure as error:
+            expected = self._expected[graph] = self._expected.get(graph) or self._work_out(graph, propagation)
+        except InterpreterFailure as error:
             return GapTable(error=f"the graph {graph} does not run in PyTorch: {error}")
-        table = GapTable(tuple(pair.row for pair in due.pairs), names=due.names)
+        table = GapTable(tuple(pair.row for pair in expected.pairs), names=expected.names)
         raised_on: dict[int, type[Exception]] = {}
         while True:
-            kept = _without_events_of(inspector, [table.due[position] for position in raised_on])
+            kept = _without_events_of(inspector, [table.expected[position] for position in raised_on])
             cells = self._calculate(kept, attempt.record, asked)
             if not isinstance(cells, Exception):
-                return replace(table, rows=_rows(cells, due), raised_on=raised_on)
+                return replace(table, rows=_rows(cells, expected), raised_on=raised_on)
             # Only the rows that a known defect predicts this very exception for may be left out.
-            rows = enumerate(facts.gap_rows(table.due, self.method.record))
+            rows = enumerate(facts.gap_rows(table.expected, self.method.record))
             predicted = {at for at, row in rows if predicting(replace(row, raised=type(cells)))} - raised_on.keys()
             if not predicted:
                 return replace(table, error=headline(cells))
@@ -114,10 +123,10 @@ class NumericGap:
             except Exception as error:
                 return error
 
-    def _work_out(self, graph: str, way_back: WayBack | None) -> _Due:
+    def _work_out(self, graph: str, propagation: PropagatedHandles | None) -> _Expected:
         program, values = self.programs[graph], dict[str, list[Any]]()
         nodes, events = operators_of(program), self._events()
-        handles = way_back.due if graph == EXPORTED_GRAPH and way_back else map(handle_of, nodes)
+        handles = propagation.expected if graph == EXPORTED_GRAPH and propagation else map(handle_of, nodes)
         last, names = {}, defaultdict(list)
         for node, handle in zip(nodes, handles, strict=True):
             if handle:
@@ -130,7 +139,7 @@ class NumericGap:
             NodeValues(program, values, only={node.name for node in last.values()}).interpret(self.inputs)
         results = {h: (values[node.name], isinstance(node.meta.get("val"), list | tuple)) for h, node in last.items()}
         pairs = [pair for event, own in events for pair in self._pairs(event, own, results)]
-        return _Due(pairs, {handle: tuple(own) for handle, own in names.items()})
+        return _Expected(pairs, {handle: tuple(own) for handle, own in names.items()})
 
     def _events(self) -> list[tuple[DumpEvent, tuple[int, ...]]]:
         """The events that should get a row: each operator's last kernel, and a delegate's ids if they log values."""
@@ -153,7 +162,7 @@ class NumericGap:
         self, event: DumpEvent, handles: tuple[int, ...], results: Mapping[int, tuple[list[Any], bool]]
     ) -> Iterator[_Pair]:
         entries, program = self._entries(event), self.method.program
-        row = DueRow(event.instruction, event.delegate_id, handles, handles[-1], logged=bool(entries))
+        row = ExpectedRow(event.instruction, event.delegate_id, handles, handles[-1], logged=bool(entries))
         if event.delegate_id is None and event.instruction in self.method.record.maps.delegates and program:
             outputs = program.instructions[event.instruction].results
             for place, name in enumerate(reversed(outputs), 1):
@@ -167,7 +176,7 @@ class NumericGap:
         yield _pair(row, entries, results)
 
 
-def _pair(row: DueRow, entries: Sequence[Any], results: Mapping[int, tuple[list[Any], bool]]) -> _Pair:
+def _pair(row: ExpectedRow, entries: Sequence[Any], results: Mapping[int, tuple[list[Any], bool]]) -> _Pair:
     reference, in_a_list = results.get(row.handle or 0, ([], False))
     logged = flat(entries)
     row = replace(row, results=len(reference), in_a_list=in_a_list, contiguous=all(t.is_contiguous() for t in logged))
@@ -184,9 +193,9 @@ def _pair(row: DueRow, entries: Sequence[Any], results: Mapping[int, tuple[list[
     return _Pair(replace(row, same_shape=bool(alike), has_double=has_double, gap=gap), reference, [chosen])
 
 
-def _rows(table: Sequence[Mapping[str, Any]], due: _Due) -> tuple[GapRow, ...]:
+def _rows(table: Sequence[Mapping[str, Any]], expected: _Expected) -> tuple[GapRow, ...]:
     by_handle = defaultdict(list)
-    for position, pair in enumerate(due.pairs):
+    for position, pair in enumerate(expected.pairs):
         by_handle[pair.row.handle].append((position, pair))
     return tuple(_row(cells, by_handle) for cells in table)
 
@@ -212,7 +221,7 @@ def _about_same(ours: Sequence[Any], theirs: Sequence[Any]) -> bool:
     )
 
 
-def _without_events_of(inspector: Inspector, rows: Sequence[DueRow]) -> Inspector:
+def _without_events_of(inspector: Inspector, rows: Sequence[ExpectedRow]) -> Inspector:
     handles = {handle for row in rows for handle in row.handles}
 
     def is_kept(event: Event) -> bool:

@@ -9,12 +9,12 @@ from torch.export import ExportedProgram
 
 from pytest_etdebug._util.errors import ETDebugError, headline
 from pytest_etdebug._util.quiet import silenced
-from pytest_etdebug.data.answers import WayBack
+from pytest_etdebug.data.answers import PropagatedHandles
 from pytest_etdebug.readers import internals
 from pytest_etdebug.readers.graphs import all_nodes, handle_of, lineage, operators_of
 
 
-def due_handles(record: ETRecord, edge: ExportedProgram) -> WayBack:
+def expected_handles(record: ETRecord, edge: ExportedProgram) -> PropagatedHandles:
     """Works from the nodes' ``from_node``. The record's ``export_graph_id`` is used only if the graph was copied."""
     exported = record.exported_program
     handles: dict[tuple[str, int], int] = {}
@@ -24,16 +24,16 @@ def due_handles(record: ETRecord, edge: ExportedProgram) -> WayBack:
     known_ids = {graph_id for _, graph_id in handles}
     graph_id = id(exported.graph) if id(exported.graph) in known_ids else record.export_graph_id
 
-    def due(node: torch.fx.Node) -> int:
+    def expected(node: torch.fx.Node) -> int:
         names = [(node.name, graph_id), *((source.name, source.graph_id) for source in lineage(node))]
         return next((handles[name] for name in names if name in handles), 0)
 
-    traced = {due(node) for node in all_nodes(exported) if node.op == "call_function"}
+    traced = {expected(node) for node in all_nodes(exported) if node.op == "call_function"}
     untraced = frozenset(handle for node in all_nodes(edge) if (handle := handle_of(node)) and handle not in traced)
-    return WayBack(tuple(map(due, operators_of(exported))), None, untraced)
+    return PropagatedHandles(tuple(map(expected, operators_of(exported))), None, untraced)
 
 
-def carried_back(record: ETRecord, due: WayBack) -> WayBack:
+def carried_back(record: ETRecord, expected: PropagatedHandles) -> PropagatedHandles:
     """``record`` has one method."""
     with handles_put_back(record.exported_program):
         try:
@@ -42,9 +42,9 @@ def carried_back(record: ETRecord, due: WayBack) -> WayBack:
         except ETDebugError:
             raise
         except Exception as error:
-            return WayBack(due.due, None, due.untraced, headline(error))
+            return PropagatedHandles(expected.expected, None, expected.untraced, headline(error))
         found = tuple(handle_of(node) or 0 for node in operators_of(record.exported_program))
-    return WayBack(due.due, found if succeeded else None, due.untraced)
+    return PropagatedHandles(expected.expected, found if succeeded else None, expected.untraced)
 
 
 @contextlib.contextmanager

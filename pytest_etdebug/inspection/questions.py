@@ -64,7 +64,7 @@ def about_events(inspector: Any, inspection: Inspection, dump: Dump, backend: Ba
         return replace(
             inspection,
             table=tuple(map(_row, inspector.to_dataframe(include_units=False).to_dict("records"))),
-            table_due=tuple(_due_row(event) for block in inspector.event_blocks for event in block.events),
+            expected_table=tuple(_expected_row(event) for block in inspector.event_blocks for event in block.events),
             module_totals={
                 key: float(inspector.find_total_for_module(key)) - _unowned_time(inspector, dump, key)
                 for key in modules
@@ -111,7 +111,7 @@ def _row(cells: dict[str, Any]) -> TableRow:
     )
 
 
-def _due_row(event: Any) -> TableRow:
+def _expected_row(event: Any) -> TableRow:
     times = _times(event)
     average = sum(times) / len(times) if times else None
     ops = None if len(event.op_types) > _OPS_BEFORE_ABRIDGING else tuple(event.op_types)

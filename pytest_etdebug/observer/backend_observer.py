@@ -136,7 +136,7 @@ def _stems_from(partition: Graph, partitions: Sequence[Graph], graph: Graph) -> 
     """Whether none of the partitions is more like the graph. Passes make new graphs, so identity does not tell."""
 
     def operators(one: Graph) -> Counter[object]:
-        return Counter((node.family, node.handle) for node in one.operators)
+        return Counter((node.op_name, node.handle) for node in one.operators)
 
     def distance(other: Graph) -> tuple[int, int, int]:
         own, theirs = operators(graph), operators(other)

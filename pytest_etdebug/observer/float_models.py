@@ -16,7 +16,7 @@ from pytest_etdebug.data.operators import Trait, has
 from pytest_etdebug.observer.patches import RAISED, Enter, Leave, Patches
 from pytest_etdebug.readers import internals
 from pytest_etdebug.readers.digests import digest
-from pytest_etdebug.readers.graphs import ancestor_of, family, operators_of
+from pytest_etdebug.readers.graphs import ancestor_of, op_name, operators_of
 
 _KEPT_AFTER_THEIR_TEST = 8
 _LEAST_PAGED_BYTES = 2**18
@@ -52,7 +52,7 @@ class FloatModels:
         for _, key, weight in self._weights:
             weights[key].append(weight)
         for method, graph in graphs.items():
-            if any(has(node.family, Trait.DEQUANTIZES) for node in graph.operators):
+            if any(has(node.op_name, Trait.DEQUANTIZES) for node in graph.operators):
                 shared = [(len(graph.origins & set(one.ancestors.values())), one) for _, one in reversed(self._models)]
                 count, model = max(shared, key=operator.itemgetter(0), default=(0, None))
                 found[method] = FloatOriginal(model if count else None, dict(weights))
@@ -69,7 +69,7 @@ class FloatModels:
 
         For QAT the weights are not copied, since the trained ones count.
         """
-        if any(has(family(node.target), Trait.DEQUANTIZES) for node in operators_of(model)):
+        if any(has(op_name(node.target), Trait.DEQUANTIZES) for node in operators_of(model)):
             return
         graph, copies = torch.fx.Graph(), dict[torch.fx.Node, torch.fx.Node]()
         graph.output(graph.graph_copy(model.graph, copies))

@@ -39,7 +39,7 @@ from pytest_etdebug.observer.steps import (
     steps_of,
     users_line,
 )
-from pytest_etdebug.observer.unemitted_graphs import Applied, Drafts
+from pytest_etdebug.observer.unemitted_graphs import Applied, UnemittedGraphs
 from pytest_etdebug.readers import internals
 
 _STAGES = ("transform", "to_backend", "to_executorch")
@@ -63,7 +63,7 @@ class Listener:
     on_emission: Callable[[Emission], None]
     on_failure: Callable[[Exception], None]
     wants_records: bool = True
-    drafts: Drafts | None = None
+    unemitted_graphs: UnemittedGraphs | None = None
     on_lowering: Callable[[], None] = lambda: None
     thread: threading.Thread | None = None
     """If set, lowerings in other threads are ignored."""
@@ -143,7 +143,7 @@ class _Observer:
             lowering.record = record
 
     def _enter_loose_pass(self) -> Callable[[Applied, OpenStep], None]:
-        note_draft = self._drafting()
+        note_unemitted = self._tracking_unemitted()
 
         def leave(applied: Applied, seen: OpenStep) -> None:
             if seen.children and (lowering := self.histories.of_graphs(modules_in(applied.given), applied.before)):
@@ -151,25 +151,25 @@ class _Observer:
                 lowering.preprocesses += seen.preprocesses
                 lowering.loose_calls += [(len(lowering.steps), call) for call in applied.calls]
             if applied.result is RAISED or applied.after:  # a preprocess leaves no graph
-                note_draft(applied)
+                note_unemitted(applied)
 
         return leave
 
-    def _drafting(self) -> Callable[[Applied], None]:
+    def _tracking_unemitted(self) -> Callable[[Applied], None]:
         """Call this before a stage or a pass. Call the returned function afterwards, to track the resulting graph."""
-        drafts = self._listener.drafts
-        intact = [lowering for lowering in self.histories.recent if drafts and lowering.has_its_state]
+        unemitted_graphs = self._listener.unemitted_graphs
+        intact = [lowering for lowering in self.histories.recent if unemitted_graphs and lowering.has_its_state]
 
         def note(applied: Applied) -> None:
             for lowering in intact:
                 lowering.count_writes()
             if applied.name == "to_executorch" and applied.result is not RAISED:
-                for anyones in filter(None, (listener.drafts for listener in self.listeners)):
+                for anyones in filter(None, (listener.unemitted_graphs for listener in self.listeners)):
                     anyones.emitted(applied.given, applied.before)
-            elif drafts and applied.result is RAISED:
-                drafts.abandoned(applied.given, applied.name)
-            elif drafts:
-                drafts.add(applied, self.histories)
+            elif unemitted_graphs and applied.result is RAISED:
+                unemitted_graphs.abandoned(applied.given, applied.name)
+            elif unemitted_graphs:
+                unemitted_graphs.add(applied, self.histories)
 
         return note
 
@@ -187,7 +187,7 @@ class _Observer:
         is_inner_call = _outside_this_package().f_globals is vars(internals.lowering_module())
         call = LoweringCall(name, {"arguments": (*args, *kwargs.values()), "is_inner_call": is_inner_call})
         called_from = caller_of(sys._getframe())
-        note_draft = None if self.passes.open_steps else self._drafting()
+        note_unemitted = None if self.passes.open_steps else self._tracking_unemitted()
         self.passes.open(opened)
         collect_as_before = _collect_less()
         if name == "to_backend":
@@ -200,8 +200,8 @@ class _Observer:
             after = {} if result is RAISED else opened.before_emission or self.passes.graphs_of(result)
             place = replace(place_of(inside_decorators(getattr(exir.EdgeProgramManager, name))), name=name)
             steps = steps_of(place, "stage", before, after, opened.children, called_from)
-            if note_draft:
-                note_draft(Applied(name, manager, result, before, after, steps, [call]))
+            if note_unemitted:
+                note_unemitted(Applied(name, manager, result, before, after, steps, [call]))
             if result is RAISED:
                 return
             emission = Emission(result, Trace(unavailable="its to_edge call was not observed"))

@@ -10,7 +10,7 @@ from executorch.exir.backend import utils
 
 from pytest_etdebug.data.trace import Reasons
 from pytest_etdebug.observer.patches import Patches
-from pytest_etdebug.readers.graphs import ancestor_of, family
+from pytest_etdebug.readers.graphs import ancestor_of, op_name
 
 _REPORTERS = (
     (utils.__name__, "WhyNoPartition", "__call__"),
@@ -39,4 +39,4 @@ class PartitionReasons(threading.local):
 
     def _hear(self, reporter: Any, node: Any = None, reason: Any = "", *args: Any, **kwargs: Any) -> None:
         if self._heard is not None and isinstance(node, torch.fx.Node) and ancestor_of(node) and reason:
-            self._heard[ancestor_of(node), family(node.target)][" ".join(str(reason).split()).rstrip(".")] = None
+            self._heard[ancestor_of(node), op_name(node.target)][" ".join(str(reason).split()).rstrip(".")] = None

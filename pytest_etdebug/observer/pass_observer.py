@@ -21,7 +21,7 @@ from pytest_etdebug._util.quiet import OWN_FOLDER
 from pytest_etdebug.data.graph import Graph
 from pytest_etdebug.data.trace import LoweringCall, Preprocess, Step
 from pytest_etdebug.observer.patches import RAISED, Leave, Patches
-from pytest_etdebug.observer.plain_functions import PlainFunctions, Stretch
+from pytest_etdebug.observer.plain_functions import FunctionSpan, PlainFunctions
 from pytest_etdebug.observer.steps import (
     Program,
     all_modules,
@@ -92,7 +92,7 @@ class PassObserver:
     def functions(self) -> PlainFunctions:
         """The tracker of the plain functions that run in the innermost step."""
         step = self.open_steps[-1] if self.open_steps else self._stack.outside
-        step.functions = step.functions or PlainFunctions(self.graphs_of, self._note_stretch, self._patches.handle)
+        step.functions = step.functions or PlainFunctions(self.graphs_of, self._note_span, self._patches.handle)
         return step.functions
 
     def install(self) -> None:
@@ -174,8 +174,8 @@ class PassObserver:
 
         return leave
 
-    def _note_stretch(self, stretch: Stretch) -> None:
-        running, subject, before, after = stretch.invocation, stretch.subject, stretch.before, stretch.after
+    def _note_span(self, span: FunctionSpan) -> None:
+        running, subject, before, after = span.invocation, span.subject, span.before, span.after
         steps = steps_of(running.place, "pass", before, after, [], running.called_from) if differ(before, after) else []
         applied = Applied(running.place.name, subject, subject, before, after, steps, [running.call] if steps else [])
         self.reporter(inside=self.open_steps)(applied, OpenStep(children=steps))

@@ -57,7 +57,7 @@ class Invocation:
 
 
 @dataclass(frozen=True)
-class Stretch:
+class FunctionSpan:
     """A span of time in which one function worked on one graph."""
 
     invocation: Invocation
@@ -82,13 +82,13 @@ class PlainFunctions:
     def __init__(
         self,
         graphs_of: Callable[[Any], Mapping[str, Graph]],
-        on_stretch: Callable[[Stretch], None],
+        on_span: Callable[[FunctionSpan], None],
         handle: Callable[..., Any],
     ) -> None:
-        self._graphs_of, self._on_stretch, self._handle = graphs_of, on_stretch, handle
+        self._graphs_of, self._on_span, self._handle = graphs_of, on_span, handle
         self._running: list[Invocation] = []
         self._before: Mapping[str, Graph] | None = None
-        self._stretches: list[Stretch] = []
+        self._spans: list[FunctionSpan] = []
 
     def notice(self, graph: torch.fx.Graph) -> None:
         """Called whenever code reads the graph's nodes or its program's weights."""
@@ -112,9 +112,9 @@ class PlainFunctions:
     def pause(self) -> None:
         """Reports what was done so far, since something else is about to happen."""
         self._cut()
-        stretches, self._stretches = self._stretches, []
-        for stretch in stretches:
-            self._on_stretch(stretch)
+        spans, self._spans = self._spans, []
+        for span in spans:
+            self._on_span(span)
 
     def catch_up(self) -> None:
         """Treats all functions as ended, since a traceback may keep a frame alive long after its function returned."""
@@ -127,12 +127,15 @@ class PlainFunctions:
             running = self._running[-1]
             if not is_whole(running.subject):
                 return False
-            now, self._before = Stretch(running, running.subject, self._before, self._graphs_of(running.subject)), None
-            last = self._stretches[-1] if self._stretches else None
+            now, self._before = (
+                FunctionSpan(running, running.subject, self._before, self._graphs_of(running.subject)),
+                None,
+            )
+            last = self._spans[-1] if self._spans else None
             if last and last.invocation is running and last.subject is now.subject:
-                self._stretches[-1] = replace(last, after=now.after)  # the functions in between changed nothing
+                self._spans[-1] = replace(last, after=now.after)  # the functions in between changed nothing
             elif differ(now.before, now.after) or running.place.name.endswith("_pass"):
-                self._stretches.append(now)
+                self._spans.append(now)
         return True
 
     def resume(self, subject: Any = None) -> None:

@@ -37,7 +37,7 @@ class Applied:
 
 
 @dataclass(eq=False)
-class Draft:
+class UnemittedGraph:
     method: str
     reference: Graph
     lowering: Lowering | None
@@ -67,11 +67,11 @@ class Draft:
         return self.is_changed and (is_retraced or _alike(graph, self.graph))
 
 
-class Drafts:
+class UnemittedGraphs:
     def __init__(self, owner_now: Callable[[], Hashable], on_passed_over: Callable[[str, str], None]) -> None:
         self._owner_now, self._on_passed_over = owner_now, on_passed_over
-        self._left: list[Draft] = []
-        self._succeeded: list[Draft] = []
+        self._left: list[UnemittedGraph] = []
+        self._succeeded: list[UnemittedGraph] = []
         """The last few graphs that were replaced, since a pipeline may start a second branch from one of them."""
 
     def add(self, applied: Applied, histories: Histories) -> None:
@@ -85,7 +85,7 @@ class Drafts:
                 steps.insert(0, Step(between(parent.last, applied.name, line), "stage", parent.graph, before))
             programs = (results[key], given, applied.program, parent.program)
             is_manager = isinstance(applied.result, exir.EdgeProgramManager)
-            draft = replace(
+            unemitted = replace(
                 parent,
                 graph=applied.after[key],
                 module=module_of(results[key]),
@@ -98,33 +98,35 @@ class Drafts:
                 owner=self._owner_now(),
                 manager=weakref.ref(applied.result) if is_manager else parent.manager,
             )
-            self._left.append(draft)
+            self._left.append(unemitted)
 
     def emitted(self, given: object, before: Mapping[str, Graph]) -> None:
         for method, program in programs_in(given).items():
             if taken := self._take(program, before[method]):
-                self._succeeded = [draft for draft in self._succeeded if draft.reference is not taken.reference]
+                self._succeeded = [
+                    unemitted for unemitted in self._succeeded if unemitted.reference is not taken.reference
+                ]
 
     def abandoned(self, given: object, name: str) -> None:
         """A pass or a stage raised, and may have left its work half done."""
         self._on_passed_over("could not be checked", f"{name} raised an exception")
-        for draft in [*self._left, *self._succeeded]:
-            if any(draft.is_of(program) for program in programs_in(given).values()):
-                draft.module = None
+        for unemitted in [*self._left, *self._succeeded]:
+            if any(unemitted.is_of(program) for program in programs_in(given).values()):
+                unemitted.module = None
 
-    def left_by(self, owner: Hashable) -> list[Draft]:
-        self._succeeded = [draft for draft in self._succeeded if draft.owner is not owner]
-        return self._handed_over([draft for draft in self._left if draft.owner is owner])
+    def left_by(self, owner: Hashable) -> list[UnemittedGraph]:
+        self._succeeded = [unemitted for unemitted in self._succeeded if unemitted.owner is not owner]
+        return self._handed_over([unemitted for unemitted in self._left if unemitted.owner is owner])
 
-    def overdue(self) -> list[Draft]:
+    def stale(self) -> list[UnemittedGraph]:
         """Hands over old graphs whose managers are gone, since a script may lower more models than fit in memory."""
-        return self._handed_over([draft for draft in self._left[:-_KEPT] if draft.manager() is None])
+        return self._handed_over([unemitted for unemitted in self._left[:-_KEPT] if unemitted.manager() is None])
 
-    def _handed_over(self, drafts: list[Draft]) -> list[Draft]:
-        self._left = [draft for draft in self._left if draft not in drafts]
-        return drafts
+    def _handed_over(self, unemitted_graphs: list[UnemittedGraph]) -> list[UnemittedGraph]:
+        self._left = [unemitted for unemitted in self._left if unemitted not in unemitted_graphs]
+        return unemitted_graphs
 
-    def _take(self, program: Program, graph: Graph) -> Draft | None:
+    def _take(self, program: Program, graph: Graph) -> UnemittedGraph | None:
         """Finds the tracked graph that is this program, or that it is a copy of, and marks that graph as replaced."""
         known = [*reversed(self._left), *reversed(self._succeeded)]
         found = [d for d in known if d.is_of(program)] or [d for d in known if d.is_copy_of(program, graph)]
@@ -135,7 +137,7 @@ class Drafts:
             self._succeeded = [*self._succeeded[-_KEPT:], found[0]]
         return found[0]
 
-    def _first(self, program: Program, graph: Graph, histories: Histories) -> Draft | None:
+    def _first(self, program: Program, graph: Graph, histories: Histories) -> UnemittedGraph | None:
         """Starts to track a graph. Edits before its first pass are the test's setup, and are not checked."""
         if graph.emitted or not graph.operators or not all(node.handle and node.origins for node in graph.operators):
             why = "was built, edited by hand or emitted" if graph.by_handle else "had no handles"
@@ -147,8 +149,8 @@ class Drafts:
             for method, edge in lowering.edge_graphs.items():
                 if _alike(graph, edge) and graph.nodes[-1].inputs == edge.nodes[-1].inputs:
                     calls = lowering.histories[0].calls
-                    return Draft(method, edge, lowering, graph, program=lowering.live(method), calls=calls)
-        return Draft("forward", graph, None, graph)
+                    return UnemittedGraph(method, edge, lowering, graph, program=lowering.live(method), calls=calls)
+        return UnemittedGraph("forward", graph, None, graph)
 
 
 def _holds(program: Program, module: torch.fx.GraphModule | None) -> bool:
@@ -162,4 +164,4 @@ def _alike(one: Graph, other: Graph) -> bool:
 
 def _wiring(graph: Graph) -> list[object]:
     places = {node.name: at for at, node in enumerate(graph.nodes)}
-    return [(node.family, node.params, node.handle, [*map(places.get, node.inputs)]) for node in graph.nodes]
+    return [(node.op_name, node.params, node.handle, [*map(places.get, node.inputs)]) for node in graph.nodes]

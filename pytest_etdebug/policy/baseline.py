@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from pytest_etdebug.data.results import Finding
-from pytest_etdebug.policy.baseline_keys import Account
+from pytest_etdebug.policy.baseline_keys import BaselineKey
 
 UNKNOWN_ORIGIN = "origin not known"
 
@@ -44,9 +44,9 @@ def _totals(entries: Entries) -> Counter[tuple[str, str]]:
     return Counter(entry[1:] for entry in entries.elements())
 
 
-def granted(baseline: Baseline, account: Account) -> Entries:
-    own = baseline.get(account.name, Counter()) | baseline.get(account.former_name or "", Counter())
-    return own or functools.reduce(operator.or_, (baseline.get(name, own) for name in account.lenders), own)
+def granted(baseline: Baseline, baseline_key: BaselineKey) -> Entries:
+    own = baseline.get(baseline_key.name, Counter()) | baseline.get(baseline_key.former_name or "", Counter())
+    return own or functools.reduce(operator.or_, (baseline.get(name, own) for name in baseline_key.lenders), own)
 
 
 class Allowance:
@@ -73,14 +73,14 @@ def without(entries: Entries, others: Entries) -> Entries:
 class Met(NamedTuple):
     """The findings that the baseline accepted for one test or script, as plain data for pytest-xdist to pass on."""
 
-    account: Account
+    baseline_key: BaselineKey
     rows: Sequence[tuple[str, str, str, int]]
     """Origin, rule, operator and count of what was accepted."""
     unapplied_rules: Sequence[str] = ()
 
     @classmethod
     def from_json(cls, data: Sequence[Any]) -> "Met":
-        return cls(Account(*data[0]), *data[1:])
+        return cls(BaselineKey(*data[0]), *data[1:])
 
     @property
     def accepted(self) -> Entries:
@@ -96,9 +96,9 @@ class Outcome:
     """The tests that ran to their verdict, or no longer exist. Only their entries can be mended."""
 
     def mended(self, baseline: Baseline) -> Baseline:
-        baseline, by_name, found = self._renamed(baseline), {met.account.name: met for met in self.met}, {}
+        baseline, by_name, found = self._renamed(baseline), {met.baseline_key.name: met for met in self.met}, {}
         for test in baseline.keys() & set(self.finished):
-            met = by_name.get(test, Met(Account(test), ()))
+            met = by_name.get(test, Met(BaselineKey(test), ()))
             unmet = without(baseline[test], met.accepted)
             found[test] = Counter({entry: n for entry, n in unmet.items() if entry.rule not in met.unapplied_rules})
         return {test: entries for test, entries in found.items() if entries}
@@ -106,15 +106,17 @@ class Outcome:
     def updated(self, baseline: Baseline) -> Baseline:
         mended, found = self.mended(baseline), self._renamed(baseline)
         for met in self.met:
-            found[met.account.name] = met.accepted + without(found.get(met.account.name, Counter()), met.accepted)
+            found[met.baseline_key.name] = met.accepted + without(
+                found.get(met.baseline_key.name, Counter()), met.accepted
+            )
         found |= {test: found[test] - entries for test, entries in mended.items()}
         return {test: entries for test, entries in found.items() if entries}
 
     def overdrawn(self, baseline: Baseline) -> Iterator[tuple[str, Entries]]:
         """The findings that were accepted by entries of another key, although that key's own test used them up."""
-        baseline, used = self._renamed(baseline), {met.account.name: met.accepted for met in self.met}
+        baseline, used = self._renamed(baseline), {met.baseline_key.name: met.accepted for met in self.met}
         for met in self.met:
-            name, _, lenders = met.account
+            name, _, lenders = met.baseline_key
             if lenders and name not in baseline:
                 spare = (without(baseline.get(lender, Counter()), used.get(lender, Counter())) for lender in lenders)
                 if excess := without(met.accepted, sum(spare, Counter())):
@@ -122,7 +124,7 @@ class Outcome:
 
     def _renamed(self, baseline: Baseline) -> Baseline:
         found = dict(baseline)
-        for name, former_name, _ in (met.account for met in self.met):
+        for name, former_name, _ in (met.baseline_key for met in self.met):
             if former_name in found:
                 found[name] = found.get(name, Counter()) | found.pop(former_name)
         return found

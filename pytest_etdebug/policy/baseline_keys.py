@@ -9,7 +9,7 @@ from typing import NamedTuple
 from pytest_etdebug._util.files import shown
 
 
-class Account(NamedTuple):
+class BaselineKey(NamedTuple):
     name: str
     former_name: str | None = None
     """The key that earlier releases used. An update moves its entries to ``name``."""
@@ -23,13 +23,13 @@ def path_from(baseline: Path, file: Path) -> str:
     return inside if is_installed else Path(os.path.relpath(file.resolve(), baseline.parent.resolve())).as_posix()
 
 
-def of_script(baseline: Path, stored: Collection[str], words: Sequence[str], *, is_module: bool) -> Account:
+def of_script(baseline: Path, stored: Collection[str], words: Sequence[str], *, is_module: bool) -> BaselineKey:
     """The key includes the script's arguments, since other arguments may lower other models."""
     script = f"-m {words[0]}" if is_module else path_from(baseline, Path(words[0]).absolute())
     lenders = [name for name in stored if name == script or name.startswith(f"{script} ")]
     if not is_module and not (baseline.parent / (former := as_typed(words[0]))).exists():
         lenders.append(former)
-    return Account(f"{script} {shlex.join(words[1:])}".rstrip(), lenders=lenders)
+    return BaselineKey(f"{script} {shlex.join(words[1:])}".rstrip(), lenders=lenders)
 
 
 def as_typed(script: str) -> str:

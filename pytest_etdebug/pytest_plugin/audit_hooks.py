@@ -140,8 +140,8 @@ class PytestAudit:
 
     def _shared_owner(self, file: Path, what: str) -> Owner:
         def open_ledger(beside: Path = self._node.path if self._node else file) -> Ledger:
-            title, account = baseline_names.of_shared(self._config, file, what, beside)
-            return Ledger(self._results.context, title, account)
+            title, baseline_key = baseline_names.of_shared(self._config, file, what, beside)
+            return Ledger(self._results.context, title, baseline_key)
 
         return self._shared.setdefault((file, what), Owner(open_ledger))
 

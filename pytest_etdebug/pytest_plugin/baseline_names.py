@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import pytest
 
-from pytest_etdebug.policy.baseline_keys import Account, path_from
+from pytest_etdebug.policy.baseline_keys import BaselineKey, path_from
 from pytest_etdebug.pytest_plugin import pytest_options
 from pytest_etdebug.snapshots.file_names import folder_of
 
@@ -18,18 +18,20 @@ if TYPE_CHECKING:
 AUDITED, FIXTURE, IMPORT, HOOK = " (audit)", " (fixture)", " (import)", " (hook)"
 
 
-def of_test(item: pytest.Item, *, audited: bool = False) -> Account:
+def of_test(item: pytest.Item, *, audited: bool = False) -> BaselineKey:
     """The audit's findings get a separate key, so that a run without the audit does not count them as mended."""
     if (baseline := pytest_options.of(item.config).baseline) is None:
-        return Account(item.nodeid + AUDITED * audited)
+        return BaselineKey(item.nodeid + AUDITED * audited)
     file = pytest_options.SUITE if getattr(item, "suite", None) else path_from(baseline, item.path)
     inside = [node.name for node in item.listchain() if node.path == item.path][1:]
     name = "::".join([file, *inside]) + AUDITED * audited
     # Earlier releases took the node id, and cut it at an @, for pytest-xdist's groups.
     former = re.sub(r"^[^:]*site-packages/|@[^\]]*$", "", item.nodeid) + AUDITED * audited
     if "::" not in former:
-        return Account(name, lenders=[former])
-    return Account(name, None if former == name or (baseline.parent / former.partition("::")[0]).is_file() else former)
+        return BaselineKey(name, lenders=[former])
+    return BaselineKey(
+        name, None if former == name or (baseline.parent / former.partition("::")[0]).is_file() else former
+    )
 
 
 def of_fixture(definition: pytest.FixtureDef[object], request: Any) -> tuple[Path, str]:
@@ -42,17 +44,17 @@ def of_fixture(definition: pytest.FixtureDef[object], request: Any) -> tuple[Pat
     return Path(code.co_filename) if code and is_own else request.node.path, "::".join(["", *classes, name]) + FIXTURE
 
 
-def of_shared(config: pytest.Config, file: Path, what: str, beside: Path) -> tuple[str, Account]:
+def of_shared(config: pytest.Config, file: Path, what: str, beside: Path) -> tuple[str, BaselineKey]:
     """The title in reports and the baseline key of an import, a hook or a shared fixture.
 
     Earlier releases stored such findings under a test of the file ``beside``.
     """
     title = path_from(config.rootpath / "_", file) + what
     if (baseline := pytest_options.of(config).baseline) is None:
-        return title, Account(title)
+        return title, BaselineKey(title)
     files = tuple(f"{path_from(start, beside)}::" for start in (baseline, config.rootpath / "_"))
     lenders = [name for name in pytest_options.baseline(config) if name.startswith(files) and name.endswith(AUDITED)]
-    return title, Account(path_from(baseline, file) + what, lenders=lenders)
+    return title, BaselineKey(path_from(baseline, file) + what, lenders=lenders)
 
 
 def of_deleted_tests(results: "SessionResults", session: pytest.Session) -> Iterator[str]:

@@ -90,7 +90,7 @@ class ItemChecks:
         case = self._case_of.get(run) or unchecked_case()
         case["name"] = None if name is None else str(name)
         try:
-            path = self._snapshots.claim(name) if snapshot else None
+            path = self._snapshots.next_path(name) if snapshot else None
         except ETDebugError as error:
             return str(error)
         if (errors := self.errors_of(run)) or path is None:

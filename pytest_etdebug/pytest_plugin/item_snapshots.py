@@ -38,7 +38,7 @@ class ItemSnapshots:
         self._written: list[tuple[str, str, str]] = []
         self._pending: set[Path] = set()
 
-    def claim(self, name: str | None) -> Path:
+    def next_path(self, name: str | None) -> Path:
         """The file for the test's next assertion."""
         self._unnamed += name is None
         path = self._folder / file_names.file_name(self._test, self._unnamed if name is None else str(name))

@@ -88,11 +88,11 @@ def _add_generated(closing: FinalSummary, cases: list[CaseData]) -> None:
 
 def _outcome(results: SessionResults, session: pytest.Session) -> Outcome:
     met = [(nodeid, Met.from_json(data)) for nodeid, entry in results.entries.items() for data in entry["met"]]
-    finished = {one.account.name for nodeid, one in met if results.outcome_for_files(nodeid) == "passed"}
+    finished = {one.baseline_key.name for nodeid, one in met if results.outcome_for_files(nodeid) == "passed"}
     shared = [(Met.from_json(entry["met"]), entry["failures"]) for entry in _shared(results)]
     # If a fixture or its file failed, it may not have lowered all its models.
     if not results.collection_failed and not results.has_errors:
-        finished |= {one.account.name for one, failures in shared if not failures}
+        finished |= {one.baseline_key.name for one, failures in shared if not failures}
     return Outcome(
         [*(one for _, one in met), *(one for one, _ in shared)],
         finished.union(baseline_names.of_deleted_tests(results, session)),

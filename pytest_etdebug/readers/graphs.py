@@ -17,7 +17,7 @@ from torch.fx.node import Argument, Target
 from torch.fx.traceback import NodeSource
 
 from pytest_etdebug.data.graph import NOT_A_HANDLE, Graph, Kind, Node
-from pytest_etdebug.data.operators import family_of
+from pytest_etdebug.data.operators import op_name_of
 from pytest_etdebug.readers import internals
 from pytest_etdebug.readers.internals import schema_name
 
@@ -31,10 +31,10 @@ def as_handle(value: Any) -> int:
         return NOT_A_HANDLE
 
 
-def family(target: Target) -> str:
+def op_name(target: Target) -> str:
     if target is memory.view:
         return "view_copy"
-    return family_of(schema_name(target) or _op_name(target))
+    return op_name_of(schema_name(target) or _full_name(target))
 
 
 def submodule(node: fx.Node) -> object:
@@ -200,7 +200,7 @@ class Description:
             self._nodes.setdefault(name, Node(name, kind, inputs=inputs, code=code, in_body=in_body))
             return name
         meta, target = node.meta, node.target
-        if writes_arguments := _op_name(target).startswith("auto_functionalized"):
+        if writes_arguments := _full_name(target).startswith("auto_functionalized"):
             target = node.args[0]
         self._has_tuple_argument |= any(isinstance(arg, tuple) for arg in (*node.args, *node.kwargs.values()))
         self._has_shape_nodes |= isinstance(meta.get("val"), torch.SymInt | torch.SymBool | torch.SymFloat)
@@ -210,8 +210,8 @@ class Description:
         self._nodes[name] = Node(
             name,
             kind,
-            op=_op_name(node.target),
-            family=family(target),
+            op=_full_name(node.target),
+            op_name=op_name(target),
             inputs=inputs,
             params=", ".join(text for text, value in positional if not _nodes_in(value)),
             keywords=", ".join(sorted(text for text, value in keywords if not _nodes_in(value))),
@@ -223,7 +223,7 @@ class Description:
             provenance=provenance,
             stack_trace=meta.get("stack_trace") or "",
             modules=module_stack(meta.get("nn_module_stack")),
-            code=f"{node.name} = {_op_name(node.target)}({', '.join(text for text, _ in positional + keywords)})",
+            code=f"{node.name} = {_full_name(node.target)}({', '.join(text for text, _ in positional + keywords)})",
             in_body=in_body,
             delegated=delegated,
             writes_arguments=writes_arguments,
@@ -243,7 +243,7 @@ def _constant_positions(signature: ExportGraphSignature | None) -> dict[int, str
     return {at: spec.target or "" for at, spec in enumerate(specs) if spec.kind != InputKind.USER_INPUT}
 
 
-def _op_name(target: Target) -> str:
+def _full_name(target: Target) -> str:
     return str(getattr(target, "__name__", target))
 
 

@@ -16,10 +16,10 @@ from pytest_etdebug._util.quiet import silenced
 from pytest_etdebug._util.wording import plural
 from pytest_etdebug.data.capture import Instruction, Program
 from pytest_etdebug.data.graph import Graph, Node
-from pytest_etdebug.data.operators import family_of
+from pytest_etdebug.data.operators import op_name_of
 from pytest_etdebug.data.trace import Trace
 from pytest_etdebug.readers import internals
-from pytest_etdebug.readers.graphs import Description, as_handles, bodies, family, lowered_module, user_inputs
+from pytest_etdebug.readers.graphs import Description, as_handles, bodies, lowered_module, op_name, user_inputs
 
 _ALIGNMENT = 64
 _WIDE_TYPES = ("LONG", "DOUBLE", "COMPLEX64", "COMPLEX128")
@@ -58,11 +58,11 @@ def read(manager: Any, method: str, trace: Trace) -> Program:
         if node.target is memory.view or bodies(node):
             continue
         lowered = lowered_module(node)
-        wanted = ("delegate", "") if lowered is not None else ("kernel", family(node.target))
+        wanted = ("delegate", "") if lowered is not None else ("kernel", op_name(node.target))
         hinted = node.meta.get("debug_handle")
         start = hinted if not in_body and isinstance(hinted, int) and hinted >= cursor else cursor
         candidates = (instructions[index] for index in range(start, len(instructions)))
-        found = next((i for i in candidates if (i.kind, i.family) == wanted), None)
+        found = next((i for i in candidates if (i.kind, i.op_name) == wanted), None)
         if found is None:
             continue
         if lowered is not None:
@@ -90,12 +90,12 @@ def read(manager: Any, method: str, trace: Trace) -> Program:
 def _wrapped_with_handles(trace: Trace) -> frozenset[str] | None:
     graphs = [step.before for step in trace.steps if step.name == "to_executorch"]
     wrapped = [node for graph in graphs for node in graph.operators if node.writes_arguments]
-    return frozenset({n.family for n in wrapped} - {n.family for n in wrapped if not n.handle}) if graphs else None
+    return frozenset({n.op_name for n in wrapped} - {n.op_name for n in wrapped if not n.handle}) if graphs else None
 
 
 def _with_backends_output(call: Instruction, lowered: Any, graph: Graph, trace: Trace) -> Instruction:
     def content(nodes: Iterable[Node]) -> list[object]:
-        return [(node.family, node.handle, node.ancestor) for node in nodes if node.kind == "operator"]
+        return [(node.op_name, node.handle, node.ancestor) for node in nodes if node.kind == "operator"]
 
     partition = content(graph.by_name[name] for name in call.partition)
     calls = (seen for seen in reversed(trace.preprocesses) if seen.backend == call.backend)
@@ -120,7 +120,7 @@ def _bare_instruction(program: Any, plan: Any, index: int, call: Any) -> Instruc
     if isinstance(call, schema.KernelCall):
         kernel = plan.operators[call.op_index]
         op = f"{kernel.name}.{kernel.overload}" if kernel.overload else kernel.name
-        return Instruction(index, "kernel", op, family_of(op), bookkeeping=True)
+        return Instruction(index, "kernel", op, op_name_of(op), bookkeeping=True)
     kind: Any = _OTHER_KINDS[type(call)]
     return Instruction(index, kind, kind, bookkeeping=True)
 

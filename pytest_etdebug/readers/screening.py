@@ -72,9 +72,9 @@ def is_dump(path: Path) -> bool:
 
 def screen_dump(path: Path) -> None:
     head = _require(path, "dump", "an ETDump")
-    size, due = path.stat().st_size, int.from_bytes(head[:4], "little") + 4
-    if size < due:
-        raise ETDebugError(f"the dump {shown(path)} is truncated: it has {size} of {due} bytes")
+    size, expected = path.stat().st_size, int.from_bytes(head[:4], "little") + 4
+    if size < expected:
+        raise ETDebugError(f"the dump {shown(path)} is truncated: it has {size} of {expected} bytes")
 
 
 def screen_given_files(given: GivenFiles) -> None:

@@ -29,14 +29,14 @@ def _first_copies(graph: Graph) -> dict[str, str]:
     first: dict[object, str] = {}
     for node in graph.operators:
         inputs = tuple(found[name] for name in node.inputs)
-        found[node.name] = first.setdefault((node.family, node.params, node.handle, inputs), node.name)
+        found[node.name] = first.setdefault((node.op_name, node.params, node.handle, inputs), node.name)
     return found
 
 
 class Alignment:
     def __init__(self, before: Graph, after: Graph) -> None:
         self.before, self.after = before, after
-        self.twins: dict[str, Node] = {}
+        self.matched_nodes: dict[str, Node] = {}
         """For each later node that has one, the matched earlier node: the same operator, input or output."""
         self.exact: set[str] = set()
         """The later nodes that have the same handle, arguments and inputs as their matched node."""
@@ -44,7 +44,7 @@ class Alignment:
         self._by_origin = {origin: node for node in before.operators for origin in node.origins}
         self._first_copy = _first_copies(before)
         self._match()
-        self._intact = {self.twins[name].name for name in self.exact}
+        self._intact = {self.matched_nodes[name].name for name in self.exact}
         self._slots = self._find_slots()
         self._faults = list(filter(None, map(self._fault_of, after.operators)))
 
@@ -61,10 +61,10 @@ class Alignment:
             return Fault("missing-handle", node, self.counterpart(node), place if any(map(any, place)) else ())
         if node.handle not in self.before.by_handle:
             return Fault("dangling-handle", node, self.counterpart(node))
-        twin, named = self.twins.get(node.name), self._named_by(node)
+        matched, named = self.matched_nodes.get(node.name), self._named_by(node)
         has_work_left = not self._handle_is_intact(node.handle)
-        if twin and twin.handle != node.handle and twin.name not in self._intact:
-            return Fault("wrong-node", node, twin)
+        if matched and matched.handle != node.handle and matched.name not in self._intact:
+            return Fault("wrong-node", node, matched)
         owns = node.name in self.exact or any(self._names(node, own) for own in self.before.by_handle[node.handle])
         if named and not owns and not (has_work_left and self._was_fused(named[0], node.handle)):
             return Fault("wrong-node", node, named[0])
@@ -72,62 +72,62 @@ class Alignment:
             return None
         if displaced := self._displaced_by(node):
             return Fault("wrong-node", node, displaced)
-        return None if twin or self._touches_own_handle(node) else Fault("wrong-node", node, None)
+        return None if matched or self._touches_own_handle(node) else Fault("wrong-node", node, None)
 
     def _match(self) -> None:
         by_handle, by_inputs = defaultdict(list), defaultdict(list)
         for node in self.before.operators:
-            by_handle[node.family, node.handle].append(node)
-            by_inputs[node.family, node.params, tuple(n.name for n in self.before.operands[node.name])].append(node)
-        counts = Counter((node.family, node.handle) for node in self.after.operators)
+            by_handle[node.op_name, node.handle].append(node)
+            by_inputs[node.op_name, node.params, tuple(n.name for n in self.before.operands[node.name])].append(node)
+        counts = Counter((node.op_name, node.handle) for node in self.after.operators)
         taken: set[str] = set()
 
         for node in self.after.nodes:
             if node.kind != "operator":
                 if node.kind != "item" and node.name in self.before.by_name:
-                    self.twins[node.name] = self.before.by_name[node.name]
+                    self.matched_nodes[node.name] = self.before.by_name[node.name]
                 continue
-            own = sorted(by_handle[node.family, node.handle], key=lambda twin: twin.name in taken)
-            inputs = tuple(self._twin_name(operand) for operand in self.after.operands[node.name])
+            own = sorted(by_handle[node.op_name, node.handle], key=lambda matched: matched.name in taken)
+            inputs = tuple(self._matched_name(operand) for operand in self.after.operands[node.name])
             elsewhere = [
-                twin
-                for twin in (by_inputs[node.family, node.params, inputs] if inputs else ())
+                matched
+                for matched in (by_inputs[node.op_name, node.params, inputs] if inputs else ())
                 # A candidate whose handle is gone may have been fused into this node.
-                if twin.name not in taken
-                and (twin.handle in self.carried or node.handle not in self.before.by_handle)
-                and not self._was_remade_for_its_reader(node, twin)
+                if matched.name not in taken
+                and (matched.handle in self.carried or node.handle not in self.before.by_handle)
+                and not self._was_remade_for_its_reader(node, matched)
             ]
-            if twin := next((twin for twin in own if self._fits(node, twin)), None):
+            if matched := next((matched for matched in own if self._fits(node, matched)), None):
                 self.exact.add(node.name)
             elif elsewhere:
-                self.twins[node.name] = elsewhere[0]
+                self.matched_nodes[node.name] = elsewhere[0]
                 continue
-            elif own and counts[node.family, node.handle] <= len(own):
-                twin = own[0]
+            elif own and counts[node.op_name, node.handle] <= len(own):
+                matched = own[0]
             else:
                 continue
-            self.twins[node.name] = twin
-            taken.add(twin.name)
+            self.matched_nodes[node.name] = matched
+            taken.add(matched.name)
 
-    def _was_remade_for_its_reader(self, node: Node, twin: Node) -> bool:
+    def _was_remade_for_its_reader(self, node: Node, matched: Node) -> bool:
         """Whether a quantize or dequantize node was folded into its reader, and later made again from the reader's
         meta.
         """
-        readers = self.before.users[twin.name] if has(twin.family, Trait.QUANTIZATION) else ()
+        readers = self.before.users[matched.name] if has(matched.op_name, Trait.QUANTIZATION) else ()
         return any(reader.handle == node.handle and self._names(node, reader) for reader in readers)
 
-    def _twin_name(self, node: Node) -> str:
-        return self.twins[node.name].name if node.name in self.twins else ""
+    def _matched_name(self, node: Node) -> str:
+        return self.matched_nodes[node.name].name if node.name in self.matched_nodes else ""
 
-    def _fits(self, node: Node, twin: Node) -> bool:
+    def _fits(self, node: Node, matched: Node) -> bool:
         """Whether two nodes have the same arguments and inputs. An input that a pass rewrote matches anything."""
-        later, earlier = self.after.operands[node.name], self.before.operands[twin.name]
+        later, earlier = self.after.operands[node.name], self.before.operands[matched.name]
         return (
-            node.params == twin.params
+            node.params == matched.params
             and len(later) == len(earlier)
             and all(
-                self._first_copy.get(self._twin_name(mine)) == self._first_copy[theirs.name]
-                or (mine.kind == "operator" and mine.name not in self.twins)
+                self._first_copy.get(self._matched_name(mine)) == self._first_copy[theirs.name]
+                or (mine.kind == "operator" and mine.name not in self.matched_nodes)
                 for mine, theirs in zip(later, earlier, strict=True)
             )
         )
@@ -137,19 +137,19 @@ class Alignment:
         slots: dict[str, Node] = {}
         for user in reversed(self.after.nodes):
             later = self.after.operands[user.name]
-            if user.name in self.twins:
-                earlier = self.before.operands[self.twins[user.name].name]
+            if user.name in self.matched_nodes:
+                earlier = self.before.operands[self.matched_nodes[user.name].name]
             else:
                 earlier = (slots[user.name],) * len(later) if user.name in slots else ()
             if len(later) == len(earlier):
                 for mine, theirs in zip(later, earlier, strict=True):
-                    if mine.kind == "operator" and mine.name not in self.twins:
+                    if mine.kind == "operator" and mine.name not in self.matched_nodes:
                         slots[mine.name] = theirs
         return slots
 
     def counterpart(self, node: Node) -> Node | None:
-        if twin := self.twins.get(node.name):
-            return twin
+        if matched := self.matched_nodes.get(node.name):
+            return matched
         slot, named = self._slots.get(node.name), self._named_by(node)
         # A chain of rewritten nodes shares one slot, so from_node is more precise, unless it was copied from a
         # neighbour.
@@ -206,7 +206,7 @@ class Alignment:
         ):
             return None
         for source in vanished:
-            rebuilt = (source.family, source.params) == (node.family, node.params)
+            rebuilt = (source.op_name, source.params) == (node.op_name, node.params)
             if source.handle and (rebuilt or not (source.is_plumbing or node.is_plumbing)):
                 return source
         return None
@@ -215,9 +215,9 @@ class Alignment:
         """Whether a new node is connected, through new nodes only, to an unchanged node with the same handle."""
 
         def onward(node: Node) -> Iterable[Node]:
-            if node.kind != "operator" or node.name in self.twins:
+            if node.kind != "operator" or node.name in self.matched_nodes:
                 return ()
             operands = self.after.operands[node.name]
             return (*operands, *(user for one in (node, *operands) for user in self.after.users[one.name]))
 
-        return any(node.name in self.twins and node.handle == new.handle for node in reach([new], onward))
+        return any(node.name in self.matched_nodes and node.handle == new.handle for node in reach([new], onward))

@@ -57,7 +57,7 @@ def _values(method: Method, needs: Needs) -> _Counts:
 
 
 def _confirmed(method: Method, needs: Needs) -> set[int]:
-    values = needs.host_values if method.passes_only else needs.logged_values
+    values = needs.transformed_values if method.passes_only else needs.logged_values
     inner = [value for comparison in needs.inner_values.values() for value in comparison.values]
     proven = set() if isinstance(values, Missing) else values.proven_handles
     proven |= {handle for value in inner if not value.unchecked for handle in value.tap.handles}

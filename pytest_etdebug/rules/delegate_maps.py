@@ -10,7 +10,7 @@ from pytest_etdebug.data.results import DelegateId, Finding, Missing
 from pytest_etdebug.data.trace import Preprocess
 from pytest_etdebug.rules.alignment import Alignment
 from pytest_etdebug.rules.coverage import unreached_inside
-from pytest_etdebug.rules.delegates import calls_of, foreign_claims, partition_of
+from pytest_etdebug.rules.delegates import calls_of, foreign_handles, partition_of
 from pytest_etdebug.rules.findings import Outcomes, checks, finding, note
 
 _KEEP_HANDLES = "In preprocess, map each id to the debug_handle that its nodes came with; don't renumber them."
@@ -61,7 +61,7 @@ def _check_map(
         subject = f"id {key!r} of {place}" + (f", which stands for {source.where()}," if source else "")
         former = (guessed,) if guessed is not source else ()
         where = {"instruction": index, "delegate_id": key, "source": source, "former_sources": former}
-        yield from foreign_claims(record, subject, handles, partition, _KEEP_HANDLES, **where)
+        yield from foreign_handles(record, subject, handles, partition, _KEEP_HANDLES, **where)
         # An operator that has no id of its own may have been fused into this one.
         for handle in sorted((set(handles) & partition & owned) - {node.handle for node in nodes}) if nodes else ():
             problem = f"{subject} has handle {handle}, which names {graph.where(handle)}"

@@ -39,9 +39,9 @@ def delegate_calls(record: Record, emitted_maps: Maps, hidden: set[int], program
 def _check_call(record: Record, call: Instruction, partition: set[int]) -> Iterator[Finding]:
     graph, maps, index = record.graph, record.maps, call.index
     subject = f"instruction {index} ({call.backend})"
-    claimed = maps.handles.get(index, ())
-    yield from foreign_claims(record, subject, claimed, partition, _ONE_LOWERING, instruction=index)
-    if left_out := sorted(partition - set(claimed)):
+    mapped = maps.handles.get(index, ())
+    yield from foreign_handles(record, subject, mapped, partition, _ONE_LOWERING, instruction=index)
+    if left_out := sorted(partition - set(mapped)):
         message = f"{subject} runs {some((graph.where(h) for h in left_out), 3)}, and its entry lacks the handle"
         yield finding(
             "missing-handle",
@@ -65,11 +65,11 @@ def _check_stray_entries(record: Record, program: Program) -> Iterator[Finding]:
             yield finding("wrong-node", message, _ONE_LOWERING, instruction=index)
 
 
-def foreign_claims(
-    record: Record, subject: str, claimed: Iterable[int], partition: set[int], remedy: str, **where: Any
+def foreign_handles(
+    record: Record, subject: str, mapped: Iterable[int], partition: set[int], remedy: str, **where: Any
 ) -> Iterator[Finding]:
     graph = record.graph
-    for handle in sorted(set(claimed) - partition):
+    for handle in sorted(set(mapped) - partition):
         inside = some(graph.label(own) for own in sorted(partition))
         message = f"{subject} has handle {handle}, which names {graph.where(handle)}, outside its partition"
         yield finding("foreign-handle", f"{message} ({inside})", remedy, handle=handle, **where)

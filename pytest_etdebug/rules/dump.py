@@ -76,7 +76,7 @@ def _program_misfits(program: Program, logged: Sequence[DumpEvent], last: int | 
             continue
         instruction = program.instructions[index]
         other_kind = _CALLS.get(event.name, instruction.kind) != instruction.kind
-        if other_kind or event.kernel not in (None, instruction.family):
+        if other_kind or event.kernel not in (None, instruction.op_name):
             misfits.setdefault(
                 index, f"instruction {index} is {instruction.op}, and the dump has {event_label(event.name)}"
             )
@@ -91,9 +91,9 @@ def record_misfits(record: Record, logged: Sequence[DumpEvent], last: int | None
     """Without the ``.pte``, compares each kernel with the operators of its handle. A failed run stopped in ``last``."""
     maps, misfits = record.maps, {}
     is_complete, has_bodies = _is_complete(record), record.has_bodies
-    families = defaultdict(set)
+    op_names = defaultdict(set)
     for node in (*record.graph.operators, *record.latest_graph.operators):
-        families[node.handle].add(node.family)
+        op_names[node.handle].add(node.op_name)
     for event in logged:
         index, handles = event.instruction, maps.handles.get(event.instruction)
         if event.name == "DELEGATE_CALL" and index not in maps.delegates and not has_bodies:
@@ -102,16 +102,16 @@ def record_misfits(record: Record, logged: Sequence[DumpEvent], last: int | None
             misfits[index] = f"instruction {index} ran a kernel, and the record has {maps.delegates[index].backend}"
         elif event.kernel not in (None, "copy") and not handles and is_complete:
             misfits[index] = f"instruction {index} ran {event.kernel}, for which the record has no operator left"
-        elif event.kernel and handles and handles[0] in families:
+        elif event.kernel and handles and handles[0] in op_names:
             inserted = event.kernel in _ADDED_BY_EMISSION
-            if event.kernel not in families[handles[0]] and not inserted:
+            if event.kernel not in op_names[handles[0]] and not inserted:
                 named = record.graph.where(handles[0])
                 misfits[index] = f"instruction {index} ran {event.kernel}, and its handle names {named}"
     ran = {event.instruction for event in logged}
     for index, handles in maps.handles.items():
-        is_due = last is None or index < last
+        is_expected = last is None or index < last
         if (
-            is_due
+            is_expected
             and index not in ran
             and not any(n.in_body for h in handles for n in record.graph.by_handle.get(h, ()))
         ):
@@ -122,18 +122,18 @@ def record_misfits(record: Record, logged: Sequence[DumpEvent], last: int | None
 def _is_complete(record: Record) -> bool:
     """Whether every operator of the record has its instruction."""
     mapped = {handle for handles in record.maps.handles.values() for handle in handles}
-    return all(node.handle in mapped or node.family in _NO_INSTRUCTION for node in record.latest_graph.operators)
+    return all(node.handle in mapped or node.op_name in _NO_INSTRUCTION for node in record.latest_graph.operators)
 
 
 def _check_unmapped_kernels(record: Record, logged: Sequence[DumpEvent]) -> Iterator[Finding]:
-    in_bodies = {node.family for node in record.latest_graph.operators if node.in_body}
+    in_bodies = {node.op_name for node in record.latest_graph.operators if node.in_body}
     mapped = {handle for handles in record.maps.handles.values() for handle in handles}
-    reported = {node.family for node in record.latest_graph.operators if not node.handle}
+    reported = {node.op_name for node in record.latest_graph.operators if not node.handle}
     is_complete = _is_complete(record)
     lost = defaultdict(list)
     for node in reversed(record.graph.operators):
         if node.handle not in mapped:
-            lost[node.family].append(node)
+            lost[node.op_name].append(node)
     in_a_body = set()
     for event in logged:
         kernel = event.kernel

@@ -55,7 +55,7 @@ def handles(
 
 def _needs_no_handle(node: Node, graph: Graph) -> bool:
     is_write_back = node.op.startswith("copy_.") and not node.handle and graph.operands[node.name][0].kind != "operator"
-    return is_write_back or node.family == _DELEGATE_CALL
+    return is_write_back or node.op_name == _DELEGATE_CALL
 
 
 def dangling(subject: str, handle: int, **where: Any) -> Finding:
@@ -67,10 +67,10 @@ def dangling(subject: str, handle: int, **where: Any) -> Finding:
 def _check_lowered_beforehand(record: Record, hidden: set[int]) -> Iterator[Finding]:
     graph, maps = record.graph, record.maps
     # A call that partitioning made has no ancestor; one that export traced has.
-    was_exported = any(node.family == _DELEGATE_CALL and node.ancestor for node in graph.operators)
+    was_exported = any(node.op_name == _DELEGATE_CALL and node.ancestor for node in graph.operators)
     for index in sorted(hidden & maps.delegates.keys()):
         subject, handles = f"instruction {index} ({maps.delegates[index].backend})", maps.handles.get(index, ())
-        outer = [node for handle in handles if (node := graph.named(handle)) and node.family != _DELEGATE_CALL]
+        outer = [node for handle in handles if (node := graph.named(handle)) and node.op_name != _DELEGATE_CALL]
         if not was_exported:
             problem = f"the record was taken after partitioning, so the operators of {subject} are not in its graph"
             remedy = "Lower with generate_etrecord=True, or copy the edge program for the record before to_backend."
@@ -99,7 +99,7 @@ def _check_program(record: Record, program: Program, alignment: Alignment, hidde
             and not program.bodies_have_handles
         ):
             continue
-        unwrapped = owner.kind == "kernel" and was_wrapped(record, fault.node.family, program.unwrapped)
+        unwrapped = owner.kind == "kernel" and was_wrapped(record, fault.node.op_name, program.unwrapped)
         yield _fault_finding(record, alignment, fault, owner, unwrapped)
 
     for index, handles in maps.handles.items():
@@ -123,11 +123,11 @@ def unmapped_in_body(index: int) -> Finding:
     return finding("missing-handle", problem, instruction=index, fact=facts.UnmappedInBody(index))
 
 
-def was_wrapped(record: Record, family: str, seen: frozenset[str] | None = None) -> bool:
+def was_wrapped(record: Record, op_name: str, seen: frozenset[str] | None = None) -> bool:
     """Whether such operators had their handles inside ``auto_functionalized``, as seen or as the record has them."""
     if seen is not None:
-        return family in seen
-    wrapped = [node for node in record.latest_graph.operators if node.writes_arguments and node.family == family]
+        return op_name in seen
+    wrapped = [node for node in record.latest_graph.operators if node.writes_arguments and node.op_name == op_name]
     return bool(wrapped) and all(node.handle for node in wrapped)
 
 

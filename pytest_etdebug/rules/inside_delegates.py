@@ -11,7 +11,7 @@ from pytest_etdebug.data.graph import Graph, Node, reach
 from pytest_etdebug.data.operators import Trait, has
 from pytest_etdebug.data.results import Finding, Missing
 from pytest_etdebug.data.trace import Step
-from pytest_etdebug.rules.delegates import foreign_claims, partition_of
+from pytest_etdebug.rules.delegates import foreign_handles, partition_of
 from pytest_etdebug.rules.findings import Outcomes, checks, finding, note
 from pytest_etdebug.rules.value_check import ValueCheck
 from pytest_etdebug.rules.values import precision_remedy
@@ -25,14 +25,16 @@ def handles_in_blobs(record: Record, inside: Mapping[int, Inside], program: Prog
         partition = partition_of(program.instructions[index], program) if program else set(record.maps.handles[index])
         for wrong in one.wrong_handles:
             subject = f"a node {wrong.kind} in the serialized graph of instruction {index} ({one.backend})"
-            due = record.graph.named(wrong.due or 0)
+            expected = record.graph.named(wrong.expected or 0)
             where = {"instruction": index, "fact": facts.WrongInBlob()}
             if wrong.carried not in partition:
-                yield from foreign_claims(record, subject, [wrong.carried], partition, _KEEP_HANDLES, **where)
-            elif due:
+                yield from foreign_handles(record, subject, [wrong.carried], partition, _KEEP_HANDLES, **where)
+            elif expected:
                 named = record.graph.where(wrong.carried)
-                problem = f"{subject} stands for {due.where()}, but has handle {wrong.carried}, which names {named}"
-                yield finding("wrong-node", problem, _KEEP_HANDLES, handle=wrong.carried, source=due, **where)  # type: ignore[arg-type]
+                problem = (
+                    f"{subject} stands for {expected.where()}, but has handle {wrong.carried}, which names {named}"
+                )
+                yield finding("wrong-node", problem, _KEEP_HANDLES, handle=wrong.carried, source=expected, **where)  # type: ignore[arg-type]
 
 
 @checks("unmapped-id")
@@ -64,14 +66,14 @@ def _passes_that_add_bare_nodes(step: Step) -> Iterator[str]:
 def values_inside(
     record: Record,
     inner_values: Mapping[int, InnerComparison],
-    host_values: ValueCheck,
+    transformed_values: ValueCheck,
     audited: bool,
     program: Program | None = None,
 ) -> Outcomes:
     """Reports only the first wrong operator, since its error spoils the later ones."""
     if program is None:
         return
-    cleared = "Besides the pass," if host_values.faults else "The transformed graph is right in PyTorch, so"
+    cleared = "Besides the pass," if transformed_values.faults else "The transformed graph is right in PyTorch, so"
     graph, spoiled = program.graph, set[str]()
     for index, comparison in sorted(inner_values.items()):
         backend = program.instructions[index].backend
@@ -96,10 +98,10 @@ def values_inside(
 
 def _wrong_value(graph: Graph, own: list[Node], value: InnerValue, place: str, remedy: str, **where: Any) -> Finding:
     def as_recorded(node: Node) -> Node:
-        alike = [other for other in graph.by_handle.get(node.handle or 0, ()) if other.family == node.family]
+        alike = [other for other in graph.by_handle.get(node.handle or 0, ()) if other.op_name == node.op_name]
         return alike[-1] if alike else graph.named(node.handle or 0) or node
 
-    working = [node for node in own if not has(node.family, Trait.COPIES | Trait.QUANTIZES | Trait.DEQUANTIZES)]
+    working = [node for node in own if not has(node.op_name, Trait.COPIES | Trait.QUANTIZES | Trait.DEQUANTIZES)]
     first, *later = map(as_recorded, working or own)
     fused = [node for node in later if node.label != first.label]
     subject = first.where() + (f", which runs as one with {some(node.where() for node in fused)}," if fused else "")

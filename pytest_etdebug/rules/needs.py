@@ -110,10 +110,10 @@ class Needs:
             return Missing("a record holds the exported program of forward at most")
         if self.record.graph.emitted or self.record.hidden:
             return Missing("the record's graph was taken too late")
-        if not (way_back := next((path.way_back for path in self.paths.values() if path.way_back), None)):
+        if not (propagation := next((path.propagation for path in self.paths.values() if path.propagation), None)):
             return Missing("the Inspector gave no answer")
         nodes = (node for node in self.record.graphs[EXPORTED_GRAPH].operators if not node.in_body)
-        return list(zip(nodes, way_back.due, strict=False))
+        return list(zip(nodes, propagation.expected, strict=False))
 
     @property
     def gap_tables(self) -> dict[str, GapTable] | Missing:
@@ -137,6 +137,6 @@ class Needs:
         return ValueCheck(self.record, self.alignment, method.values, logging_nodes(method, self.alignment.after))
 
     @cached_property
-    def host_values(self) -> ValueCheck:
+    def transformed_values(self) -> ValueCheck:
         """Those of the transformed graph, which counts as logged as far as the reference could run it."""
-        return ValueCheck(self.record, self.alignment, self._method.host_values, {})
+        return ValueCheck(self.record, self.alignment, self._method.transformed_values, {})

@@ -53,10 +53,10 @@ def _check(inspection: Inspection, events: Sequence[DumpEvent], calls: _Calls) -
         yield fault(problem)
     for module, total in inspection.module_totals.items():
         own = (r.milliseconds for r in inspection.readings if module in r.modules and r.key[1] != "OPERATOR_CALL")
-        due = sum(sum(times) / len(times) for times in own if times)
-        if not math.isclose(total, due, rel_tol=1e-6, abs_tol=1e-9):
+        expected = sum(sum(times) / len(times) for times in own if times)
+        if not math.isclose(total, expected, rel_tol=1e-6, abs_tol=1e-9):
             yield fault(
-                f"find_total_for_module({module!r}) gives {total:.6g} ms, and its events add up to {due:.6g} ms"
+                f"find_total_for_module({module!r}) gives {total:.6g} ms, and its events add up to {expected:.6g} ms"
             )
 
 
@@ -73,22 +73,22 @@ def _disorder(readings: Sequence[Reading], calls: _Calls) -> str | None:
     blocks = defaultdict(list)
     for reading in readings:
         blocks[reading.block].append(reading.key)
-    due = set(calls)
+    expected = set(calls)
     for keys in blocks.values():
-        if tuple(keys) in due:
+        if tuple(keys) in expected:
             continue
         if doubled := [key for key, count in Counter(keys).items() if count > 1]:
             return f"{_name(doubled[0])} appears twice"
-        if any(set(keys) == set(call) for call in due):
+        if any(set(keys) == set(call) for call in expected):
             return "the events are not in the dump's order"
     return None  # the comparison of the three views names a lost event
 
 
 def _table_difference(inspection: Inspection) -> str | None:
-    table, due = inspection.table or (), inspection.table_due
-    if len(table) != len(due):
-        return f"to_dataframe has {len(table)} rows for {len(due)} events"
-    for position, (row, event) in enumerate(zip(table, due, strict=True)):
+    table, expected = inspection.table or (), inspection.expected_table
+    if len(table) != len(expected):
+        return f"to_dataframe has {len(table)} rows for {len(expected)} events"
+    for position, (row, event) in enumerate(zip(table, expected, strict=True)):
         if not math.isclose(row.average or 0, event.average or 0, rel_tol=1e-6, abs_tol=1e-9):
             return f"row {position} of to_dataframe has the average {row.average}, and its event {event.average}"
         if fields := [name for name, value in vars(event).items() if name != "average" and getattr(row, name) != value]:

@@ -50,11 +50,11 @@ def _under_anothers_handle(exported: Graph, edge: Graph) -> Iterator[facts.Under
             block.append(node)
             continue
         operands, writes = exported.operands[node.name], node.op.partition(".")[0].endswith("_")
-        if operands and (writes or has(node.family, Trait.VIEWS)):
+        if operands and (writes or has(node.op_name, Trait.VIEWS)):
             memory[node.name] = memory.get(operands[0].name, operands[0].name)
-        if has(node.family, Trait.HOLDS_A_BLOCK) and len(block) > 1 and became[node.label] > 1:
+        if has(node.op_name, Trait.HOLDS_A_BLOCK) and len(block) > 1 and became[node.label] > 1:
             yield facts.UnderAnothersHandle(tuple(block), node)
-        views = [n for n in operands if has(n.family, Trait.VIEWS) and memory.get(n.name) in written]
+        views = [n for n in operands if has(n.op_name, Trait.VIEWS) and memory.get(n.name) in written]
         if (lost := tuple(view for view in views if not became[view.label])) and became[node.label] > 1:
             yield facts.UnderAnothersHandle(lost, node)
         block = []
@@ -68,8 +68,10 @@ def lines_and_modules_are_kept(record: Record, exported_handles: list[tuple[Node
         originals[handle].append(node)
     for handle, nodes in graph.by_handle.items():
         for what, read in (("source line", lambda n: n.source_line), ("module", lambda n: n.module)):
-            due, kept = [read(node) for node in originals.get(handle, ())], {read(node) for node in nodes}  # type: ignore[no-untyped-call]
-            if nodes and due and all(due) and kept.isdisjoint(due):
+            expected, kept = [read(node) for node in originals.get(handle, ())], {read(node) for node in nodes}  # type: ignore[no-untyped-call]
+            if nodes and expected and all(expected) and kept.isdisjoint(expected):
                 now = f"it has {some(filter(None, kept))}" if any(kept) else "it has none"
-                problem = f"{nodes[-1].label} had the {what} {due[-1]} when exported, and in the record's graph {now}"
+                problem = (
+                    f"{nodes[-1].label} had the {what} {expected[-1]} when exported, and in the record's graph {now}"
+                )
                 yield finding("lost-source", problem, _TO_EDGE, handle=handle, source=nodes[-1])

@@ -44,7 +44,7 @@ def logging_nodes(method: Method, last: Graph) -> LoggingNodes:
         }
     waiting: dict[object, list[str]] = defaultdict(list)
     for node in reversed(last.operators):
-        waiting[(node.handle,), node.family].append(node.name)
+        waiting[(node.handle,), node.op_name].append(node.name)
     return {
         (event.instruction, 0): names.pop()
         for event in method.logged or ()
@@ -56,7 +56,7 @@ class ValueCheck:
     def __init__(self, record: Record, alignment: Alignment, comparison: ValueComparison, nodes: LoggingNodes) -> None:
         self._record, self._alignment, self._graph, self._logging_nodes = record, alignment, record.graph, nodes
         self.comparison, self._logged = comparison, comparison.logged
-        self._accounted: dict[int | None, set[int | None]] = {}
+        self._has_own_event: dict[int | None, set[int | None]] = {}
         # A delegate call's outputs say nothing about which of its ids computed them.
         self._matches: dict[int | None, dict[str, DelegateId | None]] = defaultdict(dict)
         for value in self._logged:
@@ -118,15 +118,15 @@ class ValueCheck:
     def _results(self, value: LoggedValue) -> list[Node]:
         return [node for handle in value.handles if (node := self._graph.named(handle))]
 
-    def _accounted_for(self, value: LoggedValue) -> set[int | None]:
+    def _with_own_event(self, value: LoggedValue) -> set[int | None]:
         """The handles that have an instruction, or an id in this value's delegate, of their own."""
         maps, scope = self._record.maps, self._scope(value)
-        if scope not in self._accounted:
+        if scope not in self._has_own_event:
             entries = maps.handles if scope is None else maps.delegates.get(scope, Delegate("")).ids
-            self._accounted[scope] = {handle for handles in entries.values() for handle in handles}
+            self._has_own_event[scope] = {handle for handles in entries.values() for handle in handles}
             if scope is not None:
-                self._accounted[scope] |= self._graph.by_handle.keys() - set(maps.handles.get(scope, ()))
-        return self._accounted[scope]
+                self._has_own_event[scope] |= self._graph.by_handle.keys() - set(maps.handles.get(scope, ()))
+        return self._has_own_event[scope]
 
     def _done_elsewhere(self, value: LoggedValue) -> bool:
         return all(node.name in self._matched(value) for node in self._results(value))
@@ -135,14 +135,14 @@ class ValueCheck:
         """The later operator that was fused into this one, if the value is that operator's."""
         if not value.others or self._done_elsewhere(value):
             return None
-        accounted = self._accounted_for(value)
+        with_own_event = self._with_own_event(value)
         wanted = {self._graph.producer(name).name for name in value.others}
 
         def is_fused(node: Node) -> bool:
             """A quantizer's steps have the handle of the operator before them, and keep it once that is gone."""
             left = self._alignment.after.by_handle.get(node.handle or 0, ())
-            only_converters = bool(left) and all(has(one.family, Trait.QUANTIZATION) for one in left)
-            return node.handle not in accounted or (only_converters and not node.is_plumbing)
+            only_converters = bool(left) and all(has(one.op_name, Trait.QUANTIZATION) for one in left)
+            return node.handle not in with_own_event or (only_converters and not node.is_plumbing)
 
         def fused_users(node: Node) -> list[Node]:
             return [user for user in self._graph.users[node.name] if user.kind == "operator" and is_fused(user)]
@@ -158,12 +158,12 @@ class ValueCheck:
         node = self._program_node(value)
         if node and any(node.origins & other.origins for other in operators) and node.origins & self._origins(value):
             return False  # its provenance names both
-        if node and (twin := self._alignment.twins.get(node.name)) and twin.handle == node.handle:
+        if node and (matched := self._alignment.matched_nodes.get(node.name)) and matched.handle == node.handle:
             return False  # it is its handle's own operator, moved
         only_moves_data = node and all(one.is_plumbing for one in (node, *self._results(value)))
         if only_moves_data and all(other.handle in self._alignment.carried for other in operators):
             return False  # a permute that was moved past that operator, and perhaps turned into a view
-        return self._done_elsewhere(value) or all(node.handle in self._accounted_for(value) for node in operators)
+        return self._done_elsewhere(value) or all(node.handle in self._with_own_event(value) for node in operators)
 
     def _origins(self, value: LoggedValue) -> frozenset[str]:
         return frozenset().union(*(node.origins for node in self._results(value)))
@@ -203,17 +203,21 @@ class ValueCheck:
     @cached_property
     def _rewritten(self) -> set[str]:
         """The nodes that a pass made or changed, or whose weights it did, and those that get other values from them."""
-        after, twins, weights = self._alignment.after, self._alignment.twins, self._record.weights
+        after, matched_nodes, weights = self._alignment.after, self._alignment.matched_nodes, self._record.weights
         before, now = weights.get(EDGE_GRAPH, {}), weights.get(TRANSFORMED_GRAPH, weights.get(EDGE_GRAPH, {}))
         found = {
-            name for name, n in twins.items() if n.kind == "constant" and before.get(n.params) != now.get(n.params)
+            name
+            for name, n in matched_nodes.items()
+            if n.kind == "constant" and before.get(n.params) != now.get(n.params)
         }
         for node in after.operators:
             if node.name not in self._alignment.exact:
                 found.add(node.name)
                 continue
-            operands = zip(after.operands[node.name], self._graph.operands[twins[node.name].name], strict=True)
-            if any(mine.name in found and self._known_values.get(mine.name) != due.name for mine, due in operands):
+            operands = zip(after.operands[node.name], self._graph.operands[matched_nodes[node.name].name], strict=True)
+            if any(
+                mine.name in found and self._known_values.get(mine.name) != expected.name for mine, expected in operands
+            ):
                 found.add(node.name)
         return found
 
@@ -228,7 +232,7 @@ class ValueCheck:
     @cached_property
     def _laid_out_again(self) -> set[str]:
         """Like ``_converging``, but a path may also end at an operator that can restore the layout."""
-        layouts = {node.name for node in self._alignment.after.operators if has(node.family, Trait.REARRANGES)}
+        layouts = {node.name for node in self._alignment.after.operators if has(node.op_name, Trait.REARRANGES)}
         return self._always_leading_to((layouts & self._rewritten).union(self._known_values))
 
     def _always_leading_to(self, ends: Collection[str]) -> set[str]:
@@ -243,10 +247,10 @@ class ValueCheck:
     def _right_outputs(self) -> set[str]:
         """The nodes that give the model's output, under another handle: a pass may change the last two's order."""
         later, earlier = (reversed(graph.operands.get("output", ())) for graph in (self._alignment.after, self._graph))
-        due = {(mine.name, theirs.name) for mine, theirs in zip(later, earlier, strict=False)}
+        expected = {(mine.name, theirs.name) for mine, theirs in zip(later, earlier, strict=False)}
         return {
             node.name
             for value in self._logged
             if value.others and (node := self._program_node(value))
-            if any((node.name, self._graph.producer(name).name) in due for name in value.others)
+            if any((node.name, self._graph.producer(name).name) in expected for name in value.others)
         }

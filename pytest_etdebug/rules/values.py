@@ -13,13 +13,15 @@ from pytest_etdebug.rules.value_check import ValueCheck, ValueFault
 
 
 @checks("value")
-def in_the_runtime(record: Record, logged_values: ValueCheck, host_values: ValueCheck, audited: bool) -> Outcomes:
+def in_the_runtime(
+    record: Record, logged_values: ValueCheck, transformed_values: ValueCheck, audited: bool
+) -> Outcomes:
     yield from _failure(logged_values.comparison)
     yield from _unchecked_part(logged_values.comparison)
     for fault in logged_values.faults:
-        if _follows_from_a_pass(fault, host_values.faults, record):
+        if _follows_from_a_pass(fault, transformed_values.faults, record):
             continue
-        suspect = _suspect(fault.value, host_values.comparison, record.maps)
+        suspect = _suspect(fault.value, transformed_values.comparison, record.maps)
         remedy = precision_remedy(suspect, audited)
         if buffers := _state_read_by(fault.value, record.graph, logged_values.comparison.carried):
             remedy = f"It reads the buffer {some(buffers)}, which an earlier call may have left wrong. {remedy}"
@@ -27,16 +29,16 @@ def in_the_runtime(record: Record, logged_values: ValueCheck, host_values: Value
 
 
 @checks("value")
-def on_the_host(
+def transformed_graph_is_right(
     record: Record,
     alignment: Alignment,
-    host_values: ValueCheck,
+    transformed_values: ValueCheck,
     audited: bool,
     logged_values: ValueCheck | None = None,
     emitted_maps: Maps | None = None,
 ) -> Outcomes:
     """Reports the transformed graph's wrong values, unless a handle's finding or the runtime's values showed them."""
-    comparison, remedy = host_values.comparison, precision_remedy("A pass changed the result", audited)
+    comparison, remedy = transformed_values.comparison, precision_remedy("A pass changed the result", audited)
     if logged_values is None or comparison.failure != logged_values.comparison.failure:
         yield from _failure(comparison)
     if comparison.skipped:
@@ -46,14 +48,16 @@ def on_the_host(
         yield from _unchecked_part(comparison)
     in_the_runtime = logged_values.faults if logged_values else []
     said = {fault.node for fault in in_the_runtime} | {fault.node for fault in alignment.faults()}
-    for fault in host_values.faults:
+    for fault in transformed_values.faults:
         if fault.node not in said:
             yield _finding(record, fault, remedy, fault.value.instruction if emitted_maps else None)
-    for mine, due, difference in () if host_values.faults or in_the_runtime else host_values.wrong_outputs():
-        returned = f"{mine.label} in place of {due.where() if due.op else due.label}"
+    for mine, expected, difference in (
+        () if transformed_values.faults or in_the_runtime else transformed_values.wrong_outputs()
+    ):
+        returned = f"{mine.label} in place of {expected.where() if expected.op else expected.label}"
         problem = f"the transformed graph returns {returned}: {difference}"
         fact = facts.WrongValue(misattributed=False)
-        yield finding("value", problem, remedy, handle=due.handle, source=due, node="output", fact=fact)
+        yield finding("value", problem, remedy, handle=expected.handle, source=expected, node="output", fact=fact)
 
 
 def _failure(comparison: ValueComparison) -> Outcomes:
@@ -69,13 +73,13 @@ def _unchecked_part(comparison: ValueComparison) -> Iterator[Missing]:
         yield Missing(f"some values: {some(reasons)}", note=f"{count} were not checked: {some(reasons)}")
 
 
-def _follows_from_a_pass(fault: ValueFault, on_the_host: Iterable[ValueFault], record: Record) -> bool:
+def _follows_from_a_pass(fault: ValueFault, transformed_graph_is_right: Iterable[ValueFault], record: Record) -> bool:
     """A delegate's output is wrong, and the transformed graph names an earlier operator in that delegate."""
     value, graph = fault.value, record.graph
     if fault.real or value.delegate_id is not None or value.instruction not in record.maps.delegates:
         return False
     inside = set(record.maps.handles[value.instruction]) - set(value.handles)
-    handles = (handle for one in on_the_host for handle in inside.intersection(one.value.handles))
+    handles = (handle for one in transformed_graph_is_right for handle in inside.intersection(one.value.handles))
     wrong = (node for handle in handles for node in graph.by_handle.get(handle, ()))
     return any(node.handle in value.handles for node in reach(wrong, lambda node: graph.users[node.name]))
 
@@ -85,10 +89,10 @@ def _state_read_by(value: LoggedValue, graph: Graph, carried: Collection[str]) -
     return sorted({graph.by_name[name].params for node in own for name in node.inputs if name in carried})
 
 
-def _suspect(value: LoggedValue, host: ValueComparison, maps: Maps) -> str:
+def _suspect(value: LoggedValue, transformed: ValueComparison, maps: Maps) -> str:
     """Names the suspect for a wrong result. If the transformed graph is right in PyTorch, no pass is to blame."""
-    on_host = [other for other in host.logged if other.handles[0] in value.handles]
-    if value.others or not on_host or not all(other.match for other in on_host):
+    in_transformed = [other for other in transformed.logged if other.handles[0] in value.handles]
+    if value.others or not in_transformed or not all(other.match for other in in_transformed):
         return "A pass or a kernel changed the result"
     delegate = maps.delegates.get(value.instruction)
     return f"The transformed graph is right in PyTorch, so look at {delegate.backend if delegate else 'the kernel'}"
@@ -106,8 +110,8 @@ def _finding(record: Record, fault: ValueFault, remedy: str, instruction: int | 
         subject = f"id {value.delegate_id!r} of {subject}"
     verb = "it has" if value.node else "logged"
     if real and fault.logged_by is not None:
-        claimed = graph.label(value.handles[0])
-        problem = f"it logged the value of {real.label}, and id {fault.logged_by!r} that of {claimed}"
+        mapped = graph.label(value.handles[0])
+        problem = f"it logged the value of {real.label}, and id {fault.logged_by!r} that of {mapped}"
         remedy = "Map each id to only the operators that it runs."
     elif real:
         problem = f"{verb} the value of {real.where()}, handle {real.handle}: a misattribution, not a numerical error"

@@ -54,8 +54,8 @@ def maps_are_there(record: Record) -> Outcomes:
 @checks("resolution")
 def something_is_compared(record: Record, events: Sequence[DumpEvent], program: Program | None = None) -> Outcomes:
     # Views are the only operators that can end up with no instruction.
-    due = program.operators if program else [n for n in record.latest_graph.operators if n.family != "view_copy"]
-    if not due:
+    expected = program.operators if program else [n for n in record.latest_graph.operators if n.op_name != "view_copy"]
+    if not expected:
         yield note("resolution", "the program has no operators to check")
     elif not events:
         problem = "nothing was compared: the dump holds no event of any instruction"
@@ -64,7 +64,7 @@ def something_is_compared(record: Record, events: Sequence[DumpEvent], program: 
     elif not any(resolve_handles(record.maps, e.instruction, e.delegate_id) for e in events):
         yield Missing("no event has a handle")
         if not (program and all(instruction.in_body for instruction in program.operators)):
-            which = "the program's only kernel has no" if len(due) == 1 else "no instruction has a"
+            which = "the program's only kernel has no" if len(expected) == 1 else "no instruction has a"
             problem = f"{which} handle, so nothing was compared"
             remedy = "Mend the missing handles." if program else "Check that the record and the dump belong together."
             yield finding("resolution", problem, remedy, nothing_checked=True, follows_from_others=bool(program))

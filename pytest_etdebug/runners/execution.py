@@ -17,7 +17,7 @@ from pytest_etdebug.runners.chosen import ChosenRunner
 from pytest_etdebug.runners.jobs import Job, Refusal, RunFailure, RunnerOutput
 from pytest_etdebug.runners.method_dumps import MethodDumps, first_call, with_place
 from pytest_etdebug.runners.node_values import NodeValues
-from pytest_etdebug.runners.reference_interpreter import HostError
+from pytest_etdebug.runners.reference_interpreter import InterpreterError
 
 
 def execute(lowered: Lowered, methods: list[Method], settings: Settings, folder: Path) -> MethodDumps:
@@ -94,7 +94,7 @@ def _if_possible(runner: ChosenRunner, job: Job, method: Method, obtained: Metho
             if not (is_local and runner.fails_untraced(job)):
                 raise
             reason = f"it fails on the local runtime, also without tracing: {with_place(failure, method, lowered)}"
-            if failure.kind != "timed out" and _runs_on_the_host(method, lowered):
+            if failure.kind != "timed out" and _runs_in_pytorch(method, lowered):
                 obtained.failed_call[job.method] = first_call(lowered, job.method)
                 obtained.errors[job.method] = f"its own example runs in torch, but {reason}"
                 if failure.instruction is not None:
@@ -104,12 +104,12 @@ def _if_possible(runner: ChosenRunner, job: Job, method: Method, obtained: Metho
     return None
 
 
-def _runs_on_the_host(method: Method, lowered: Lowered) -> bool:
+def _runs_in_pytorch(method: Method, lowered: Lowered) -> bool:
     """An example that was meant only for tracing may hold any numbers, such as indices that are out of range."""
     program = records.programs_of(lowered.record, method.name)[method.record.reference]
     try:
         NodeValues(program, {}).interpret(lowered.inputs[method.name])
-    except HostError:
+    except InterpreterError:
         return False
     return True
 

@@ -15,7 +15,7 @@ from pytest_etdebug.readers import records
 from pytest_etdebug.readers.dumps import Dump, MethodCall, flat
 from pytest_etdebug.readers.graphs import handle_of, node_name
 from pytest_etdebug.runners.node_values import NodeValues
-from pytest_etdebug.runners.reference_interpreter import HostError
+from pytest_etdebug.runners.reference_interpreter import InterpreterError
 
 
 def failed_calls(method: Method, lowered: Lowered, dump: Dump) -> Iterator[FailedCall]:
@@ -34,9 +34,9 @@ def place(method: Method, lowered: Lowered, index: int, call: MethodCall | None 
     graph, maps = method.record.graph, method.record.maps
     instruction = method.instructions[index] if index < len(method.instructions) else None
     logged = [event.kernel for event in method.logged or () if event.instruction == index and event.kernel]
-    kernel = instruction.family if instruction else next(iter(logged), None)
+    kernel = instruction.op_name if instruction else next(iter(logged), None)
     nodes = [node for handle in dict.fromkeys(maps.handles.get(index, ())) for node in graph.by_handle.get(handle, ())]
-    nodes = [node for node in nodes if node.family == kernel][-1:] or nodes
+    nodes = [node for node in nodes if node.op_name == kernel][-1:] or nodes
     if not nodes and method.program and instruction and instruction.node:  # a control-flow body has no map entries
         return f"in instruction {index}, {method.program.graph.by_name[instruction.node].where()}"
     if not nodes:
@@ -63,13 +63,13 @@ def _input_shapes(
     ]
     shapes = {operand: list(operand.meta["val"].shape) for operand in operands}
     if dynamic := [operand for operand, shape in shapes.items() if not all(isinstance(n, int) for n in shape)]:
-        host = NodeValues(program, {})
+        interpreter = NodeValues(program, {})
         if call is None or (lowered.files and method.name in lowered.files.stated_inputs):
-            with contextlib.suppress(HostError):  # it is likely to stop at the same operator
-                host.interpret(lowered.inputs[method.name])
+            with contextlib.suppress(InterpreterError):  # it is likely to stop at the same operator
+                interpreter.interpret(lowered.inputs[method.name])
         for operand in dynamic:
             value = _logged_value(method, call, operand) if call else None
-            value = host.env.get(operand) if value is None else value
+            value = interpreter.env.get(operand) if value is None else value
             known = (size if isinstance(size, int) else "?" for size in shapes[operand])
             shapes[operand] = list(known if value is None else value.shape)
     return [f"[{', '.join(map(str, shape))}]" for shape in shapes.values()]

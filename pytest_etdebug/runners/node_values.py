@@ -10,12 +10,17 @@ from executorch.exir.delegate import executorch_call_delegate
 from pytest_etdebug.backends import node_meta
 from pytest_etdebug.readers import internals
 from pytest_etdebug.readers.internals import schema_of
-from pytest_etdebug.runners.reference_interpreter import Host, NotForTheHost, tensors_of, writes_in_place
+from pytest_etdebug.runners.reference_interpreter import (
+    NotInterpretable,
+    ReferenceInterpreter,
+    tensors_of,
+    writes_in_place,
+)
 
 pytree = internals.pytree()
 
 
-class NodeValues(Host):
+class NodeValues(ReferenceInterpreter):
     def __init__(
         self, program: Any, values: dict[str, list[Any]], prefix: str = "", only: Container[str] | None = None
     ) -> None:
@@ -28,9 +33,9 @@ class NodeValues(Host):
         self._node = node
         operands = pytree.tree_leaves(list(node.args)) if schema_of(node.target) else []
         if any(getattr(one, "target", None) is memory.alloc and self.env[one] is None for one in operands):
-            raise NotForTheHost(f"{node.name} reads an allocation that only the memory plan fills")
+            raise NotInterpretable(f"{node.name} reads an allocation that only the memory plan fills")
         if reason := node_meta.why_not_on_the_host(node):
-            raise NotForTheHost(reason)
+            raise NotInterpretable(reason)
         value = node_meta.with_fused_activation(node, self.compute(node))
         if node.op == "call_function" and (self._only is None or node.name in self._only):
             tensors = tensors_of(value)
@@ -59,15 +64,15 @@ class NodeValues(Host):
 
     def _functional(self, out_variant: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         """An out variant may be the runtime's own kernel, which aborts the process where torch would raise."""
-        packet, due, wanted = out_variant.overloadpacket, self._node.meta.get("val"), _signature(out_variant)
+        packet, expected, wanted = out_variant.overloadpacket, self._node.meta.get("val"), _signature(out_variant)
         overloads = [getattr(packet, name) for name in packet.overloads()]
         overloads = [o for o in overloads if not any(argument.is_out for argument in schema_of(o).arguments)]
         if not overloads:
             raise NotImplementedError
-        twin = next((overload for overload in overloads if _signature(overload) == wanted), None)
-        if twin and _takes_dtype(twin) and not _takes_dtype(out_variant) and isinstance(due, torch.Tensor):
-            kwargs["dtype"] = due.dtype  # the out variant takes it from its output
-        return (twin or packet)(*args, **kwargs)
+        matched = next((overload for overload in overloads if _signature(overload) == wanted), None)
+        if matched and _takes_dtype(matched) and not _takes_dtype(out_variant) and isinstance(expected, torch.Tensor):
+            kwargs["dtype"] = expected.dtype  # the out variant takes it from its output
+        return (matched or packet)(*args, **kwargs)
 
 
 def _signature(operator: Any) -> list[str]:

@@ -10,7 +10,7 @@ from torch.export.graph_signature import InputKind
 from pytest_etdebug._util.errors import headline
 from pytest_etdebug.data.operators import Trait, has
 from pytest_etdebug.readers import internals
-from pytest_etdebug.readers.graphs import all_nodes, family
+from pytest_etdebug.readers.graphs import all_nodes, op_name
 from pytest_etdebug.readers.internals import schema_name, schema_of
 
 _WITH_EFFECTS = ("from_file", "save", "_print", "print")
@@ -20,21 +20,21 @@ _CONTROL_FLOW = (
 )  # fmt: skip
 
 
-class HostError(Exception):
+class InterpreterError(Exception):
     """The reference interpreter gives no value."""
 
 
-class NotForTheHost(HostError):
+class NotInterpretable(InterpreterError):
     """PyTorch has no kernel for a node, or we must not call it. The graph may still be right."""
 
 
-class HostFailure(HostError):
+class InterpreterFailure(InterpreterError):
     def __init__(self, node: str, error: Exception) -> None:
         super().__init__(f"{node.rpartition('/')[2]} raised {headline(error)}")
         self.node = node
 
 
-class Host(torch.fx.Interpreter):
+class ReferenceInterpreter(torch.fx.Interpreter):
     """Works on copies, so that neither the program nor the inputs change."""
 
     def __init__(self, program: Any, *, keep: bool = False, prefix: str = "") -> None:
@@ -56,7 +56,9 @@ class Host(torch.fx.Interpreter):
             elif spec.kind == InputKind.TOKEN:
                 arguments.append(torch.empty(0))
             elif spec.target not in state:
-                raise HostFailure(self._prefix + spec.arg.name, LookupError(f"the program lacks its {spec.target}"))
+                raise InterpreterFailure(
+                    self._prefix + spec.arg.name, LookupError(f"the program lacks its {spec.target}")
+                )
             else:
                 arguments.append(state[spec.target])
         with torch.no_grad():
@@ -65,15 +67,17 @@ class Host(torch.fx.Interpreter):
     def compute(self, node: Any, how: Callable[[], Any] | None = None) -> Any:
         try:
             return how() if how else super().run_node(node)
-        except HostError:
+        except InterpreterError:
             raise
         except NotImplementedError as error:
-            raise NotForTheHost(f"{getattr(node.target, '__name__', node.target)} has no kernel in PyTorch") from error
+            raise NotInterpretable(
+                f"{getattr(node.target, '__name__', node.target)} has no kernel in PyTorch"
+            ) from error
         except Exception as error:
             operands = (tensor for operand in node.all_input_nodes for tensor in tensors_of(self.env.get(operand)))
-            if has(family(node.target), Trait.CHOOSES_SCALE) and any(tensor.isnan().any() for tensor in operands):
-                raise NotForTheHost(f"{family(node.target)} refuses NaN on the host") from error
-            raise HostFailure(self._prefix + node.name, error) from error
+            if has(op_name(node.target), Trait.CHOOSES_SCALE) and any(tensor.isnan().any() for tensor in operands):
+                raise NotInterpretable(f"{op_name(node.target)} refuses NaN on the host") from error
+            raise InterpreterFailure(self._prefix + node.name, error) from error
 
 
 def results_of(program: Any, outputs: Sequence[Any]) -> list[Any]:
@@ -86,7 +90,7 @@ def results_of(program: Any, outputs: Sequence[Any]) -> list[Any]:
 
 def writes_in_place(program: Any) -> bool:
     """Apart from the write-back that emission adds at the end."""
-    return any(written_by(n) and not (family(n.target) == "copy" and "spec" in n.meta) for n in all_nodes(program))
+    return any(written_by(n) and not (op_name(n.target) == "copy" and "spec" in n.meta) for n in all_nodes(program))
 
 
 def written_by(node: Any) -> list[Any]:
@@ -126,14 +130,14 @@ def require_pure(root: Any) -> None:
             called = [node.target] if node.op.startswith("call_") else []
             for target in (*called, *filter(callable, (*node.args, *node.kwargs.values()))):
                 if not _is_pure(target):
-                    raise NotForTheHost(f"the graph calls {target}, which may have effects outside the model")
+                    raise NotInterpretable(f"the graph calls {target}, which may have effects outside the model")
         for child in module.children():
             if hasattr(child, "original_module"):
                 require_pure(child.original_module.graph_module)
 
 
 def _is_pure(target: Any) -> bool:
-    name = family(target)
+    name = op_name(target)
     if schema_name(target) is not None:
         return name not in _WITH_EFFECTS
     if internals.is_higher_order_operator(target):

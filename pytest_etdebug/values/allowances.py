@@ -10,7 +10,7 @@ from torch import Tensor
 
 from pytest_etdebug.backends.blobs import declared_approximations
 from pytest_etdebug.data.approximation import Approximation
-from pytest_etdebug.readers.graphs import family
+from pytest_etdebug.readers.graphs import op_name
 from pytest_etdebug.values.judge import precision_of, typical_size
 
 _LONGEST_DRIFT = 0.05
@@ -33,7 +33,7 @@ def _dtype(node: Any, result: Tensor) -> torch.dtype:
 
 
 def _of_a_running_sum(node: Any, args: Sequence[Any], result: Tensor) -> Tensor:
-    terms = next(count for names, count in _TERMS.items() if family(node.target) in names.split())(args, result)
+    terms = next(count for names, count in _TERMS.items() if op_name(node.target) in names.split())(args, result)
     dtype = _dtype(node, result)
     drift, fault = terms * torch.finfo(dtype).eps / 4, precision_of(dtype).fault
     own, typical = (_LONGEST_DRIFT, _LONGEST_DRIFT) if dtype.itemsize > 2 else (fault / 4, fault / 2)

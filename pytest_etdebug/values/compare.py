@@ -11,10 +11,10 @@ from torch.fx import Node
 from pytest_etdebug.data.capture import LoggedValue, Method, ValueComparison
 from pytest_etdebug.data.case import Tolerance
 from pytest_etdebug.readers.dumps import MethodCall
-from pytest_etdebug.readers.graphs import family, handle_of
+from pytest_etdebug.readers.graphs import handle_of, op_name
 from pytest_etdebug.readers.programs import misfit_of_inputs
 from pytest_etdebug.runners.node_values import NodeValues
-from pytest_etdebug.runners.reference_interpreter import HostFailure, NotForTheHost, results_of, tensors_of
+from pytest_etdebug.runners.reference_interpreter import InterpreterFailure, NotInterpretable, results_of, tensors_of
 from pytest_etdebug.values.judge import Verdict
 from pytest_etdebug.values.logged import computed_in, logged_in
 from pytest_etdebug.values.matching import Matching
@@ -95,9 +95,9 @@ class Reference:
         try:
             buffers = {name: buffer.tensor for name, buffer in state.items()}
             outputs = results_of(transformed, NodeValues(transformed, computed).interpret(self.inputs, buffers))
-        except NotForTheHost as error:
+        except NotInterpretable as error:
             stopped = ValueComparison(skipped=str(error))
-        except HostFailure as error:
+        except InterpreterFailure as error:
             stopped = ValueComparison(failure=f"the transformed graph does not run: {error}", failed_node=error.node)
         matching = Matching(self.program, list(computed_in(method, computed)), self.tolerance, lambda node: None)
         if failed := self._replay(matching, state):
@@ -112,9 +112,9 @@ class Reference:
         """Runs the graph. Returns what to report if it stops early."""
         try:
             matching.replay.follow(self.inputs, state)
-        except NotForTheHost as error:
+        except NotInterpretable as error:
             return ValueComparison(skipped=str(error))
-        except HostFailure as error:
+        except InterpreterFailure as error:
             return ValueComparison(failure=f"the record's graph does not run in PyTorch: {error}")
         return None
 
@@ -133,7 +133,7 @@ def _backends(method: Method) -> Callable[[Node], str | None]:
     backends = {h: delegate.backend for index, delegate in maps.delegates.items() for h in maps.handles.get(index, ())}
     kernels = {(maps.handles.get(event.instruction), event.kernel) for event in method.logged or () if event.kernel}
     return lambda node: (
-        None if ((handle := handle_of(node) or 0,), family(node.target)) in kernels else backends.get(handle)
+        None if ((handle := handle_of(node) or 0,), op_name(node.target)) in kernels else backends.get(handle)
     )
 
 

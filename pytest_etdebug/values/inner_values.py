@@ -26,13 +26,13 @@ from pytest_etdebug.runners.chosen import ChosenRunner
 from pytest_etdebug.runners.delegate_calls import DelegateCall, call_of
 from pytest_etdebug.runners.delegate_copies import DelegateCopy, Slot, run_copies
 from pytest_etdebug.runners.jobs import Job
-from pytest_etdebug.runners.reference_interpreter import HostError
+from pytest_etdebug.runners.reference_interpreter import InterpreterError
 from pytest_etdebug.values.bisection import Bisection
 from pytest_etdebug.values.compare import StandIns
 from pytest_etdebug.values.judge import Expected, judge
-from pytest_etdebug.values.taps import Tapped, outputs_on_the_host
+from pytest_etdebug.values.taps import Tapped, expected_outputs
 
-_NO_ANSWER = (NoValues, HostError, UnreadableBlob, internals.Incompatible)
+_NO_ANSWER = (NoValues, InterpreterError, UnreadableBlob, internals.Incompatible)
 
 
 class _Part(NamedTuple):
@@ -117,7 +117,7 @@ class InnerValues:
         for index, inner in self.found.items():
             if inner.wrong or (inner.values and self._tolerance == Tolerance()):
                 call = self.call(index)
-                outputs = cache(partial(outputs_on_the_host, call))
+                outputs = cache(partial(expected_outputs, call))
                 found |= {(index, at): partial(_nth, outputs, at) for at in range(len(call.outputs))}
         return found
 

@@ -28,9 +28,9 @@ def mixups(program: ExportedProgram, inputs: Sequence[object], *, layouts_are_kn
             continue
         is_plain = bool(node.meta["val"].is_contiguous())
         layouts = torch.contiguous_format, _CHANNELS_LAST[given.dim()]
-        due, other = (given.detach().clone(memory_format=layout) for layout in layouts[:: 1 if is_plain else -1])
-        read = other.as_strided(due.shape, due.stride())
-        if not torch.equal(read, given) and not (layouts_are_known and given.stride() == due.stride()):
+        expected, other = (given.detach().clone(memory_format=layout) for layout in layouts[:: 1 if is_plain else -1])
+        read = other.as_strided(expected.shape, expected.stride())
+        if not torch.equal(read, given) and not (layouts_are_known and given.stride() == expected.stride()):
             scrambled[position] = read
             problems[position] = (
                 f"input {position} ({node.name}) was passed in {_NAMES[not is_plain]} memory layout, "

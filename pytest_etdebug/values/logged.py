@@ -61,7 +61,7 @@ def logged_in(method: Method, call: MethodCall) -> Iterator[Logged]:
                 if entry is not None and (result is None or result.handle in handles):
                     one = Logged(index, handles, flat([entry]), position=position)
                     yield (
-                        replace(one, handles=(result.handle,), operator=result.family)
+                        replace(one, handles=(result.handle,), operator=result.op_name)
                         if result and result.handle
                         else one
                     )
@@ -76,4 +76,4 @@ def computed_in(method: Method, computed: Mapping[str, Sequence[Tensor]]) -> Ite
         for name in instruction.partition or filter(None, [instruction.node]):
             node = graph.by_name[name]
             if node.kind == "operator" and node.handle and computed.get(name) and instruction.index not in hidden:
-                yield Logged(instruction.index, (node.handle,), computed[name], node.family, node=name)
+                yield Logged(instruction.index, (node.handle,), computed[name], node.op_name, node=name)

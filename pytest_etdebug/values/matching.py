@@ -13,7 +13,7 @@ from torch.fx import Node
 
 from pytest_etdebug.data.capture import LoggedValue
 from pytest_etdebug.data.case import Tolerance
-from pytest_etdebug.readers.graphs import family, handle_of, node_name
+from pytest_etdebug.readers.graphs import handle_of, node_name, op_name
 from pytest_etdebug.runners.reference_interpreter import tensors_of
 from pytest_etdebug.values.judge import Expected, Verdict, judge
 from pytest_etdebug.values.logged import Logged
@@ -58,7 +58,7 @@ class Matching:
         """A tensor may match any node under its handle. The replay goes on from it only at the node that gave it."""
         if reason := self.replay.unknown.get(node):
             self._unknown[handle_of(node)] = reason
-        tensors, name = tensors_of(self.replay.env[node]), family(node.target)
+        tensors, name = tensors_of(self.replay.env[node]), op_name(node.target)
         logged = self._by_handle.get(handle_of(node), ()) if node.op == "call_function" else ()
         if not (logged := [one for one in logged if one.tensors[0].shape == tensors[0].shape]):
             return None
@@ -87,17 +87,17 @@ class Matching:
 
     def _is_its_place(self, logged: Logged, node: Node) -> bool:
         is_result = node is self._last[handle_of(node)] or node.target is operator.getitem
-        return logged.operator == family(node.target) or (is_result and not self._met_its_operator(logged))
+        return logged.operator == op_name(node.target) or (is_result and not self._met_its_operator(logged))
 
     def _met_its_operator(self, logged: Logged) -> bool:
-        return logged in self.matches and logged.operator == family(self.matches[logged].target)
+        return logged in self.matches and logged.operator == op_name(self.matches[logged].target)
 
     def _verdict(self, logged: Logged, node: Node, *, in_full: bool) -> Verdict:
         count, verdict = len(tensors_of(self.replay.env[node])), Verdict()
         if 1 < count < len(logged.decisive):
             return Verdict(f"it has {len(logged.decisive)} parts, not {count}")
         for position, tensor in enumerate(logged.decisive[:count]):
-            expected = self.replay.expected(node, position, by_its_kernel=logged.operator == family(node.target))
+            expected = self.replay.expected(node, position, by_its_kernel=logged.operator == op_name(node.target))
             if (
                 in_full
                 and logged.stand_in
@@ -128,7 +128,7 @@ class Matching:
         if not (own := {node: tensors[0] for node in nodes if (tensors := tensors_of(self.replay.env[node]))}):
             return replace(value, unchecked="their handles name no value")
         tensor = logged.tensors[0]
-        result = next((node for node in reversed(own) if family(node.target) == logged.operator), list(own)[-1])
+        result = next((node for node in reversed(own) if op_name(node.target) == logged.operator), list(own)[-1])
         if logged.delegate_id is not None and tensor.is_floating_point() != own[result].is_floating_point():
             return replace(value, unchecked="the delegate logs them quantized")
         near = [n for n in self._index.nearest(tensor) if gap(logged.glimpse, self._glimpse(n)) <= _NEAR]

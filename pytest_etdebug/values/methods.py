@@ -39,7 +39,7 @@ class MethodValues:
     def reference(self, inputs: Sequence[Any], *states: State) -> Reference:
         return Reference(self.program, inputs, self._lowered.tolerance, states or ({},))
 
-    def on_the_host(self, reference: Reference) -> ValueComparison:
+    def of_transformed_graph(self, reference: Reference) -> ValueComparison:
         method, lowered = self.method, self._lowered
         if lowered.manager is None or method.record.maps.missing:
             return ValueComparison()

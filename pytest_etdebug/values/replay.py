@@ -17,9 +17,14 @@ from torch.fx import Node
 from pytest_etdebug.data.approximation import Approximation
 from pytest_etdebug.data.operators import Trait, has
 from pytest_etdebug.readers import internals
-from pytest_etdebug.readers.graphs import bodies, family, handle_of, user_inputs
+from pytest_etdebug.readers.graphs import bodies, handle_of, op_name, user_inputs
 from pytest_etdebug.readers.internals import is_random
-from pytest_etdebug.runners.reference_interpreter import Host, HostError, HostFailure, tensors_of
+from pytest_etdebug.runners.reference_interpreter import (
+    InterpreterError,
+    InterpreterFailure,
+    ReferenceInterpreter,
+    tensors_of,
+)
 from pytest_etdebug.values import allowances, trials
 from pytest_etdebug.values.judge import Expected
 from pytest_etdebug.values.state import UNKNOWN, Buffer, State, lost, updates
@@ -28,7 +33,7 @@ pytree = internals.pytree()
 _IN_A_DELEGATE = "rounding, or what the backend approximates, decides them on these inputs"
 
 
-class Replay(Host):
+class Replay(ReferenceInterpreter):
     def __init__(
         self,
         program: Any,
@@ -129,11 +134,11 @@ class Replay(Host):
         return self.call_function(node.target, args, kwargs)
 
     def approximations(self, node: Node) -> Sequence[Approximation]:
-        return allowances.approximations(family(node.target), self._backend_of(node))
+        return allowances.approximations(op_name(node.target), self._backend_of(node))
 
     def hidden_step(self, node: Node, args: Sequence[Any]) -> float:
         """The step of a delegate's quantization of a tensor that was not seen."""
-        if not (has(family(node.target), Trait.DEQUANTIZES) and self._backend_of(node)) or node.args[0] in self._exact:
+        if not (has(op_name(node.target), Trait.DEQUANTIZES) and self._backend_of(node)) or node.args[0] in self._exact:
             return 0.0
         return 0.0 if self._exact.issuperset(node.args[0].all_input_nodes[:1]) else _scale(node, args)
 
@@ -145,9 +150,9 @@ class Replay(Host):
         reason = next((self.unknown[operand] for operand in node.all_input_nodes if operand in self.unknown), None)
         try:
             value = self.compute(node, partial(self._called, node) if node.op == "call_function" else None)
-        except HostError as error:
+        except InterpreterError as error:
             # The nodes after it can still be checked, from the value that the runtime logged.
-            if (isinstance(error, HostFailure) and reason is None) or (value := _zeros_for(node)) is None:
+            if (isinstance(error, InterpreterFailure) and reason is None) or (value := _zeros_for(node)) is None:
                 raise
             reason = reason or str(error)
         if reason := "they depend on random numbers or unset memory" if is_unpredictable(node) else reason:
@@ -156,7 +161,7 @@ class Replay(Host):
 
     def _called(self, node: Node) -> Any:
         args, kwargs = self.fetch_args_kwargs_from_env(node)
-        value, name = self.call(node, args, kwargs), family(node.target)
+        value, name = self.call(node, args, kwargs), op_name(node.target)
         if has(name, Trait.QUANTIZES) or name.startswith(("quantized_", "requantize")):
             self._steps[node] = float(isinstance(value, Tensor) and not value.is_floating_point())
         elif has(name, Trait.DEQUANTIZES) and node.args[0] not in self._exact:
@@ -169,17 +174,17 @@ class Replay(Host):
 def is_unpredictable(node: Node) -> bool:
     if node.op != "call_function":
         return False
-    if is_random(node.target) or has(family(node.target), Trait.LEAVES_MEMORY_UNSET):
+    if is_random(node.target) or has(op_name(node.target), Trait.LEAVES_MEMORY_UNSET):
         return True
     return any(is_unpredictable(inner) for body in bodies(node) for inner in body.graph.nodes)
 
 
 def _is_quantized_next(node: Node) -> bool:
-    return any(has(family(user.target), Trait.QUANTIZES) for user in node.users)
+    return any(has(op_name(user.target), Trait.QUANTIZES) for user in node.users)
 
 
 def _scale(dequantize: Node, args: Sequence[Any]) -> float:
-    return float(torch.as_tensor(args[2 if family(dequantize.target).endswith("affine") else 1]).max())
+    return float(torch.as_tensor(args[2 if op_name(dequantize.target).endswith("affine") else 1]).max())
 
 
 def _zeros_for(node: Node) -> Any:

@@ -15,7 +15,7 @@ from torch.fx import Node
 from pytest_etdebug.data.case import Tolerance
 from pytest_etdebug.data.delegate_contents import InnerValue, Tap
 from pytest_etdebug.data.operators import Trait, has
-from pytest_etdebug.readers.graphs import family, handle_of
+from pytest_etdebug.readers.graphs import handle_of, op_name
 from pytest_etdebug.runners.delegate_calls import DelegateCall
 from pytest_etdebug.runners.reference_interpreter import tensors_of
 from pytest_etdebug.values.judge import judge
@@ -72,7 +72,7 @@ class Tapped:
         return seen
 
 
-def outputs_on_the_host(call: DelegateCall) -> list[Tensor]:
+def expected_outputs(call: DelegateCall) -> list[Tensor]:
     """Where one output feeds another, the reference goes on from the logged one, as it does in the record's graph."""
     partition = call.lowered.original_module
     outputs = partition.graph.output_node().args[0]
@@ -80,7 +80,7 @@ def outputs_on_the_host(call: DelegateCall) -> list[Tensor]:
     for node, tensor in list(real.items()):  # each user of a quantized tensor has a dequantize of its own
         others = (user for operand in node.all_input_nodes for user in operand.users if user not in real)
         real |= {
-            one: tensor for one in others if has(family(one.target), Trait.DEQUANTIZES) and one.target == node.target
+            one: tensor for one in others if has(op_name(one.target), Trait.DEQUANTIZES) and one.target == node.target
         }
 
     def observe(node: Node) -> list[Tensor] | None:

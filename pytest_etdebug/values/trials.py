@@ -15,7 +15,7 @@ from torch.fx import Node
 from pytest_etdebug.data.approximation import Approximation
 from pytest_etdebug.data.operators import Trait, has
 from pytest_etdebug.readers import internals
-from pytest_etdebug.readers.graphs import family
+from pytest_etdebug.readers.graphs import op_name
 from pytest_etdebug.runners.reference_interpreter import tensors_of, written_by
 from pytest_etdebug.values.judge import MARGIN
 
@@ -45,7 +45,7 @@ class Followed(Protocol):
 
 def only_moves_data(node: Node) -> bool:
     moves = Trait.COPIES | Trait.REARRANGES | Trait.SPLITS | Trait.DEQUANTIZES
-    return node.target is operator.getitem or has(family(node.target), moves)
+    return node.target is operator.getitem or has(op_name(node.target), moves)
 
 
 class Trial:

@@ -13,9 +13,9 @@ from support.passes import Edit, aten, first, insert, replace
 
 class CommonSubexpressions(Edit):
     def edit(self, module):
-        kept, twin = module.graph.find_nodes(op="call_function", target=aten.sin.default)
-        twin.replace_all_uses_with(kept)
-        module.graph.erase_node(twin)
+        kept, matched = module.graph.find_nodes(op="call_function", target=aten.sin.default)
+        matched.replace_all_uses_with(kept)
+        module.graph.erase_node(matched)
 
 
 class FuseThree(Edit):

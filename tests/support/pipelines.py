@@ -81,10 +81,10 @@ def shared(name, partitioner=None):
 
 def with_record(manager, edit):
     """The same program, with a copy of its record that ``edit`` has changed."""
-    twin = copy.copy(manager)
-    twin._etrecord = copy.deepcopy(manager.get_etrecord())
-    edit(twin.get_etrecord())
-    return twin
+    matched = copy.copy(manager)
+    matched._etrecord = copy.deepcopy(manager.get_etrecord())
+    edit(matched.get_etrecord())
+    return matched
 
 
 def rewritten_dump(source, target, edit):

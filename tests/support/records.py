@@ -18,18 +18,18 @@ from pytest_etdebug.data.resolver import expected_events
 from pytest_etdebug.rules.verdict import verdict_on
 
 
-def chain_graph(families):
+def chain_graph(op_names):
     nodes = [Node("x", "input")]
-    for position, family in enumerate(families):
-        name = f"{family}_{position}"
+    for position, op_name in enumerate(op_names):
+        name = f"{op_name}_{position}"
         fields = {"handle": position + 1, "source": name, "origins": frozenset([name])}
-        nodes.append(Node(name, op=f"aten.{family}", family=family, inputs=(nodes[-1].name,), **fields))
+        nodes.append(Node(name, op=f"aten.{op_name}", op_name=op_name, inputs=(nodes[-1].name,), **fields))
     return Graph((*nodes, Node("output", "output", inputs=(nodes[-1].name,))))
 
 
 def healthy_method(groups):
     """A chain in which each group of several operators is a delegate, with one id for each."""
-    graph = chain_graph([family for group in groups for family in group])
+    graph = chain_graph([op_name for group in groups for op_name in group])
     nodes = iter(graph.operators)
     instructions, handles, delegates = [], {}, {}
     for index, group in enumerate(groups):

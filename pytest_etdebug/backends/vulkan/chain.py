@@ -27,7 +27,7 @@ def inside(partition: Partition, events: Sequence[DumpEvent]) -> Inside:
     rewrites, logged = _rewrites(partition, seen), {event.delegate_id for event in events}
     # A prepack runs only at load, so its early place must not decide the order of the layers.
     calls = [(key, seen.step.after.by_name[names[-1]]) for key, names in seen.nodes_by_id.items()]
-    calls.sort(key=lambda call: call[1].family == "prepack")
+    calls.sort(key=lambda call: call[1].op_name == "prepack")
     places = {node.name: place for place, (_, node) in enumerate(calls)}
     nodes = []
     for key, node in calls:

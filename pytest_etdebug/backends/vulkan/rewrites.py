@@ -75,7 +75,7 @@ class Rewrites:
     @property
     def drops_quantizers(self) -> bool:
         owners = self._owners()
-        return any(has(node.family, Trait.QUANTIZES) and node.name not in owners for node in self._operators)
+        return any(has(node.op_name, Trait.QUANTIZES) and node.name not in owners for node in self._operators)
 
     def computed_handles(self, node: Node) -> tuple[int, ...]:
         """Of its layer. A view or a copy that was dropped beside it makes no layer of its own."""
@@ -132,10 +132,10 @@ class Rewrites:
             if alike and len(nodes) == len(operators):
                 self.fused |= {node.name: [operator] for node, operator in zip(nodes, operators, strict=True)}
 
-    def _taken_in(self, node: Node, families: Sequence[str]) -> Iterator[Node]:
+    def _taken_in(self, node: Node, op_names: Sequence[str]) -> Iterator[Node]:
         owners = self._owners()
         while len(users := self._graph.users[node.name]) == 1 and (node := users[0]).name in self._inside:
-            if node.name in owners or node.family not in families:
+            if node.name in owners or node.op_name not in op_names:
                 return
             yield node
 
@@ -204,14 +204,14 @@ class Rewrites:
 
 
 def _work(node: Node) -> str:
-    if node.family in _RESHAPES:
+    if node.op_name in _RESHAPES:
         return "reshape"
-    return next((_WORK[word] for word in node.family.split("_") if word in _WORK), node.family)
+    return next((_WORK[word] for word in node.op_name.split("_") if word in _WORK), node.op_name)
 
 
 def _passes_on(node: Node) -> bool:
     """It gives its operand's elements in their order, though perhaps in another shape, dtype or layout."""
-    moves = node.family in (*_RESHAPES, "prepack") or has(
-        node.family, Trait.COPIES | Trait.QUANTIZES | Trait.DEQUANTIZES
+    moves = node.op_name in (*_RESHAPES, "prepack") or has(
+        node.op_name, Trait.COPIES | Trait.QUANTIZES | Trait.DEQUANTIZES
     )
     return moves and node.kind == "operator" and bool(node.inputs)

@@ -95,7 +95,7 @@ def served_by(blob: Blob, handles: Sequence[tuple[int, ...]], position: int) -> 
 
 
 def _is_incidental(node: Node, *, is_first: bool) -> bool:
-    return node.family in (*kinds.QUANTIZERS, *kinds.DEQUANTIZERS) or (node.family in kinds.COPIES and not is_first)
+    return node.op_name in (*kinds.QUANTIZERS, *kinds.DEQUANTIZERS) or (node.op_name in kinds.COPIES and not is_first)
 
 
 def _group_handles(pairing: Pairing, position: int) -> set[int]:

@@ -42,9 +42,9 @@ class Attribution:
 def attribute(blob: Blob, events: Sequence[str]) -> Attribution:
     names = [event.partition(" #")[0].partition(" (")[0] for event in events]
     names = [name if name in _KNOWN_EVENTS else _UNKNOWN for name in names]
-    hosts = [_host_of(blob, position) for position in range(len(blob.nodes))]
+    fused_into = [_fusion_target(blob, position) for position in range(len(blob.nodes))]
     fitting = next(
-        filter(None, (list(_alignments(blob, hosts, names, loosely=loosely)) for loosely in (False, True))), []
+        filter(None, (list(_alignments(blob, fused_into, names, loosely=loosely)) for loosely in (False, True))), []
     )
     if not fitting:
         counts = f"{plural(len(events), 'event')} don't fit the {plural(len(blob.nodes), 'node')}"
@@ -56,18 +56,20 @@ def attribute(blob: Blob, events: Sequence[str]) -> Attribution:
             candidates[event].add(turn.position)
     owners = {event: min(nodes) for event, nodes in sorted(candidates.items()) if len(nodes) == 1}
     heard = set[int]().union(*candidates.values())
-    silent = {position: host for position, host in enumerate(hosts) if host is not None and position not in heard}
+    silent = {
+        position: target for position, target in enumerate(fused_into) if target is not None and position not in heard
+    }
     unsure = [repr(event) for position, event in enumerate(events) if position not in owners]
     problem = f"more than one node fits {some(unsure)}" if unsure else None
     return Attribution(owners, silent, problem, heard.difference(owners.values()))
 
 
 def _alignments(
-    blob: Blob, hosts: Sequence[int | None], names: Sequence[str], *, loosely: bool
+    blob: Blob, fused_into: Sequence[int | None], names: Sequence[str], *, loosely: bool
 ) -> Iterator[list[tuple[Turn, list[range]]]]:
     """One for each order that fits. ``loosely`` adds what another CPU or version may do to what we measured."""
-    runs = [_runs_of(blob, position, hosts, loosely=loosely) for position in range(len(blob.nodes))]
-    taken_in = (node for at, node in enumerate(blob.nodes) if (hosts[at] or 0) > at and node.kind != "Convert")
+    runs = [_runs_of(blob, position, fused_into, loosely=loosely) for position in range(len(blob.nodes))]
+    taken_in = (node for at, node in enumerate(blob.nodes) if (fused_into[at] or 0) > at and node.kind != "Convert")
     bypassed: dict[int, int] = {}
     for node in taken_in:
         bypassed[node.outputs[0]] = bypassed.get(node.inputs[0], node.inputs[0])
@@ -98,16 +100,16 @@ def _spans(runs: Sequence[set[Run]], names: Sequence[str]) -> list[list[range]] 
     return steps
 
 
-def _runs_of(blob: Blob, position: int, hosts: Sequence[int | None], *, loosely: bool) -> set[Run]:
-    node, host = blob.nodes[position], hosts[position]
+def _runs_of(blob: Blob, position: int, fused_into: Sequence[int | None], *, loosely: bool) -> set[Run]:
+    node, target = blob.nodes[position], fused_into[position]
     kind = kind_of(node.kind)
-    if host is not None and not loosely:
-        is_clamp_or_reshape = host < position or node.kind == "StaticReshape"
+    if target is not None and not loosely:
+        is_clamp_or_reshape = target < position or node.kind == "StaticReshape"
         if is_clamp_or_reshape or _is_in_table(blob, position, most_inputs=1):
             return {()}
     # A kind that we don't know may go by any name, as ApproxGelu did by one of Gelu's.
     names = [*kind.events, *[_UNKNOWN] * loosely] if kind.events else [*_KNOWN_EVENTS, _UNKNOWN]
-    if _has_type(blob, node.outputs, _8_BIT) and kind.elementwise and (loosely or position in hosts):
+    if _has_type(blob, node.outputs, _8_BIT) and kind.elementwise and (loosely or position in fused_into):
         names += _TABLE_EVENTS
     runs: set[Run] = {(name,) for name in names}
     if node.clamps and (kind.elementwise or not kind.events) and node.kind != "Clamp":
@@ -117,12 +119,12 @@ def _runs_of(blob: Blob, position: int, hosts: Sequence[int | None], *, loosely:
     if blob.ends_in_convert(position):
         runs = {(*run, "Convert") for run in runs}
     may_vanish = node.kind in ("Copy", "Clamp") or not kind.events or _is_idle_reshape(blob, position)
-    if host is not None or may_vanish or (loosely and (kind.elementwise or node.only_moves_data)):
+    if target is not None or may_vanish or (loosely and (kind.elementwise or node.only_moves_data)):
         runs.add(())
     return runs
 
 
-def _host_of(blob: Blob, position: int) -> int | None:
+def _fusion_target(blob: Blob, position: int) -> int | None:
     """The node into which the runtime may fuse this one."""
     node, producers = blob.nodes[position], blob.producers[position]
     if node.kind == "Clamp" and producers and _sole_consumer(blob, producers[0]) == position:

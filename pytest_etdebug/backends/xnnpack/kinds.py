@@ -4,13 +4,13 @@ from typing import NamedTuple
 
 
 class Kind(NamedTuple):
-    families: tuple[str, ...] = ()
+    op_names: tuple[str, ...] = ()
     events: tuple[str, ...] = ()
     elementwise: bool = False
 
 
-def _each(family: str, *events: str) -> Kind:
-    return Kind((family,), events, elementwise=True)
+def _each(op_name: str, *events: str) -> Kind:
+    return Kind((op_name,), events, elementwise=True)
 
 
 ACTIVATIONS = ("relu", "hardtanh", "clamp")

@@ -7,7 +7,7 @@ import torch
 
 from pytest_etdebug.data.approximation import Approximation
 from pytest_etdebug.data.operators import Trait, has
-from pytest_etdebug.readers.graphs import family
+from pytest_etdebug.readers.graphs import op_name
 
 _SCHEMES = ("per_tensor", "per_token", "affine")
 _BETWEEN_GELUS = 4.8e-4
@@ -18,10 +18,10 @@ _INT4 = (-8, 7)
 def _quantized_by_row(node: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> torch.Tensor | None:
     """The result is dequantized already, since the graph has no place for the scales."""
     sources = (source for operand in node.all_input_nodes for source in operand.all_input_nodes)
-    if not any(has(family(source.target), Trait.CHOOSES_SCALE) for source in sources):
+    if not any(has(op_name(source.target), Trait.CHOOSES_SCALE) for source in sources):
         return None
     tensor, readers = args[0].float(), [reader for user in node.users for reader in user.users]
-    dims = tuple(range(1, tensor.dim())) if any(family(one.target) == "convolution" for one in readers) else -1
+    dims = tuple(range(1, tensor.dim())) if any(op_name(one.target) == "convolution" for one in readers) else -1
     width = tensor.amax(dims, keepdim=True).clamp(min=0) - tensor.amin(dims, keepdim=True).clamp(max=0)
     step = (width / 255).where(width != 0, 1)
     return (tensor / step).round() * step
@@ -33,7 +33,7 @@ def _dequantized_already(node: Any, args: Sequence[Any], kwargs: Mapping[str, An
 
 def _with_bfloat16_scales(node: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> torch.Tensor | None:
     """Only the scales of groups. One group for each row counts as such only in int4."""
-    weight, at = args[0], 2 if family(node.target) == "dequantize_affine" else 1
+    weight, at = args[0], 2 if op_name(node.target) == "dequantize_affine" else 1
     if weight.dim() != 2 or weight.is_floating_point() or args[at].numel() < len(weight):
         return None
     limits = tuple(args[5:7] if at == 2 else args[3:5])

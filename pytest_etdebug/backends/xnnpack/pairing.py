@@ -30,8 +30,8 @@ class Pairing:
         for node in self.operators:
             if all(one.kind == "constant" or one.name in self._of_constants for one in graph.operands[node.name]):
                 self._of_constants.add(node.name)
-        products = {node.handle for node in self.operators if node.family in kinds.MATRIX_PRODUCTS}
-        self._of_linears = {n.name for n in self.operators if n.family in kinds.RESHAPES and n.handle in products}
+        products = {node.handle for node in self.operators if node.op_name in kinds.MATRIX_PRODUCTS}
+        self._of_linears = {n.name for n in self.operators if n.op_name in kinds.RESHAPES and n.handle in products}
         """``to_edge`` splits a linear layer into a matrix product between two reshapes, which XNNPACK joins again."""
         self.written_for: dict[int, Node] = {}
         """For a node's position, its operator. A node that the backend inserted has none."""
@@ -49,7 +49,7 @@ class Pairing:
         owners = {node.name: position for position, nodes in self.fused.items() for node in nodes}
         traceless = [node for node in self.operators if node.name not in owners and self._leaves_no_trace(node)]
         for node in traceless:
-            if node.family in _CONVERSIONS and (source := self.graph.operands[node.name][0]).name in owners:
+            if node.op_name in _CONVERSIONS and (source := self.graph.operands[node.name][0]).name in owners:
                 owners[node.name] = owners[source.name]
         for node in reversed(traceless):
             if users := [owners[user.name] for user in self.graph.users[node.name] if user.name in owners]:
@@ -65,18 +65,18 @@ class Pairing:
 
     def _leaves_no_trace(self, node: Node) -> bool:
         is_folded = node.name in self._of_constants or node.name in self._of_linears
-        return is_folded or node.family in _CONVERSIONS or node.family.startswith(("choose_qparams", "sym_size"))
+        return is_folded or node.op_name in _CONVERSIONS or node.op_name.startswith(("choose_qparams", "sym_size"))
 
     def _taken_in(self, position: int, node: Node) -> Iterator[Node]:
         rank = len(self.blob.values[self.blob.nodes[position].outputs[0]].dims)
-        reshapes = [user for user in self.users_of(node) if user.family in kinds.RESHAPES]
-        if node.family in kinds.MATRIX_PRODUCTS and rank != 2 and reshapes:  # a product alone gives a matrix
+        reshapes = [user for user in self.users_of(node) if user.op_name in kinds.RESHAPES]
+        if node.op_name in kinds.MATRIX_PRODUCTS and rank != 2 and reshapes:  # a product alone gives a matrix
             yield (node := reshapes[0])
         # Behind a node that we could not place, an operator without a node may be that one's.
         if not self.blob.nodes[position].clamps and self._feeds_a_stranger(position):
             return
         while len(users := self.graph.users[node.name]) == 1 and (node := users[0]).name in self._inside:
-            if node.name in self._position_of or node.family not in (*_FUSED_INTO_PRODUCER, *kinds.COPIES):
+            if node.name in self._position_of or node.op_name not in (*_FUSED_INTO_PRODUCER, *kinds.COPIES):
                 return
             yield node
 
@@ -111,7 +111,7 @@ class Pairing:
             cost = _LEFT_OVER if not node.only_moves_data else 0 if is_layout else _STRAY_MOVE
             yield 0 if self._is_first_step(position) else cost, (position + 1, index)
         if operator is not None:
-            may_vanish = self._leaves_no_trace(operator) or operator.family in _FUSED_INTO_PRODUCER
+            may_vanish = self._leaves_no_trace(operator) or operator.op_name in _FUSED_INTO_PRODUCER
             yield 0 if may_vanish else _LEFT_OVER, (position, index + 1)
         if node is not None and operator is not None and not self._is_first_step(position):
             fits = self._fits(position, operator)
@@ -128,18 +128,18 @@ class Pairing:
 
     def _fits(self, position: int, operator: Node) -> bool:
         node = self.blob.nodes[position]
-        if node.kind == "Convert" and operator.family not in kinds.COPIES:
+        if node.kind == "Convert" and operator.op_name not in kinds.COPIES:
             quantizes = self.blob.values[node.outputs[0]].datatype.startswith("q")
-            return operator.family in (kinds.QUANTIZERS if quantizes else kinds.DEQUANTIZERS)
-        if operator.family in kinds.COPIES and node.kind != "Copy" and node.handle is None:
+            return operator.op_name in (kinds.QUANTIZERS if quantizes else kinds.DEQUANTIZERS)
+        if operator.op_name in kinds.COPIES and node.kind != "Copy" and node.handle is None:
             return False  # a copy that was removed, beside a conversion that was inserted
-        return operator.family in kinds.kind_of(node.kind).families
+        return operator.op_name in kinds.kind_of(node.kind).op_names
 
     def _keep_confirmed(self, pairs: dict[int, Node]) -> None:
-        alike = Counter((node.handle, node.family) for node in self.operators)
+        alike = Counter((node.handle, node.op_name) for node in self.operators)
         for position, operator in pairs.items():
             has_handle = self.blob.nodes[position].handle == operator.handle
-            is_plain = has_handle and alike[operator.handle, operator.family] == 1 and self._fits(position, operator)
+            is_plain = has_handle and alike[operator.handle, operator.op_name] == 1 and self._fits(position, operator)
             if is_plain or self._feeding_nodes(position) == self._feeding_operators(operator):
                 self.written_for[position], self._position_of[operator.name] = operator, position
 
@@ -154,7 +154,7 @@ class Pairing:
     def _feeding_nodes(self, position: int) -> set[int]:
         found, pending, seen = set(), list(self.blob.producers[position]), set()
         while pending:
-            if (earlier := pending.pop()) in self.written_for and self.written_for[earlier].family not in _CONVERSIONS:
+            if (earlier := pending.pop()) in self.written_for and self.written_for[earlier].op_name not in _CONVERSIONS:
                 found.add(earlier)
             elif earlier not in seen:
                 seen.add(earlier)
@@ -165,9 +165,9 @@ class Pairing:
         """As positions of nodes."""
         found, pending, seen = set(), list(self.graph.operands[operator.name]), set()
         while pending:
-            if (earlier := pending.pop()).name in self._position_of and earlier.family not in _CONVERSIONS:
+            if (earlier := pending.pop()).name in self._position_of and earlier.op_name not in _CONVERSIONS:
                 found.add(self._position_of[earlier.name])
-            elif earlier.name in self._inside and earlier.name not in seen and earlier.family != "sym_size":
+            elif earlier.name in self._inside and earlier.name not in seen and earlier.op_name != "sym_size":
                 seen.add(earlier.name)
                 pending += self.graph.operands[earlier.name]
         return found

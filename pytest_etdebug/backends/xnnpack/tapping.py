@@ -75,7 +75,7 @@ def _can_be_output(blob: Blob, position: int) -> bool:
 
 def _holder(pairing: Pairing, position: int) -> str:
     last, value = pairing.fused[position][-1], pairing.blob.values[pairing.blob.nodes[position].outputs[0]]
-    quantizers = [user for user in pairing.users_of(last) if user.family in kinds.QUANTIZERS]
+    quantizers = [user for user in pairing.users_of(last) if user.op_name in kinds.QUANTIZERS]
     return (quantizers[0] if value.scale is not None and quantizers else last).name
 
 

@@ -23,7 +23,7 @@ from pytest_etdebug.explain.reduction.spelling import Imports, Unspellable
 from pytest_etdebug.lowering.export import stage
 from pytest_etdebug.rules.registry import RULES
 from pytest_etdebug.runners.jobs import saved_values
-from pytest_etdebug.runners.reference_interpreter import HostError
+from pytest_etdebug.runners.reference_interpreter import InterpreterError
 
 Attempt = Callable[[Case], Checked]
 
@@ -58,7 +58,7 @@ def reduced(checked: Checked, cause: Cause, attempt: Attempt, seconds: float, sa
     inputs = saved_values(shown_by.path) if shown_by else lowered.inputs[method.name]
     try:
         cuts = Cuts(lowered.exported[method.name], inputs, values_matter=cause.lead.rule == "value")
-    except HostError as error:
+    except InterpreterError as error:
         raise ETDebugError(f"the exported model does not run in PyTorch: {error}") from error
     return _Reducer(checked, cause, method, cuts, attempt, say).reduced(seconds)
 

@@ -28,23 +28,23 @@ class Reducing:
         """A line for each failing cause. Whichever test meets a cause first reduces it for all."""
         for cause in checked.failing_causes:
             stem = _stem(cause, checked.capture.backend)
-            claim = self.shared / f"etdebug-reduced-{stem}"
+            marker = self.shared / f"etdebug-reduced-{stem}"
             try:
-                claim.touch(exist_ok=False)
+                marker.touch(exist_ok=False)
             except FileExistsError:
                 yield (
-                    claim.read_text(encoding="utf-8")
+                    marker.read_text(encoding="utf-8")
                     or f"another test is reducing it to {shown(self.folder / stem)}.py"
                 )
                 continue
             try:
                 line = self._reduce(checked, cause, stem)
             except Exception as error:  # the cause stands, and so does the verdict, whatever went wrong here
-                claim.unlink()  # another test's model may reduce
+                marker.unlink()  # another test's model may reduce
                 why = error if isinstance(error, ETDebugError) else f"the reducer failed:\n{traceback.format_exc()}"
                 yield f"not reduced: {why}"
             else:
-                claim.write_text(line, encoding="utf-8")
+                marker.write_text(line, encoding="utf-8")
                 yield line
 
     def _reduce(self, checked: Checked, cause: Cause, stem: str) -> str:
@@ -65,5 +65,5 @@ def _stem(cause: Cause, backend: str) -> str:
     """Without an origin, only the backend and the operator can tell two bugs of one rule apart."""
     name, source = cause.name, cause.lead.evidence.source
     if not cause.lead.culprit:
-        name += f" {backend} {source.family if source else ''}"
+        name += f" {backend} {source.op_name if source else ''}"
     return readable(name).replace("-", "_").replace(".", "_").strip("_").lower()
