@@ -59,7 +59,7 @@ VULKAN_SUITE = $(VULKAN_TESTS) etdebug-suite --etdebug-backend=vulkan -o "etdebu
 
 vulkan: $(VENV)/.installed
 	$(if $(LIBRARY),,$(error give LIBRARY=PATH, a Vulkan runtime that you built; docs/backends.md says what it needs))
-	$(VULKAN_TESTS) tests/test_vulkan.py
+	$(VULKAN_TESTS) tests/backends/test_vulkan.py
 	$(VULKAN_SUITE) --etdebug-baseline=tests/baselines/vulkan.yaml
 	$(VULKAN_SUITE) -p support.mended_vulkan
 	$(VULKAN) $(BIN)/python bench/vulkan.py "$(LIBRARY)" $(ONLY)

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-RELEASED = Path(__file__).parent / "released"
+RELEASED = Path(__file__).parents[1] / "released"
 SAME_IN_EVERY_CASE = ("test", "name", "outcome", "suite", "backend", "runner", "synthetic", "snapshot", "audited")
 
 

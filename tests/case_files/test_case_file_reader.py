@@ -206,7 +206,7 @@ def test_a_runners_path_starts_at_the_file(tmp_path):
 
 def test_the_schema_takes_our_files_and_flags_a_typo():
     validator = jsonschema.Draft202012Validator(SCHEMA)
-    files = [BUILT_IN_CASES, *Path(__file__).parents[1].glob("examples/**/*.etdebug.yaml")]
+    files = [BUILT_IN_CASES, *Path(__file__).parents[2].glob("examples/**/*.etdebug.yaml")]
 
     assert len(files) > 1
     assert all(validator.is_valid(yaml.safe_load(file.read_text())) for file in files)

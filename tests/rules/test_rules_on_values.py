@@ -73,7 +73,7 @@ def test_any_corrupted_handle_entry_is_noticed(groups, data):
 
 @given(GROUPS, st.data())
 def test_any_corrupted_delegate_entry_is_noticed(groups, data):
-    """A handle moved within its own partition takes values to see; tests/test_faults.py has that."""
+    """A handle moved within its own partition takes values to see; tests/whole_runs/test_faults.py has that."""
     method = healthy_method([*groups, ["sin", "cos"]])
     maps = method.record.maps
     index = data.draw(st.sampled_from(sorted(maps.delegates)))

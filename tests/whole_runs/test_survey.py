@@ -20,4 +20,4 @@ SKIPPED = unchecked_case() | {"outcome": "skipped"}
 def test_a_part_must_check_more_programs_than_it_fails_to(tmp_path, cases, status):
     (report := tmp_path / "part.json").write_text(json.dumps({"cases": cases}))
 
-    assert subprocess.run([sys.executable, Path(__file__).parents[1] / "survey/ran.py", report]).returncode == status
+    assert subprocess.run([sys.executable, Path(__file__).parents[2] / "survey/ran.py", report]).returncode == status

@@ -17,7 +17,7 @@ from pytest_etdebug.policy import baseline_file
 from pytest_etdebug.reports.data import json_report, unchecked_case
 from pytest_etdebug.rules.registry import RULES
 
-ROOT = Path(__file__).parents[1]
+ROOT = Path(__file__).parents[2]
 PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])
 
 

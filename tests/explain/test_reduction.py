@@ -43,7 +43,7 @@ LLAMA = (
     "-m",
     "executorch.examples.models.llama.export_llama",
     "--params",
-    Path(__file__).parents[1] / "survey/llama.json",
+    Path(__file__).parents[2] / "survey/llama.json",
 )
 
 
@@ -207,7 +207,7 @@ def test_a_wrong_result_becomes_a_script_that_runs_the_program(project):
 @pytest.mark.slow
 @pytest.mark.needs_tracing
 def test_wrong_results_without_an_origin_do_not_share_a_script(project):
-    project.write("test_it.py", (Path(__file__).parents[1] / "survey/wrong_results.py").read_text())
+    project.write("test_it.py", (Path(__file__).parents[2] / "survey/wrong_results.py").read_text())
 
     result = project.pytest("--etdebug-reduce=reduced", "-k", "nonzero or folded")
 

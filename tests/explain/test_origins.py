@@ -1,4 +1,4 @@
-"""Naming the guilty pass. tests/test_faults.py does so for each planted pass."""
+"""Naming the guilty pass. tests/whole_runs/test_faults.py does so for each planted pass."""
 
 import copy
 import re
@@ -349,7 +349,7 @@ def test_a_record_that_a_stage_loses_names_that_stage(etdebug):
     def lower(program):
         return EdgeProgramManager(edge_of(program).exported_program()).to_executorch()
 
-    with pytest.raises(ETDebugError, match=r"lost in the EdgeProgramManager made at tests/test_origins.py:\d+"):
+    with pytest.raises(ETDebugError, match=r"lost in the EdgeProgramManager made at tests/explain/test_origins.py:\d+"):
         etdebug.run(**chain(backend=lowering(lower)))
 
 

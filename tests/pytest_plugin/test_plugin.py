@@ -356,7 +356,7 @@ def test_the_header_names_an_untested_pair(project):
 
 @pytest.mark.parametrize("version", ["1.9.0a0+git1234567", "2.20.0.dev20270101+cpu"])
 def test_installing_leaves_a_users_own_build_alone(version):
-    declared = tomllib.loads((Path(__file__).parents[1] / "pyproject.toml").read_text())["project"]["dependencies"]
+    declared = tomllib.loads((Path(__file__).parents[2] / "pyproject.toml").read_text())["project"]["dependencies"]
     by_name = {requirement.name: requirement for requirement in map(Requirement, declared)}
 
     assert version in by_name["executorch" if version < "2" else "torch"].specifier
