@@ -4,6 +4,7 @@ Arguments: a number of generated int8 models, each with one harmed layer, or ``m
 """
 
 import copy
+import gc
 import itertools
 import random
 import sys
@@ -93,6 +94,7 @@ class Quantization:
 
     def errors(self, in_float=()):
         """For each input, the worst output's relative L2 error. None of the plugin's code takes part."""
+        gc.collect()  # a graph module is in a cycle, with all its weights
         model, found = self.quantized(in_float), []
         for inputs in self.calibration:
             pairs = zip(*(pytree.tree_leaves(one(*inputs)) for one in (model, self.exported)), strict=True)
@@ -197,6 +199,7 @@ def main(which: str = "40") -> int:
     import executorch.kernels.quantized  # noqa: F401
 
     shortcuts.take()
+    gc.freeze()
     HistogramObserver._non_linear_param_search = remembering(HistogramObserver._non_linear_param_search)
     # This step is for training, and exports dozens of patterns whenever a batch norm is left in a graph.
     with torch.no_grad(), mock.patch(f"{convert_pt2e.__module__}._fold_conv_bn_qat", lambda model: model):
