@@ -76,7 +76,7 @@ def test_a_backend_that_is_not_installed_names_what_is_missing(etdebug, monkeypa
         ({"backend": 3}, "backend= takes a preset's name"),
         ({"backend": lowering(edge_of)}, "must return an ExecutorchProgramManager"),
         ({"backend": lowering(lambda program: to_edge(program).to_executorch())}, "generate_etrecord=True"),
-        ({"backend": lowering(edge_of), "passes": [passes.Retrace()]}, "passes= has no place"),
+        ({"backend": lowering(edge_of), "passes": [passes.Retrace()]}, "passes= can.t be added to the pipeline"),
         ({"allow": ["missing"]}, "unknown rule 'missing'"),
         ({"runner": "device"}, "unknown runner"),
         ({"model": Fn}, "the class Fn; make an instance"),

@@ -244,7 +244,7 @@ def test_a_second_method_is_announced_and_show_goes_to_it(page):
 def test_a_long_list_of_operators_opens(page):
     page.get_by_text("test_methods").click()
     expect(page.locator(".finding pre").first).to_be_hidden()
-    page.get_by_text("5 operators (its own").click()
+    page.get_by_text("5 operators (right handle").click()
 
     expect(page.locator(".finding pre").first).to_be_visible()
     expect(page.locator(".finding pre").first).to_contain_text("relu_4")
