@@ -5,7 +5,7 @@ from typing import Any
 from pytest_etdebug.readers.internals import schema_name
 
 
-def why_not_on_the_host(node: Any) -> str | None:
+def why_not_interpretable(node: Any) -> str | None:
     if (schema_name(node.target) or "").startswith("tosa::"):  # Arm's functions only give the result's shape
         return f"{node.target.__name__} has no kernel in PyTorch"
     if node.meta.get("input_qparams") and "spec" not in node.meta:  # once emitted, it runs as it stands

@@ -8,7 +8,7 @@ from pytest_etdebug._util import yaml_files
 from pytest_etdebug._util.errors import ETDebugError, unknown
 from pytest_etdebug._util.validation import locate, validated
 from pytest_etdebug._util.yaml_files import Table, YAMLError
-from pytest_etdebug.case_files.case_schema import CaseFile, CaseKeys, Command
+from pytest_etdebug.case_files.case_schema import CaseDocument, CaseKeys, Command
 from pytest_etdebug.case_files.inputs import elements_in
 from pytest_etdebug.case_files.scalars import ImportString
 from pytest_etdebug.data.case import CommandRunner, runner_name
@@ -63,7 +63,7 @@ class CaseSpec:
 def read(path: Path) -> list[CaseSpec]:
     cases: dict[str, CaseSpec] = {}
     for document in yaml_files.read(path, MAX_BYTES, MAX_VALUES):
-        file = validated(CaseFile, document, path)
+        file = validated(CaseDocument, document, path)
         listed = document.get("cases") or []
         for own, typed in zip(file.cases, listed if isinstance(listed, list) else [listed], strict=False):
             case = CaseSpec(path, _merged(file.defaults, own), _merged_lines(document.get("defaults"), typed))

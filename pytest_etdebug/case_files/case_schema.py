@@ -159,7 +159,7 @@ class CaseKeys(Section):
         return self
 
 
-class CaseFile(Section):
+class CaseDocument(Section):
     model_config = ConfigDict(
         title="pytest-etdebug case file",
         json_schema_extra={"patternProperties": {r"^(x-|\.|\$schema$)": {"description": "A home for anchors."}}},
@@ -184,7 +184,7 @@ class _Schema(GenerateJsonSchema):
 
 
 def schema_text() -> str:
-    schema = CaseFile.model_json_schema(schema_generator=_Schema)
+    schema = CaseDocument.model_json_schema(schema_generator=_Schema)
     return json.dumps({"$schema": _Schema.schema_dialect} | schema, indent=2) + "\n"
 
 

@@ -34,7 +34,7 @@ class NodeValues(ReferenceInterpreter):
         operands = pytree.tree_leaves(list(node.args)) if schema_of(node.target) else []
         if any(getattr(one, "target", None) is memory.alloc and self.env[one] is None for one in operands):
             raise NotInterpretable(f"{node.name} reads an allocation that only the memory plan fills")
-        if reason := node_meta.why_not_on_the_host(node):
+        if reason := node_meta.why_not_interpretable(node):
             raise NotInterpretable(reason)
         value = node_meta.with_fused_activation(node, self.compute(node))
         if node.op == "call_function" and (self._only is None or node.name in self._only):
@@ -76,7 +76,7 @@ class NodeValues(ReferenceInterpreter):
 
 
 def _signature(operator: Any) -> list[str]:
-    """The types of its positional arguments, which an out variant shares with its functional twin."""
+    """The types of its positional arguments, which an out variant shares with the functional operator."""
     return [str(argument.type) for argument in schema_of(operator).arguments if not argument.kwarg_only]
 
 

@@ -76,7 +76,7 @@ class ReferenceInterpreter(torch.fx.Interpreter):
         except Exception as error:
             operands = (tensor for operand in node.all_input_nodes for tensor in tensors_of(self.env.get(operand)))
             if has(op_name(node.target), Trait.CHOOSES_SCALE) and any(tensor.isnan().any() for tensor in operands):
-                raise NotInterpretable(f"{op_name(node.target)} refuses NaN on the host") from error
+                raise NotInterpretable(f"{op_name(node.target)} refuses NaN in torch") from error
             raise InterpreterFailure(self._prefix + node.name, error) from error
 
 

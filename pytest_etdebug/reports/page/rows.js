@@ -35,9 +35,9 @@ function rowsOf(method, findings) {
     return node && (node.module ? `${node.module} ${node.source.replace(/_\d+$/, "")}` : node.source);
   }
 
-  function about(has, due, handles) {
+  function about(has, right, handles) {
     const handlesOf = (own) => `${new Set(own).size > 1 ? "handles" : "handle"} ${listed(own, Infinity)}`;
-    const lacking = due.filter((handle) => !has.includes(handle));
+    const lacking = right.filter((handle) => !has.includes(handle));
     const own = has.length ? `has ${handlesOf(has)}` : "has no handle";
     return joined([own + (lacking.length ? `, and should have ${handlesOf(lacking)}` : ""), operators(handles).map(inWords).join(", ")], "  ·  ");
   }
@@ -46,17 +46,17 @@ function rowsOf(method, findings) {
     const spot = spotOf(instruction.index, event.id);
     const own = event.inner ? at(spot) : [];
     const views = event.differs ? `object ${listed(event.object)} · file ${listed(event.file)}` : "";
-    const due = operatorsOf(own);
-    const handles = due.length ? due : !event.inner ? parent.handles : event.ours.length ? event.ours : event.expected;
+    const right = operatorsOf(own);
+    const handles = right.length ? right : !event.inner ? parent.handles : event.ours.length ? event.ours : event.expected;
     const ours = event.ours.length && `has no handle; by the delegate's blob it ${event.overhead ? "serves" : "is"} ${operators(handles).map(inWords).join(", ")}`;
     return rowOf({
       name: joined([nameOf(handles), event.name.replace(/ #\d+$/, "")], " "),
       gutter: ours ? `~${listed(event.ours, 3)}` : event.inner ? listed(event.expected, 3) : "",
       label: event.inner ? labelOf(handles) : "",
       text: `  ${event.inner && !ours ? "id " : ""}${event.name}`,
-      remark: joined([due.length && `should be ${listed(due)}`, rules(own), views]),
+      remark: joined([right.length && `should be ${listed(right)}`, rules(own), views]),
       time: event.time === null ? "" : `${event.time.toFixed(method.unit === "ms" ? 3 : 0)} ${method.unit}`,
-      about: ours || (!event.inner ? parent.about : handles.length ? about(event.expected, due, handles) : UNPLACED),
+      about: ours || (!event.inner ? parent.about : handles.length ? about(event.expected, right, handles) : UNPLACED),
       handles,
       marks: handles.length ? handles : parent.handles,
       spot,
