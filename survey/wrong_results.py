@@ -42,6 +42,10 @@ def test_group_norm_far_from_zero(etdebug):
     etdebug.check(torch.nn.GroupNorm(4, 4), noise(1, 4, 32, 32) + 1000, snapshot=False)
 
 
+def test_layer_norm_far_from_zero(etdebug):
+    etdebug.check(torch.nn.LayerNorm(64), noise(2, 64) + 1000, snapshot=False)
+
+
 def test_rsqrt_of_zero(etdebug):
     etdebug.check(Fn(torch.rsqrt), torch.arange(4.0), backend="xnnpack", snapshot=False)
 

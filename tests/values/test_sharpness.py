@@ -88,19 +88,20 @@ def test_an_output_that_is_overwritten_after_it_was_logged(etdebug):
 
 FAR_OFF = {
     "layer_norm": lambda: (nn.LayerNorm(384).half(), torch.randn(8, 384).half() + 3),
+    "layer_norm in float32": lambda: (nn.LayerNorm(64), torch.randn(8, 64) + 1000),
     "var": lambda: (Fn(lambda x: x.var(-1).sqrt()), torch.randn(2, 1024).half() * 30),
     "group_norm": lambda: (nn.GroupNorm(4, 4), torch.randn(1, 4, 32, 32) + 3000),
 }
 
 
-@pytest.mark.parametrize("operator", FAR_OFF)
+@pytest.mark.parametrize("name", FAR_OFF)
 @pytest.mark.quick("var")
-def test_a_kernel_that_is_far_off_where_torchs_is_not(etdebug, operator):
-    model, x = FAR_OFF[operator]()
+def test_a_kernel_that_is_far_off_where_torchs_is_not(etdebug, name):
+    model, x = FAR_OFF[name]()
 
     run = etdebug.run(model, (x,))
 
-    assert named(run) == [operator] * is_off(run, model, x)
+    assert named(run) == name.split()[:1] * is_off(run, model, x)
 
 
 def test_an_audited_program_that_fails_on_its_own_example(etdebug):

@@ -27,7 +27,7 @@ ILL_CONDITIONED = {
     "layer norm of a constant": lambda: case(
         Fn(lambda x: nn.functional.layer_norm(x * 3.3, (10,)).sin()), torch.ones(2, 10)
     ),
-    "layer norm with a large mean": lambda: case(nn.LayerNorm(64), noise(2, 64) + 1000),
+    "layer norm with a large mean": lambda: case(nn.LayerNorm(64), noise(2, 64) + 30),
     "a sum that cancels": lambda: case(Fn(lambda x: (x - x.mean()).sum()), noise(64, 64)),
     "a long sum": lambda: case(Fn(lambda x: x.sum().log()), torch.full((2_000_000,), 0.1)),
     "a long cumulative sum": lambda: case(Fn(lambda x: x.cumsum(0)), torch.full((500_000,), 0.1)),
