@@ -8,6 +8,7 @@ from dataclasses import replace
 
 import torch
 
+from pytest_etdebug._util.memory import release_garbage
 from pytest_etdebug.calls.call_errors import CallErrors
 from pytest_etdebug.data.capture import CheckedCall, Method, ValueComparison
 from pytest_etdebug.data.lowered import Lowered
@@ -51,6 +52,7 @@ class LaterCalls:
                     self._pass_on(name, lost(values.program))
             for position, (inner, why) in enumerate(self._tensors(start, start + size), start):
                 self._checked.append(self._judged(position, inner, why))
+                release_garbage()
         pairs = list(zip(self._made, self._checked, strict=True))
         return {name: tuple(call for one, call in pairs if one.call.method == name) for name in self._methods}
 
