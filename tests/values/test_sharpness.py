@@ -133,3 +133,16 @@ def test_in_float_the_same_nan_reaches_the_output_and_is_an_error(etdebug):
     run = etdebug.run(Fn(lambda x: x.rsqrt().tanh()), (x,), backend="xnnpack")
 
     assert named(run) == ["rsqrt"] * bool(run.outputs[0].isnan().any())
+
+
+@pytest.mark.parametrize(("tiny", "wrong"), [(1e-40, []), (1e-37, ["linear"])], ids=["subnormal", "normal"])
+def test_only_a_subnormal_operand_may_count_as_zero(etdebug, tiny, wrong):
+    """XNNPACK flushes them. export_llama has them if it gets no checkpoint, since its buffers are then unset memory."""
+    model, channel = nn.Linear(512, 64), torch.tensor(7)
+    model.weight.data.index_fill_(1, channel, tiny)
+    x = torch.randn(64, 512).index_fill(1, channel, 3e37)
+
+    with with_weight([64, 512], lambda weight: weight.index_fill(1, channel, 0))():
+        run = etdebug.run(model, (x,), backend="xnnpack")
+
+    assert named(run) == wrong

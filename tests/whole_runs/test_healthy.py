@@ -27,6 +27,7 @@ MET_ON_ANY_BACKEND = {
     "strides-ignored": {"channels_last", "channels_last_convolution"},
     "gap-multi-output": {"multi_output_operators", "ties"},
     "gap-not-a-number": {"empty_tensor", "infinities"},
+    "state-starts-at-zero": {"state_that_starts_nonzero"},
 }
 MET = {
     "portable": MET_ON_ANY_BACKEND
