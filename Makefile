@@ -69,9 +69,9 @@ arm: $(VENV)/.installed
 
 layers: $(VENV)/.installed
 	$(INSTALL) --editable '.[models]'
+	$(BIN)/python bench/profiling.py
 	PYTHONPATH=tests $(BIN)/python bench/harmed_layers.py
 	PYTHONPATH=tests $(BIN)/python bench/harmed_layers.py minilm
-	$(BIN)/python bench/profiling.py
 
 survey: $(VENV)/.installed
 	VENV=$(VENV) survey/run.sh $(ONLY)
