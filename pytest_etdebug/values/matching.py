@@ -69,8 +69,8 @@ class Matching:
         if reason:
             return next((one.tensors for one in own if one.operator == name and _same_shapes(one, tensors)), None)
         verdicts = {one: self._verdict(one, node, in_full=False) for one in logged if gaps[one] <= _NEAR}
-        # One result of several has matched their operator already, but the replay can take it only at its getitem.
-        waiting = [one for one in own if one not in self.matches or self.matches[one] is _producer(node)]
+        # A tensor that has matched is still needed at its operator's getitem, and at each user's own dequantize.
+        waiting = [one for one in own if one not in self.matches or _are_alike(self.matches[one], _producer(node))]
         open_ones = [one for one in waiting if verdicts.get(one) != Verdict()]
         if open_ones and len(open_ones) == len(waiting):
             nearest = min(open_ones, key=lambda one: (one in self._undecided, gaps[one]))
@@ -167,6 +167,10 @@ def _producer(node: Node) -> Node:
     while node.target is operator.getitem:
         node = node.args[0]
     return node
+
+
+def _are_alike(one: Node, other: Node) -> bool:
+    return (one.target, one.args, one.kwargs) == (other.target, other.args, other.kwargs)
 
 
 def _same_shapes(logged: Logged, tensors: Sequence[Tensor]) -> bool:

@@ -65,6 +65,16 @@ def test_a_pass_that_harms_the_middle_of_a_delegate_is_told_once(etdebug):
     assert named(run) == ["add"]
 
 
+def test_the_users_of_a_wrong_int8_result_are_not_blamed(etdebug):
+    """One user is inside the delegate and one outside, and each has a dequantize of its own."""
+    model = Fn(lambda self, x: (y := self.linear(x)) @ y.transpose(-1, -2).tanh(), linear=nn.Linear(64, 96))
+
+    with with_weight([96, 64], torch.neg)():
+        run = etdebug.run(model, (torch.randn(1, 2, 16, 64),), backend="xnnpack-int8-static")
+
+    assert named(run) == ["linear"]
+
+
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float16])
 def test_neither_a_long_axis_nor_a_nan_hides_one_percent(etdebug, dtype):
     x = torch.rand(1, 480_000).to(dtype) + 1
