@@ -44,11 +44,10 @@ def _node(entry: Any, values: dict[int, Value]) -> BlobNode:
         return BlobNode(f"Kind{entry.xnodeUnionType}", handle, (), (_UNREAD,), clamps=entry.outputMinMax is not None)
     # An operand that is left out, such as a bias, has an id that no value has.
     ids = {field: value for field, value in vars(entry.xnodeUnion).items() if field.endswith("Id") and value in values}
-    return BlobNode(
-        str(schema.SCHEMA.name_in("XNodeUnion", entry.xnodeUnionType)).removeprefix("XNN"),
-        handle,
-        tuple(value for field, value in ids.items() if not field.startswith("output")),
-        tuple(value for field, value in ids.items() if field.startswith("output")),
-        clamps=entry.outputMinMax is not None,
-        permutation=numbers(getattr(entry.xnodeUnion, "perm", None)),
-    )
+    kind = str(schema.SCHEMA.name_in("XNodeUnion", entry.xnodeUnionType)).removeprefix("XNN")
+    inputs = tuple(value for field, value in ids.items() if not field.startswith("output"))
+    outputs = tuple(value for field, value in ids.items() if field.startswith("output"))
+    if not (inputs and outputs):
+        raise UnreadableBlob(f"its {kind} node names a tensor that it does not have")
+    permutation = numbers(getattr(entry.xnodeUnion, "perm", None))
+    return BlobNode(kind, handle, inputs, outputs, clamps=entry.outputMinMax is not None, permutation=permutation)
