@@ -183,8 +183,9 @@ def scorecard(backend: str, cases: Sequence[CaseData]) -> list[str]:
     rows = [["models", ", ".join(f"{count} {outcome}" for outcome, count in outcomes.most_common())]]
     if counts := [case["delegates"] for case in ran if case["delegates"] is not None]:
         rows.append(["delegated", f"{sum(map(bool, counts))} of {len(counts)} models"])
-    if any(case["synthetic"] for case in ran):
-        rows.append(["events", "synthetic: nothing was executed"])
+    if synthetic := sum(bool(case["synthetic"]) for case in ran):
+        where = "" if synthetic == len(ran) else f" for {plural(synthetic, 'model')}"
+        rows.append(["events", f"synthetic{where}: nothing was executed"])
     rows.append(
         ["mean coverage", ", ".join(f"{kind} {mean}" for kind, mean in zip(MEASURES, _means(ran), strict=True))]
     )

@@ -94,7 +94,8 @@ def _if_possible(runner: ChosenRunner, job: Job, method: Method, obtained: Metho
             if not (is_local and runner.fails_untraced(job)):
                 raise
             reason = f"it fails on the local runtime, also without tracing: {with_place(failure, method, lowered)}"
-            if failure.kind != "timed out" and _runs_in_pytorch(method, lowered):
+            # A generated model may well be one that the backend can't run; those are counted.
+            if method.audited and failure.kind != "timed out" and _runs_in_pytorch(method, lowered):
                 obtained.failed_call[job.method] = first_call(lowered, job.method)
                 obtained.errors[job.method] = f"its own example runs in torch, but {reason}"
                 if failure.instruction is not None:

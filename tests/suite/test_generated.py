@@ -5,6 +5,7 @@ import re
 
 import pytest
 import torch
+from support.wrong_backends import serializing
 
 from pytest_etdebug._util.own_source import executed
 from pytest_etdebug.suite.generated.model_source import made_from, source_of
@@ -73,6 +74,15 @@ def test_a_run_in_which_most_cannot_be_lowered_fails(project):
 
     assert (result.status, result.outcomes["skipped"]) == (1, 2)
     assert "could not lower or run 2 of 2 generated models" in result.text
+
+
+@pytest.mark.needs_tracing
+def test_one_that_the_runtime_cannot_load_is_counted_and_is_no_error(project):
+    with serializing(lambda graph: graph.xvalues.clear()):
+        result = project.pytest("etdebug-suite::random-3-0[xnnpack]")
+
+    assert result.outcomes == {"passed": 1}
+    assert "FAILED: the backend could not lower or run 1 of 1 generated model" in result.text
 
 
 @pytest.mark.slow
