@@ -29,10 +29,12 @@ Work = Callable[[Settings, Policy, Path], Checked]
 
 def check(lowered: Lowered, settings: Settings, policy: Policy, folder: Path) -> Checked:
     from pytest_etdebug.inspection.capturing import capture
+    from pytest_etdebug.readers.internals import converting_dumps_once
 
     backend = replace(lowered.backend, libraries=(*lowered.backend.libraries, *settings.libraries))
     lowered = replace(lowered, backend=backend, max_error=policy.max_error)
-    captured, artifacts = capture(lowered, settings, folder)
+    with converting_dumps_once():
+        captured, artifacts = capture(lowered, settings, folder)
     settings.on_stage("applying the rules")
     findings, coverage, unchecked = verdict_on(captured)
     findings = policy.applied_to(findings)

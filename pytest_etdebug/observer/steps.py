@@ -122,7 +122,7 @@ def place_of_code(name: str, code: CodeType) -> Place:
 @functools.lru_cache(maxsize=512)
 def _place_of_class(owner: type) -> Place:
     with contextlib.suppress(OSError, TypeError):  # a class without source
-        return _place(owner.__name__, inspect.getfile(owner), inspect.getsourcelines(owner)[1])
+        return _place(owner.__name__, inspect.getfile(owner), inspect.findsource(owner)[1] + 1)
     code = next((member.__code__ for member in vars(owner).values() if inspect.isfunction(member)), None)
     return place_of_code(owner.__name__, code) if code else Place(owner.__name__, "no source")
 

@@ -4,13 +4,16 @@ If a new release renames one, ``Incompatible`` names it. A caller that needs the
 values inside a delegate, catches that error and lists the extra as not checked.
 """
 
+import contextlib
 import copy
+import functools
 import importlib
 import json
 from dataclasses import replace
 from importlib.metadata import version
 from types import FrameType, ModuleType
 from typing import Any
+from unittest import mock
 
 from pytest_etdebug._util.errors import ETDebugError
 
@@ -240,6 +243,14 @@ def with_program(manager: Any, program: Any, named_data: Any) -> Any:
 
 def run_flatc(arguments: list[str]) -> None:
     _member("executorch.exir._serialize._flatbuffer", "_run_flatc")(arguments)
+
+
+def converting_dumps_once() -> contextlib.AbstractContextManager[object]:
+    """We and each Inspector start flatc on the same bytes. If the name is gone, only time is lost."""
+    module = _module("executorch.devtools.etdump.serialize")
+    if (convert := getattr(module, "_convert_from_flatcc", None)) is None:
+        return contextlib.nullcontext()
+    return mock.patch.object(module, "_convert_from_flatcc", functools.lru_cache(maxsize=1)(convert))
 
 
 def merged_weights(files: list[bytes]) -> bytes:
