@@ -101,6 +101,7 @@ class NumericGap:
             if not predicted:
                 return replace(table, error=headline(cells))
             raised_on |= dict.fromkeys(predicted, type(cells))
+            del cells  # its traceback holds a copy of every tensor of the graph
 
     def _calculate(
         self, inspector: Inspector, record: ETRecord, reference_graph: str | None
