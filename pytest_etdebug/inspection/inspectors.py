@@ -32,7 +32,7 @@ class RecordFile:
 
     def keep(self, inspector: Any) -> None:
         if self._parsed is None:
-            self._parsed = internals.record_of(inspector)
+            self._parsed = records.with_shared_weights(internals.record_of(inspector))
 
 
 @dataclass(frozen=True)

@@ -141,6 +141,17 @@ def weights(program: ExportedProgram, digests: dict[int, str]) -> dict[str, str]
     return {name: digests[id(tensor)] for name, tensor in tensors.items()}
 
 
+def with_shared_weights(record: etrecord.ETRecord) -> etrecord.ETRecord:
+    """Parsing gives each graph a copy of the weights. Equal ones become one tensor again, as in the live record."""
+    known: dict[object, torch.Tensor] = {}
+    programs = (program for method in edge_programs(record) for program in programs_of(record, method).values())
+    for tensors in (one for program in programs for one in (program.state_dict, program.constants)):
+        for name, tensor in tensors.items():
+            if type(tensor) in (torch.Tensor, torch.nn.Parameter) and tensor.layout == torch.strided:
+                tensors[name] = known.setdefault((name, type(tensor), tensor.stride(), digest(tensor)), tensor)
+    return record
+
+
 def add_inputs(record: etrecord.ETRecord, inputs: Mapping[str, list[Any]]) -> None:
     """Stores the inputs in the record, since ``calculate_numeric_gap`` needs them."""
     own = inputs.get("forward", next(iter(inputs.values())) if len(inputs) == 1 else None)

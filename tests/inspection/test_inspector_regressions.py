@@ -146,6 +146,17 @@ def test_regression(etdebug, monkeypatch, programs, name):
     assert rule in rules(etdebug.run(programs[program]))
 
 
+@pytest.mark.parametrize("changed", ["exported_program", "edge_dialect_program"])
+def test_parsed_graphs_share_only_the_weights_that_came_back_equal(etdebug, monkeypatch, programs, changed):
+    in_parsed(lambda record: getattr(record, changed).state_dict["0.bias"].data.neg_())(monkeypatch)
+
+    run = etdebug.run(programs["kernels"])
+
+    exported, edge = run.parsed_etrecord.exported_program, run.parsed_etrecord.edge_dialect_program
+    assert exported.state_dict["0.weight"] is edge.state_dict["0.weight"]
+    assert "0.bias" in said(run, "round-trip")
+
+
 def each_operator(change):
     def edit(result, _, module):
         for position, node in enumerate(node for node in module.graph.nodes if node.op == "call_function"):
