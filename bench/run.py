@@ -202,7 +202,7 @@ def profile_memory():
 
 
 def language_model():
-    """SmolLM2-135M in 8da4w. BLOCKS=30 is the whole model, of which each side takes about 20 minutes."""
+    """SmolLM2-135M in 8da4w. BLOCKS=30 is the whole model, of which each side takes many minutes."""
     script = HERE / "language_model.py", os.environ.get("BLOCKS", "4")
     one_core = ENVIRONMENT | {"OMP_NUM_THREADS": "1"}
     with ThreadPoolExecutor() as pool:
