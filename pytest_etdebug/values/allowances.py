@@ -37,7 +37,8 @@ def _of_a_running_sum(node: Any, args: Sequence[Any], result: Tensor) -> Tensor:
     dtype = _dtype(node, result)
     drift, fault = terms * torch.finfo(dtype).eps / 4, precision_of(dtype).fault
     own, typical = (_LONGEST_DRIFT, _LONGEST_DRIFT) if dtype.itemsize > 2 else (fault / 4, fault / 2)
-    return (min(drift, own) * result.abs()).clamp(min=min(drift, typical) * typical_size(result))
+    flushed = terms * torch.finfo(torch.promote_types(dtype, torch.float32)).tiny
+    return (min(drift, own) * result.abs()).clamp(min=min(drift, typical) * typical_size(result) + flushed)
 
 
 def _near_one(node: Any, args: Sequence[Any], result: Tensor) -> Tensor:
@@ -49,7 +50,7 @@ def _of_another_formula(node: Any, args: Sequence[Any], result: Tensor) -> float
 
 
 _OF_ANY_KERNEL = (
-    Approximation(" ".join(_TERMS).split(), "a plain loop may round each term the same way", _of_a_running_sum),
+    Approximation(" ".join(_TERMS).split(), "a loop may round all terms alike, or flush them", _of_a_running_sum),
     Approximation(
         ["gelu", "elu", "tanh", "sin", "cos", "hardswish", "hardsigmoid", "_log_softmax"],
         "the usual formulas round a number near 1, however small the result is",

@@ -156,3 +156,16 @@ def test_only_a_subnormal_operand_may_count_as_zero(etdebug, tiny, wrong):
         run = etdebug.run(model, (x,), backend="xnnpack")
 
     assert named(run) == wrong
+
+
+@pytest.mark.parametrize("backend", ["xnnpack", "xnnpack-int8-dynamic"])
+def test_a_subnormal_term_or_scale_may_count_as_zero_but_a_dead_channel_may_not(etdebug, backend):
+    model, x = nn.Linear(512, 64, bias=False), torch.randn(8, 512)
+    model.weight.data *= 1 if backend == "xnnpack" else 1000  # so the lost rows are far above any flushed term
+    healthy = etdebug.run(model, (x * 1e-37,), backend=backend)
+
+    with with_weight([64, 512], lambda weight: weight.index_fill(0, torch.tensor(7), 0))():
+        dead = etdebug.run(model, (x * 1e-34,), backend=backend)
+
+    assert is_off(healthy, model, x * 1e-37)
+    assert (errors(healthy), named(dead)) == ([], ["linear"])

@@ -23,7 +23,8 @@ def _quantized_by_row(node: Any, args: Sequence[Any], kwargs: Mapping[str, Any])
     tensor, readers = args[0].float(), [reader for user in node.users for reader in user.users]
     dims = tuple(range(1, tensor.dim())) if any(op_name(one.target) == "convolution" for one in readers) else -1
     width = tensor.amax(dims, keepdim=True).clamp(min=0) - tensor.amin(dims, keepdim=True).clamp(max=0)
-    step = (width / 255).where(width != 0, 1)
+    step = width / 255
+    step = step.masked_fill(step < torch.finfo(step.dtype).tiny, 1)  # a subnormal scale is flushed, and its row with it
     return (tensor / step).round() * step
 
 
