@@ -184,7 +184,9 @@ def _is_quantized_next(node: Node) -> bool:
 
 
 def _scale(dequantize: Node, args: Sequence[Any]) -> float:
-    return float(torch.as_tensor(args[2 if op_name(dequantize.target).endswith("affine") else 1]).max())
+    """The largest finite one: a row with NaN or infinity must not set the bound for the others."""
+    scales = torch.as_tensor(args[2 if op_name(dequantize.target).endswith("affine") else 1])
+    return float(scales.nan_to_num(0, 0, 0).max())
 
 
 def _zeros_for(node: Node) -> Any:

@@ -14,6 +14,8 @@ from pytest_etdebug.runners import reference_interpreter
 from pytest_etdebug.runners.node_values import NodeValues
 from pytest_etdebug.runners.reference_interpreter import NotInterpretable
 from pytest_etdebug.values import matching
+from pytest_etdebug.values.judge import judge
+from pytest_etdebug.values.replay import Replay
 
 needs_tracing = pytest.mark.needs_tracing
 
@@ -144,3 +146,19 @@ def test_many_nodes_under_one_handle_are_not_each_compared_in_full(etdebug, monk
     run = etdebug.run(torch.nn.GRU(4, 4), torch.randn(4, 1, 4), runner="none")
 
     assert (errors(run), len(calls) < 10 * len(run.expected)) == ([], True)
+
+
+@pytest.mark.parametrize("bad", [torch.nan, torch.inf])
+def test_a_row_without_a_finite_scale_sets_no_bound_for_the_others(bad):
+    def round_trip(x, scales):
+        integers = torch.ops.torchao.quantize_affine(x, [1, 512], scales, torch.zeros(8, 1), torch.int8)
+        return torch.ops.torchao.dequantize_affine(integers, [1, 512], scales, torch.zeros(8, 1), torch.int8)
+
+    inputs = noise(8, 512), torch.full((8, 1), 0.05).index_fill(0, torch.tensor(0), bad)
+    program = torch.export.export(Fn(round_trip), inputs)
+    replay = Replay(program, lambda node: None, lambda node: None, keep=True)
+    replay.interpret(inputs)
+    expected = replay.expected(program.graph.output_node().args[0][0])
+
+    assert judge(expected.tensor + 0.05, expected).difference == ""
+    assert judge(expected.tensor + 0.5, expected).difference != ""
