@@ -1,6 +1,6 @@
 """Is the layer with the largest ``effect`` the one to keep in float? Proved by quantizing again, once for each layer.
 
-Arguments: a number of generated int8 models, each with one harmed layer, or ``minilm``.
+Arguments: a number of generated int8 models, each with one harmed layer, or ``minilm`` and a number of sentences.
 """
 
 import copy
@@ -35,6 +35,10 @@ SENTENCES = (
     "Prices rose again.", "She tuned the old piano before the concert began.", "How do I reset my password?",
     "A storm closed the mountain road last night.", "The recipe calls for two eggs and some flour.",
     "Nobody had read the manual.", "Our team lost the final by one point.", "Bees find flowers by colour and smell.",
+    "The museum opens late on Fridays.", "He forgot his umbrella on the bus.", "Can you send me the report by noon?",
+    "Cats sleep most of the day.", "The river froze over in January, as it does every year.",
+    "Turn left at the second light.", "I would like a table for four.", "The new bridge cost more than planned.",
+    "Coffee keeps me awake.", "They planted oaks along the old road.",
 )  # fmt: skip
 
 
@@ -158,8 +162,8 @@ def generated():
             break
 
 
-def minilm():
-    """One lowering, checked on each of ten padded sentences."""
+def minilm(count):
+    """One lowering, calibrated on the padded sentences and checked on each."""
     from transformers import AutoModel, AutoTokenizer
 
     class Encoder(nn.Module):
@@ -172,7 +176,7 @@ def minilm():
 
     name = "sentence-transformers/all-MiniLM-L6-v2"
     encoded = AutoTokenizer.from_pretrained(name)(
-        list(SENTENCES), padding="max_length", max_length=16, return_tensors="pt"
+        list(SENTENCES[:count]), padding="max_length", max_length=16, return_tensors="pt"
     )
     # The mask comes ready to add: XNNPACKQuantizer turns the integers that the model would make it from into floats.
     batches = [
@@ -195,7 +199,7 @@ def remembering(search):
     return remembered
 
 
-def main(which: str = "40") -> int:
+def main(which: str = "40", sentences: str = "10") -> int:
     import executorch.kernels.quantized  # noqa: F401
 
     shortcuts.take()
@@ -203,7 +207,7 @@ def main(which: str = "40") -> int:
     HistogramObserver._non_linear_param_search = remembering(HistogramObserver._non_linear_param_search)
     # This step is for training, and exports dozens of patterns whenever a batch norm is left in a graph.
     with torch.no_grad(), mock.patch(f"{convert_pt2e.__module__}._fold_conv_bn_qat", lambda model: model):
-        outcomes = list(minilm() if which == "minilm" else itertools.islice(generated(), int(which)))
+        outcomes = list(minilm(int(sentences)) if which == "minilm" else itertools.islice(generated(), int(which)))
     by_effect, by_added = map(sum, zip(*outcomes, strict=True))
     print(f"the first by effect gains enough in {by_effect} of {len(outcomes)}; by added error, in {by_added}")
     return int(by_effect < MOST_CASES * len(outcomes))
