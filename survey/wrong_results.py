@@ -61,3 +61,9 @@ def test_second_cond(etdebug):
 def test_two_activations(etdebug):
     model = Fn(lambda self, x: torch.nn.functional.hardtanh((self.conv(x) + x).relu()), conv=torch.nn.Conv2d(2, 2, 1))
     etdebug.check(model, ramp(1, 2, 4, 4), backend="xnnpack", snapshot=False)
+
+
+def test_pointwise_beside_a_wide_convolution(etdebug):
+    layers = {"wide": torch.nn.Conv2d(4, 4, 3), "pointwise": torch.nn.Conv2d(4, 4, 1)}
+    model = Fn(lambda self, x: (self.wide(x), self.pointwise(x)), **layers)
+    etdebug.check(model, noise(2, 4, 6, 6), backend="xnnpack-int8-dynamic", snapshot=False)

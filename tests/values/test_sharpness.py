@@ -169,3 +169,34 @@ def test_a_subnormal_term_or_scale_may_count_as_zero_but_a_dead_channel_may_not(
 
     assert is_off(healthy, model, x * 1e-37)
     assert (errors(healthy), named(dead)) == ([], ["linear"])
+
+
+CONVOLUTIONS = {
+    "pointwise": {},
+    "dilated": {"dilation": 2},
+    "strided": {"stride": (1, 2)},
+    "padded": {"padding": (0, 1)},
+    "grouped": {"groups": 2},
+}
+
+
+@pytest.mark.parametrize("kind", CONVOLUTIONS)
+@pytest.mark.quick("pointwise")
+def test_a_dynamic_1x1_convolution_is_right_until_its_weights_are_one_percent_off(etdebug, kind):
+    """XNNPACK takes a scale for each pixel if it runs as a fully connected layer, and else one for each image."""
+    model, x = nn.Conv2d(32, 64, 1, **CONVOLUTIONS[kind]), torch.randn(2, 32, 28, 28)
+    healthy = etdebug.run(model, (x,), backend="xnnpack-int8-dynamic")
+
+    with with_weight([*model.weight.shape], lambda weight: (weight * 0.99).round().to(weight.dtype))():
+        wrong = etdebug.run(model, (x,), backend="xnnpack-int8-dynamic")
+
+    assert (errors(healthy), healthy.coverage.values, named(wrong)) == ([], 1, ["conv2d"])
+
+
+def test_a_wide_convolution_that_gets_the_scales_of_a_pointwise_one_is_an_error(etdebug):
+    model = Fn(lambda self, x: (self.wide(x), self.point(x)), wide=nn.Conv2d(16, 8, 3), point=nn.Conv2d(16, 8, 1))
+    x = torch.randn(2, 16, 28, 28)
+
+    run = etdebug.run(model, (x,), backend="xnnpack-int8-dynamic")
+
+    assert named(run) == ["conv2d"] * is_off(run, model, x)

@@ -20,12 +20,20 @@ def _quantized_by_row(node: Any, args: Sequence[Any], kwargs: Mapping[str, Any])
     sources = (source for operand in node.all_input_nodes for source in operand.all_input_nodes)
     if not any(has(op_name(source.target), Trait.CHOOSES_SCALE) for source in sources):
         return None
-    tensor, readers = args[0].float(), [reader for user in node.users for reader in user.users]
-    dims = tuple(range(1, tensor.dim())) if any(op_name(one.target) == "convolution" for one in readers) else -1
+    tensor, readers = args[0].float(), (reader for user in node.users for reader in user.users)
+    convolutions = [reader for reader in readers if op_name(reader.target) == "convolution"]
+    dims = 1 if any(map(_is_pointwise, convolutions)) else tuple(range(1, tensor.dim())) if convolutions else -1
     width = tensor.amax(dims, keepdim=True).clamp(min=0) - tensor.amin(dims, keepdim=True).clamp(max=0)
     step = width / 255
     step = step.masked_fill(step < torch.finfo(step.dtype).tiny, 1)  # a subnormal scale is flushed, and its row with it
     return (tensor / step).round() * step
+
+
+def _is_pointwise(convolution: Any) -> bool:
+    """XNNPACK runs such a convolution as a fully connected layer, whose rows are the pixels."""
+    _, weight, _, stride, padding, _, is_transposed, _, groups = convolution.args
+    kernel = weight.meta["val"].shape[2:]
+    return {*kernel, *stride, groups} == {1} and not any(padding) and not is_transposed
 
 
 def _dequantized_already(node: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> torch.Tensor | None:
@@ -46,7 +54,7 @@ def _with_bfloat16_scales(node: Any, args: Sequence[Any], kwargs: Mapping[str, A
 APPROXIMATIONS = (
     Approximation(
         [f"quantize_{scheme}" for scheme in _SCHEMES],
-        "dynamic quantization takes a scale for each row, or each image: num_nonbatch_dims in quant_params.py",
+        "dynamic quantization takes a scale for each row, pixel or image: num_nonbatch_dims in quant_params.py",
         instead=_quantized_by_row,
     ),
     Approximation(
