@@ -20,13 +20,21 @@ def _quantized_by_row(node: Any, args: Sequence[Any], kwargs: Mapping[str, Any])
     sources = (source for operand in node.all_input_nodes for source in operand.all_input_nodes)
     if not any(has(op_name(source.target), Trait.CHOOSES_SCALE) for source in sources):
         return None
-    tensor, readers = args[0].float(), (reader for user in node.users for reader in user.users)
-    convolutions = [reader for reader in readers if op_name(reader.target) == "convolution"]
-    dims = 1 if any(map(_is_pointwise, convolutions)) else tuple(range(1, tensor.dim())) if convolutions else -1
+    tensor = args[0].float()
+    dims = _dims_of_one_scale(node, tensor.dim())
     width = tensor.amax(dims, keepdim=True).clamp(min=0) - tensor.amin(dims, keepdim=True).clamp(max=0)
     step = width / 255
     step = step.masked_fill(step < torch.finfo(step.dtype).tiny, 1)  # a subnormal scale is flushed, and its row with it
     return (tensor / step).round() * step
+
+
+def _dims_of_one_scale(quantize: Any, rank: int) -> tuple[int, ...]:
+    """A row for a linear layer, a pixel for a pointwise convolution, and an image for any other."""
+    readers = (reader for user in quantize.users for reader in user.users)
+    convolutions = [reader for reader in readers if op_name(reader.target) == "convolution"]
+    if not convolutions:
+        return (-1,)
+    return (1,) if any(map(_is_pointwise, convolutions)) else tuple(range(1, rank))
 
 
 def _is_pointwise(convolution: Any) -> bool:
