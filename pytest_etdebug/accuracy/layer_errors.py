@@ -8,15 +8,13 @@ each of those runs, and the deviation holds only the rest.
 """
 
 import math
-from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
 
 import torch
 
 from pytest_etdebug.accuracy.distance import distance
-from pytest_etdebug.accuracy.float_graphs import FloatGraph, Rounding, State
-from pytest_etdebug.accuracy.float_run import FloatRun, OnResult
+from pytest_etdebug.accuracy.float_graphs import FloatGraph, Rounding
+from pytest_etdebug.accuracy.measured_call import MeasuredCall
 from pytest_etdebug.data.measured_errors import Harm, LayerError
 from pytest_etdebug.runners.reference_interpreter import InterpreterError
 
@@ -28,27 +26,6 @@ _COARSE = 0.1
 """The error from which a rounding counts as coarse."""
 _WORK, _LEAST_RUNS, _MOST_RUNS = 2 * 10**10, 16, 256
 """Each effect takes a run. A large model gets them only for the layers that added most."""
-
-
-@dataclass(frozen=True)
-class MeasuredCall:
-    graph: FloatGraph
-    inputs: Sequence[Any]
-    state: State
-    results: Mapping[int, torch.Tensor]
-    """What each handle's operator really gave."""
-    rounded_for_readers: Collection[int] = ()
-    """The results that were seen only after a reader's quantization, which is that reader's error."""
-
-    def run(self, on_result: OnResult, graph: FloatGraph | None = None) -> FloatRun:
-        return FloatRun(graph or self.graph, self.inputs, self.state, on_result)
-
-    def result(self, handle: int, expected: torch.Tensor) -> torch.Tensor | None:
-        """An operator may end in a view, which the runtime does not log."""
-        actual = self.results.get(handle)
-        kind = expected.numel(), expected.is_floating_point()
-        is_same = actual is not None and (actual.numel(), actual.is_floating_point()) == kind
-        return actual.reshape(expected.shape) if actual is not None and is_same else None
 
 
 def layer_errors(

@@ -21,7 +21,8 @@ from pytest_etdebug.accuracy.float_graphs import (
     with_exact_activations,
 )
 from pytest_etdebug.accuracy.float_run import FloatRun
-from pytest_etdebug.accuracy.layer_errors import MeasuredCall, layer_errors
+from pytest_etdebug.accuracy.layer_errors import layer_errors
+from pytest_etdebug.accuracy.measured_call import MeasuredCall
 from pytest_etdebug.data.capture import EDGE_GRAPH, Method
 from pytest_etdebug.data.graph import Graph, Node
 from pytest_etdebug.data.lowered import Lowered

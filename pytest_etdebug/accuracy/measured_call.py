@@ -1,0 +1,31 @@
+"""One call of a program, with the float model to measure it against."""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from pytest_etdebug.accuracy.float_graphs import FloatGraph, State
+from pytest_etdebug.accuracy.float_run import FloatRun, OnResult
+
+
+@dataclass(frozen=True)
+class MeasuredCall:
+    graph: FloatGraph
+    inputs: Sequence[Any]
+    state: State
+    results: Mapping[int, torch.Tensor]
+    """What each handle's operator really gave."""
+    rounded_for_readers: Collection[int] = ()
+    """The results that were seen only after a reader's quantization, which is that reader's error."""
+
+    def run(self, on_result: OnResult, graph: FloatGraph | None = None) -> FloatRun:
+        return FloatRun(graph or self.graph, self.inputs, self.state, on_result)
+
+    def result(self, handle: int, expected: torch.Tensor) -> torch.Tensor | None:
+        """An operator may end in a view, which the runtime does not log."""
+        actual = self.results.get(handle)
+        kind = expected.numel(), expected.is_floating_point()
+        is_same = actual is not None and (actual.numel(), actual.is_floating_point()) == kind
+        return actual.reshape(expected.shape) if actual is not None and is_same else None
