@@ -2,9 +2,8 @@
 
 import operator
 from collections import Counter
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from functools import partial
 from typing import Any
 
 import torch
@@ -28,7 +27,6 @@ from pytest_etdebug.runners.reference_interpreter import require_pure
 
 pytree = internals.pytree()
 State = Mapping[str, torch.Tensor]
-Rounding = Callable[[torch.Tensor], torch.Tensor]
 _QUANTIZED_LIBRARIES = ("quantized_decomposed::", "torchao::")
 
 
@@ -75,20 +73,6 @@ def with_exact_activations(program: ExportedProgram) -> FloatGraph:
     """The record's graph with its weights as they are, and nothing else quantized or halved."""
     graph = as_recorded(program)
     return replace(graph, bypassed=_round_trips(program, besides=graph.constants), widens=True)
-
-
-def roundings_of(program: ExportedProgram) -> dict[int, Rounding]:
-    """By handle, what the static quantization of an operator's result does to a float tensor."""
-    found: dict[int, Rounding] = {}
-    for node in operators_of(program):
-        is_static = op_name(node.target) == "quantize_per_tensor" and len(node.all_input_nodes) == 1
-        if is_static and (handle := handle_of(node.args[0])):
-            found[handle] = partial(_rounded, *node.args[1:5])
-    return found
-
-
-def _rounded(scale: float, zero_point: int, low: int, high: int, tensor: torch.Tensor) -> torch.Tensor:
-    return (tensor / scale).round().clamp(low - zero_point, high - zero_point) * scale
 
 
 def has_half(program: ExportedProgram) -> bool:

@@ -1,6 +1,6 @@
 """One call of a program, with the float model to measure it against."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -22,6 +22,20 @@ class MeasuredCall:
 
     def run(self, on_result: OnResult, graph: FloatGraph | None = None) -> FloatRun:
         return FloatRun(graph or self.graph, self.inputs, self.state, on_result)
+
+    def follow(self, graph: FloatGraph, on_pair: Callable[[int, torch.Tensor, torch.Tensor], None]) -> FloatRun:
+        """Each layer goes on from the real results before it, so that errors don't add up.
+
+        ``on_pair`` takes a handle, its real result, and the result of the graph's operator.
+        """
+
+        def adopt(handle: int, expected: torch.Tensor) -> torch.Tensor | None:
+            if handle in self.rounded_for_readers or (actual := self.result(handle, expected)) is None:
+                return None
+            on_pair(handle, actual, expected)
+            return None if torch.equal(actual, expected) else actual
+
+        return self.run(adopt, graph)
 
     def result(self, handle: int, expected: torch.Tensor) -> torch.Tensor | None:
         """An operator may end in a view, which the runtime does not log."""

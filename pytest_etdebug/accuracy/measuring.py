@@ -10,16 +10,8 @@ import torch
 from torch.export import ExportedProgram
 
 from pytest_etdebug._util.quiet import contained
-from pytest_etdebug.accuracy.distance import bad_channels, distance
-from pytest_etdebug.accuracy.float_graphs import (
-    FloatGraph,
-    State,
-    as_recorded,
-    float_graph_of,
-    has_half,
-    roundings_of,
-    with_exact_activations,
-)
+from pytest_etdebug.accuracy.distance import FLOAT32_ERROR, bad_channels, distance
+from pytest_etdebug.accuracy.float_graphs import FloatGraph, State, as_recorded, float_graph_of, has_half
 from pytest_etdebug.accuracy.float_run import FloatRun
 from pytest_etdebug.accuracy.layer_errors import layer_errors
 from pytest_etdebug.accuracy.measured_call import MeasuredCall
@@ -37,8 +29,6 @@ from pytest_etdebug.values.logged import logged_in
 
 ByHandle = Callable[[int | None], Mapping[int, LayerError] | Missing]
 """Takes the position of the worst output."""
-_EXACT = 1e-5
-"""An output's error that is not worth dividing between the layers."""
 _SIMULATED = "The runtime can't log 16-bit tensors, so the layers' errors are those of torch's own 16-bit kernels."
 
 
@@ -57,7 +47,7 @@ def errors_of(returned: Sequence[Any], alone: FloatRun, layers: ByHandle, notes:
     if unmeasured := _why_unmeasured(tensors, alone):
         return Errors(Missing(unmeasured), functools.cache(partial(layers, None)), notes=tuple(notes))
     outputs = tuple(map(distance, tensors, alone.outputs))
-    worst = outputs.index(max(outputs)) if max(outputs, default=0) > _EXACT else None
+    worst = outputs.index(max(outputs)) if max(outputs, default=0) > FLOAT32_ERROR else None
     channels = map(bad_channels, range(len(outputs)), tensors, alone.outputs, outputs)
     if count := sum(int(tensor.isnan().sum()) for tensor in alone.outputs):
         notes.append(f"The float model's outputs have NaN in {count} of their elements, whose error is unknown.")
@@ -116,7 +106,7 @@ def by_handle(call: MeasuredCall, edge: ExportedProgram, worst: int | None) -> M
                 call = replace(call, results=results)
             if not call.results:
                 return Missing("the runner logged no layer's value")
-            found = layer_errors(call, with_exact_activations(edge), roundings_of(edge), worst)
+            found = layer_errors(call, edge, worst)
             return found or Missing("no operator of the float model could be paired with one of the program")
     except InterpreterError as error:
         return Missing(f"PyTorch can't follow the program's values: {error}")

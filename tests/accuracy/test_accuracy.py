@@ -11,10 +11,12 @@ from executorch.backends.xnnpack._passes.fuse_activation_pass import FuseActivat
 from executorch.backends.xnnpack.partition.xnnpack_partitioner import XnnpackPartitioner
 from executorch.backends.xnnpack.quantizer.xnnpack_quantizer import XNNPACKQuantizer, get_symmetric_quantization_config
 from executorch.backends.xnnpack.recipes.xnnpack_recipe_types import XNNPackRecipeType
+from executorch.backends.xnnpack.serialization import xnnpack_graph_schema as xnn
 from executorch.backends.xnnpack.test.tester import Tester as XnnpackTester
 from support import passes
 from support.models import Fn, chain
 from support.verdicts import errors, rules, said
+from support.wrong_backends import with_fields
 from torch import nn
 from torchao.quantization import Int8DynamicActivationIntxWeightConfig, PerGroup, quantize_
 from torchao.quantization.pt2e import move_exported_model_to_eval
@@ -35,9 +37,10 @@ def cnn():
     return model.eval()
 
 
-def quantized(model, harm=lambda observed: None, prepare=prepare_pt2e):
-    config = get_symmetric_quantization_config(is_qat=prepare is prepare_qat_pt2e)
-    observed = prepare(torch.export.export(model, (X,)).module(), XNNPACKQuantizer().set_global(config))
+def quantized(model, harm=lambda observed: None, prepare=prepare_pt2e, in_float=()):
+    quantizer = XNNPACKQuantizer().set_global(get_symmetric_quantization_config(is_qat=prepare is prepare_qat_pt2e))
+    quantizer.set_filter_function(lambda node: node.name not in in_float)
+    observed = prepare(torch.export.export(model, (X,)).module(), quantizer)
     observed(X)
     harm(observed)
     return convert_pt2e(observed)
@@ -146,6 +149,40 @@ def test_the_effect_of_a_layer_whose_result_a_mask_erases_is_nil(etdebug):
     effects = {one.operators: one.effect for one in etdebug.run(model, inputs, backend="xnnpack-int8-static").layers}
 
     assert effects["linear",] == pytest.approx(0, abs=1e-7) and effects["add",] > 0.3
+
+
+def two_masked_blocks():
+    def forward(self, x):
+        for block in self.blocks:
+            x = x - block((x @ x.transpose(-1, -2) + self.mask).softmax(-1) @ x).transpose(-1, -2).tanh()
+        return x
+
+    torch.manual_seed(0)
+    model = Fn(forward, blocks=nn.ModuleList(nn.Linear(6, 6) for _ in range(2))).eval()
+    model.register_buffer("mask", torch.full((6, 6), -1e4).triu(1))
+    return model
+
+
+def test_an_effect_is_what_quantizing_again_without_the_layer_gains(etdebug):
+    model = two_masked_blocks()
+
+    def error(*in_float):
+        return distance(quantized(model, in_float=in_float)(X), model(X).detach())
+
+    with etdebug.audit() as runs:
+        emit(quantized(model), XnnpackPartitioner())
+
+    effects, whole = {layer.operators[0]: layer.effect for layer in runs[0].layers}, error()
+    gains = {name: whole - error(name) for name in ("add", "add_1")}
+    assert {name: effects[name] for name in gains} == pytest.approx(gains, rel=3e-3) and min(gains.values()) > 0.1
+
+
+def test_what_an_int8_kernel_does_beyond_its_graph_has_an_effect(etdebug):
+    with with_fields(xnn.XNNConv2d, 0, output_min_max=xnn.OutputMinMax(0.0, INF))(), etdebug.audit() as runs:
+        emit(quantized(cnn()), XnnpackPartitioner())
+
+    clamped, *_, last = runs[0].layers
+    assert clamped.effect == pytest.approx(last.error, rel=0.2) and last.error > 0.1
 
 
 def test_a_scalar_inside_a_delegate_hides_no_layer(etdebug):
