@@ -29,15 +29,15 @@ _TIPPED = 0.25
 
 class Simulation:
     def __init__(self, call: MeasuredCall, edge: ExportedProgram, added: Mapping[int, float]) -> None:
-        self._call, self._all_roundings = call, roundings_of(edge)
-        self._graph = replace(as_recorded(edge), widens=True) if self._all_roundings else call.graph
+        self._call, roundings = call, roundings_of(edge)
+        self._graph = replace(as_recorded(edge), widens=True) if roundings else call.graph
         self._roundings: dict[int, Rounding] = {}
         """Of the results that were seen after their rounding."""
         self._deviations: dict[int, torch.Tensor] = {}
         suspects = []
 
         def note(handle: int, actual: torch.Tensor, simulated: torch.Tensor) -> None:
-            if (rounding := self._all_roundings.get(handle)) and rounding.keeps(actual):
+            if (rounding := roundings.get(handle)) and rounding.keeps(actual):
                 self._roundings[handle], simulated = rounding, rounding(simulated)
             if added.get(handle, 0) > FLOAT32_ERROR and actual.is_floating_point():
                 suspects.append(handle)
@@ -59,21 +59,16 @@ class Simulation:
             return {}
         if whole == math.inf:  # each overflow alone is enough, so leaving one out may change nothing
             return {handle: math.inf for handle, one in self._deviations.items() if not one.isfinite().all()}
-        graph, exact = self._prepared() if self._all_roundings else (self._graph, {})
-        errors = {handle: error(*self._with_exact(handle, graph, exact.get(handle))) for handle in self._suspects}
+        exact = {} if self._graph is self._call.graph else self._exact_results()
+        errors = {handle: error(*self._with_exact(handle, exact.get(handle))) for handle in self._suspects}
         return {handle: max(whole - error, 0.0) for handle, error in errors.items() if error is not None}
 
-    def _prepared(self) -> tuple[FloatGraph, dict[int, torch.Tensor]]:
-        """The graph to run, and the float operator's result for each suspect, on the inputs that it has there.
-
-        The graph loses the roundings that change nothing, as after a view, since they would undo an exact result.
-        """
-        simulated, exact, idle = {}, {}, set()
+    def _exact_results(self) -> dict[int, torch.Tensor]:
+        """The float operator's result for each suspect, on the inputs that the simulation gives it."""
+        simulated, exact = {}, {}
 
         def keep(handle: int, value: torch.Tensor) -> torch.Tensor | None:
             deviated = self._deviated(handle, value)
-            if (rounding := self._all_roundings.get(handle)) and rounding.keeps(value):
-                idle.update(rounding.steps)
             if handle in self._call.results:
                 simulated[handle] = self._rounded(handle, value).clone() if deviated is None else deviated
             return deviated
@@ -84,11 +79,11 @@ class Simulation:
 
         self._call.run(keep, self._graph)
         replace(self._call, results=simulated).follow(self._call.graph, keep_exact)
-        return replace(self._graph, bypassed=idle), exact
+        return exact
 
-    def _with_exact(self, suspect: int, graph: FloatGraph, exact: torch.Tensor | None) -> tuple[FloatGraph, OnResult]:
-        if suspect in self._roundings:
-            graph = replace(graph, bypassed={*graph.bypassed, *self._roundings[suspect].steps})
+    def _with_exact(self, suspect: int, exact: torch.Tensor | None) -> tuple[FloatGraph, OnResult]:
+        rounding = self._roundings.get(suspect)
+        graph = replace(self._graph, bypassed=rounding.steps) if rounding else self._graph
         return graph, lambda handle, value: exact if handle == suspect else self._deviated(handle, value)
 
     def _deviated(self, handle: int, value: torch.Tensor) -> torch.Tensor | None:

@@ -1,17 +1,21 @@
 """The static quantization of each operator's result, as the record's graph has it."""
 
+import operator
 from dataclasses import dataclass
 
 import torch
 from torch import fx
 from torch.export import ExportedProgram
 
+from pytest_etdebug.data.operators import Trait, has
 from pytest_etdebug.readers.graphs import handle_of, op_name, operators_of
 
 
 @dataclass(frozen=True)
 class Rounding:
     quantize: fx.Node
+    steps: frozenset[fx.Node]
+    """Its nodes, and those of the operators that pass its scale on, as a view or a pooling does."""
 
     def __call__(self, tensor: torch.Tensor) -> torch.Tensor:
         scale, zero_point = self.quantize.args[1:3]
@@ -21,15 +25,22 @@ class Rounding:
         """Whether the tensor has been rounded in this way already."""
         return bool(tensor.is_floating_point() and torch.allclose(self(tensor), tensor.float()))
 
-    @property
-    def steps(self) -> set[fx.Node]:
-        return {self.quantize, *self.quantize.users}
-
 
 def roundings_of(program: ExportedProgram) -> dict[int, Rounding]:
     """By the handle of the operator."""
-    steps = filter(_is_round_trip, operators_of(program))
-    return {handle: Rounding(step) for step in steps if (handle := handle_of(step.args[0]))}
+    steps = {node: {node, *node.users} for node in operators_of(program) if _is_round_trip(node)}
+    for quantize, own in reversed(steps.items()):
+        operands = [one for one in _producer(quantize).all_input_nodes if has(op_name(one.target), Trait.DEQUANTIZES)]
+        if all(operand.args[1:3] == quantize.args[1:3] for operand in operands):
+            for operand in operands:
+                steps.get(operand.args[0], set()).update(own)
+    handles = ((handle_of(_producer(quantize)), quantize) for quantize in steps)
+    return {handle: Rounding(quantize, frozenset(steps[quantize])) for handle, quantize in handles if handle}
+
+
+def _producer(quantize: fx.Node) -> fx.Node:
+    operand = quantize.args[0]
+    return operand.args[0] if operand.target is operator.getitem else operand
 
 
 def _is_round_trip(node: fx.Node) -> bool:
