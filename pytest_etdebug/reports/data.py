@@ -100,7 +100,7 @@ def unchecked_case(backend: str = "", error: str | None = None) -> CaseData:
 
 
 def case_data(checked: Checked, *, with_layers: bool = False) -> CaseData:
-    """The layers' errors take two more runs in PyTorch."""
+    """The layers' errors take many more runs in PyTorch."""
     capture = checked.capture
     delegates = sum(
         sum(i.kind == "delegate" for i in method.instructions) or len(method.record.maps.delegates)
