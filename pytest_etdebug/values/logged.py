@@ -8,6 +8,7 @@ from torch import Tensor
 
 from pytest_etdebug.data.capture import Handles, Method
 from pytest_etdebug.data.emitted import emitted_graph, hidden_instructions
+from pytest_etdebug.data.graph import Graph, Node
 from pytest_etdebug.data.operators import Trait, has
 from pytest_etdebug.data.resolver import resolve_handles
 from pytest_etdebug.data.results import DelegateId
@@ -75,5 +76,14 @@ def computed_in(method: Method, computed: Mapping[str, Sequence[Tensor]]) -> Ite
     for instruction in method.program.instructions if method.program else ():
         for name in instruction.partition or filter(None, [instruction.node]):
             node = graph.by_name[name]
-            if node.kind == "operator" and node.handle and computed.get(name) and instruction.index not in hidden:
-                yield Logged(instruction.index, (node.handle,), computed[name], node.op_name, node=name)
+            if node.kind == "operator" and node.handle and instruction.index not in hidden:
+                for position, tensors in enumerate(filter(None, map(computed.get, _results(node, graph)))):
+                    yield Logged(instruction.index, (node.handle,), tensors, node.op_name, position=position, node=name)
+
+
+def _results(node: Node, graph: Graph) -> list[str]:
+    """Of a custom operator that writes in place, only those that are read. ``update_cache`` returns unset memory."""
+    if not node.writes_arguments:
+        return [node.name]
+    read = dict.fromkeys(name for user in graph.users[node.name] for name in user.inputs)
+    return [name for name in read if graph.producer(name) is node]

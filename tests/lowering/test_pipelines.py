@@ -1,6 +1,7 @@
 """Pipelines and passes as people really write them."""
 
 import functools
+import itertools
 import sys
 
 import pytest
@@ -18,6 +19,7 @@ from torch.fx.passes.infra.pass_base import PassResult
 from pytest_etdebug import Backend, CommandRunner, ETDebugError
 
 X = (ramp(2, 3),)
+COUNTER = itertools.count()
 
 
 def test_a_manager_as_the_model(etdebug, can_trace):
@@ -203,6 +205,39 @@ def test_a_custom_operator_that_writes_a_buffer_is_a_known_defect(etdebug):
 
     assert (errors(run), "mutating-custom-op" in rules(run, "known")) == ([], True)
     assert "missing-handle" in rules(dropped)
+
+
+@torch.library.custom_op("etdebug_tests::store", mutates_args={"cache"})
+def store(new: torch.Tensor, cache: torch.Tensor, row: int) -> torch.Tensor:
+    """Like llama.update_cache, which returns unset memory: mostly zero, but not always."""
+    cache[row] = new
+    return torch.full((1,), 1e9 * (next(COUNTER) == 0))
+
+
+@torch.library.custom_op("etdebug_tests::store_quietly", mutates_args={"cache"})
+def store_quietly(new: torch.Tensor, cache: torch.Tensor, row: int) -> None:
+    cache[row] = new
+
+
+store.register_fake(lambda new, cache, row: new.new_empty(1))
+
+
+@pytest.mark.parametrize("operator", [store, store_quietly], ids=["returns garbage", "returns nothing"])
+def test_a_custom_operator_that_writes_a_buffer_is_judged_by_what_it_wrote(etdebug, operator):
+    def forward(self, new):
+        operator(new.cos(), self.cache, 5)
+        return self.cache.sum(0)
+
+    def moves_the_row(module):
+        for node in module.graph.nodes:
+            if "row" in node.kwargs:
+                node.update_kwarg("row", 6)
+
+    model, inputs = Fn(forward, buffers={"cache": torch.zeros(128, 64)}), (ramp(64),)
+
+    assert etdebug.check_passes(model, inputs, [passes.Retrace()]).coverage.values == 1
+    with pytest.raises(pytest.fail.Exception, match=r"(?s)value: the handle of auto_functionalized.*\[128,\s+64\]"):
+        etdebug.check_passes(model, inputs, [moves_the_row])
 
 
 def test_a_module_that_was_lowered_beforehand(etdebug):
