@@ -1,6 +1,5 @@
 """The static quantization of each operator's result, as the record's graph has it."""
 
-import operator
 from dataclasses import dataclass
 
 import torch
@@ -8,7 +7,7 @@ from torch import fx
 from torch.export import ExportedProgram
 
 from pytest_etdebug.data.operators import Trait, has
-from pytest_etdebug.readers.graphs import handle_of, op_name, operators_of
+from pytest_etdebug.readers.graphs import handle_of, op_name, operators_of, producer_of
 
 
 @dataclass(frozen=True)
@@ -30,17 +29,13 @@ def roundings_of(program: ExportedProgram) -> dict[int, Rounding]:
     """By the handle of the operator."""
     steps = {node: {node, *node.users} for node in operators_of(program) if _is_round_trip(node)}
     for quantize, own in reversed(steps.items()):
-        operands = [one for one in _producer(quantize).all_input_nodes if has(op_name(one.target), Trait.DEQUANTIZES)]
+        inputs = producer_of(quantize.args[0]).all_input_nodes
+        operands = [one for one in inputs if has(op_name(one.target), Trait.DEQUANTIZES)]
         if all(operand.args[1:3] == quantize.args[1:3] for operand in operands):
             for operand in operands:
                 steps.get(operand.args[0], set()).update(own)
-    handles = ((handle_of(_producer(quantize)), quantize) for quantize in steps)
+    handles = ((handle_of(producer_of(quantize.args[0])), quantize) for quantize in steps)
     return {handle: Rounding(quantize, frozenset(steps[quantize])) for handle, quantize in handles if handle}
-
-
-def _producer(quantize: fx.Node) -> fx.Node:
-    operand = quantize.args[0]
-    return operand.args[0] if operand.target is operator.getitem else operand
 
 
 def _is_round_trip(node: fx.Node) -> bool:

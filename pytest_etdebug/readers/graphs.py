@@ -71,6 +71,13 @@ def handle_of(node: fx.Node) -> int | None:
     return None if handle is None else as_handle(handle)
 
 
+def producer_of(node: fx.Node) -> fx.Node:
+    """The node itself, or the one that it is an item of."""
+    while node.target is operator.getitem:
+        node = node.args[0]
+    return node
+
+
 def operators_of(program: ExportedProgram | fx.GraphModule) -> list[fx.Node]:
     """The operators outside control-flow bodies, in order."""
     return [node for node in program.graph.nodes if node.op == "call_function" and node.target is not operator.getitem]

@@ -13,7 +13,7 @@ from torch.fx import Node
 
 from pytest_etdebug.data.capture import LoggedValue
 from pytest_etdebug.data.case import Tolerance
-from pytest_etdebug.readers.graphs import handle_of, node_name, op_name
+from pytest_etdebug.readers.graphs import handle_of, node_name, op_name, producer_of
 from pytest_etdebug.runners.reference_interpreter import tensors_of
 from pytest_etdebug.values.judge import Expected, Verdict, judge
 from pytest_etdebug.values.logged import Logged
@@ -70,7 +70,7 @@ class Matching:
             return next((one.tensors for one in own if one.operator == name and _same_shapes(one, tensors)), None)
         verdicts = {one: self._verdict(one, node, in_full=False) for one in logged if gaps[one] <= _NEAR}
         # A tensor that has matched is still needed at its operator's getitem, and at each user's own dequantize.
-        waiting = [one for one in own if one not in self.matches or _are_alike(self.matches[one], _producer(node))]
+        waiting = [one for one in own if one not in self.matches or _are_alike(self.matches[one], producer_of(node))]
         open_ones = [one for one in waiting if verdicts.get(one) != Verdict()]
         if open_ones and len(open_ones) == len(waiting):
             nearest = min(open_ones, key=lambda one: (one in self._undecided, gaps[one]))
@@ -121,7 +121,7 @@ class Matching:
     def _outcome(self, logged: Logged) -> LoggedValue:
         value = LoggedValue(logged.instruction, logged.handles, logged.delegate_id, logged.position, node=logged.node)
         if logged in self.matches:
-            return replace(value, match=_producer(self.matches[logged]).name)
+            return replace(value, match=producer_of(self.matches[logged]).name)
         if reason := self._undecided.get(logged) or next(filter(None, map(self._unknown.get, logged.handles)), None):
             return replace(value, unchecked=reason)
         nodes = [node for handle in logged.handles for node in self._nodes.get(handle, ())]
@@ -137,7 +137,7 @@ class Matching:
         if not holders:
             self._spoil(result)
         if late := [node for node in holders if node in own]:
-            return replace(value, match=_producer(late[-1]).name)
+            return replace(value, match=producer_of(late[-1]).name)
         if not holders and tensor.dtype in _QUANTIZED and own[result].is_floating_point():
             return replace(value, unchecked="a pass has quantized them; the next float result is checked")
         return replace(
@@ -161,12 +161,6 @@ class Matching:
             return False
         ours, theirs = (one.reshape(-1).sort().values for one in (tensor, expected.tensor))
         return not judge(ours, replace(expected, tensor=theirs, trials=tuple), self._tolerance).difference
-
-
-def _producer(node: Node) -> Node:
-    while node.target is operator.getitem:
-        node = node.args[0]
-    return node
 
 
 def _are_alike(one: Node, other: Node) -> bool:
