@@ -24,6 +24,7 @@ _TERMS: dict[str, Callable[[Sequence[Any], Tensor], float]] = {
     "convolution": lambda args, result: args[1][0].numel(),
 }
 """How many terms each element of the result adds up."""
+SUMS = " ".join(_TERMS).split()
 
 
 def _dtype(node: Any, result: Tensor) -> torch.dtype:
@@ -50,7 +51,7 @@ def _of_another_formula(node: Any, args: Sequence[Any], result: Tensor) -> float
 
 
 _OF_ANY_KERNEL = (
-    Approximation(" ".join(_TERMS).split(), "a loop may round all terms alike, or flush them", _of_a_running_sum),
+    Approximation(SUMS, "a loop may round all terms alike, or flush them", _of_a_running_sum),
     Approximation(
         ["gelu", "elu", "tanh", "sin", "cos", "hardswish", "hardsigmoid", "_log_softmax"],
         "the usual formulas round a number near 1, however small the result is",

@@ -105,13 +105,19 @@ class Replay(ReferenceInterpreter):
         if not given or not isinstance(value, Tensor | list | tuple):
             return value
         given = [ours.to(theirs.dtype) for ours, theirs in zip(given, tensors, strict=True)]
-        if given[0].is_floating_point() and not _is_quantized_next(node) and (lost_infinity := given[0].isnan()).any():
-            # If it matters that the runtime has NaN here, a later operator shows that.
-            given[0] = tensors[0].where(lost_infinity & tensors[0].isinf(), given[0])
+        if given[0].is_floating_point() and not _is_quantized_next(node) and given[0].isnan().any():
+            given[0] = self._with_lost_infinities(node, given[0], tensors[0])
         self.seen[node] = given[0] if isinstance(value, Tensor) else given
         self._exact.add(node)
         self.unknown.pop(node, None)
         return _laid_out_as(given[0], value) if isinstance(value, Tensor) else given
+
+    def _with_lost_infinities(self, node: Node, given: Tensor, computed: Tensor) -> Tensor:
+        """An infinity that no correct kernel turns into NaN goes on, so that a later operator shows if it matters."""
+        is_lost = given.isnan() & computed.isinf()
+        for trial in self._tried(node, 0, computed.shape) if is_lost.any() else ():
+            is_lost &= ~trial.isnan()
+        return computed.where(is_lost, given)
 
     def expected(self, node: Node, position: int = 0, *, by_its_kernel: bool = True) -> Expected:
         """``by_its_kernel`` is false if a pass or a backend may have computed the node in some other way."""

@@ -17,6 +17,7 @@ from pytest_etdebug.data.operators import Trait, has
 from pytest_etdebug.readers import internals
 from pytest_etdebug.readers.graphs import op_name
 from pytest_etdebug.runners.reference_interpreter import tensors_of, written_by
+from pytest_etdebug.values.allowances import SUMS
 from pytest_etdebug.values.judge import MARGIN
 
 pytree = internals.pytree()
@@ -24,6 +25,7 @@ COUNT = 17
 _ROUNDINGS = {torch.float64: 8.0, torch.float32: 8.0, torch.float16: 0.5, torch.bfloat16: 0.5}
 """How far an operand moves, in its dtype's epsilons. Kernels for 16 bits work in 32."""
 _FOR_NAN = 1e18
+_NEAR_OVERFLOW = 1e30
 _DITHER = 0.3
 _LARGE = 2**16
 _REFUSED = (RuntimeError, IndexError, ValueError, AssertionError)
@@ -102,8 +104,10 @@ class Trial:
         args, kwargs = torch.fx.node.map_arg((node.args, node.kwargs), operand)
         value = self._replay.call(node, args, kwargs)
         result = next(iter(tensors_of(value)), None) if isinstance(value, Tensor | list | tuple) else None
-        if not self._pair or result is None or not result.is_floating_point() or not result.numel():
+        if result is None or not result.is_floating_point() or not result.numel():
             return value
+        if not self._pair:
+            return self._with_overflows(node, args, kwargs, result) if result is value else value
         # In a delegate, earlier roundings may have tipped in other places than in any trial.
         error = _DITHER * self._replay.hidden_step(node, args)
         for row in () if only_moves_data(node) else self._replay.approximations(node):
@@ -112,6 +116,14 @@ class Trial:
             return value
         result = (result + error * self._direction(result).sign()).where(result.isfinite(), result).to(result.dtype)
         return result if isinstance(value, Tensor) else [result, *value[1:]]
+
+    def _with_overflows(self, node: Node, args: Sequence[Any], kwargs: Mapping[str, Any], result: Tensor) -> Tensor:
+        """Terms that overflow add up to NaN or to an infinity, by their order and by whether the kernel has FMA."""
+        if op_name(node.target) not in SUMS or not (result.abs() > _NEAR_OVERFLOW).any():
+            return result
+        sizes = pytree.tree_map_only(Tensor, lambda operand: operand.abs().nan_to_num(0, 0), args)
+        largest = torch.finfo(torch.promote_types(self._replay.dtypes[node], torch.float32)).max
+        return result.masked_fill(self._replay.call(node, sizes, kwargs) > largest, torch.nan)
 
     def _disturbed(self, tensor: Tensor, dtype: torch.dtype) -> Tensor:
         if not self._pair:

@@ -14,7 +14,7 @@ from pytest_etdebug.runners import reference_interpreter
 from pytest_etdebug.runners.node_values import NodeValues
 from pytest_etdebug.runners.reference_interpreter import NotInterpretable
 from pytest_etdebug.values import matching
-from pytest_etdebug.values.judge import judge
+from pytest_etdebug.values.judge import Verdict, judge
 from pytest_etdebug.values.replay import Replay
 
 needs_tracing = pytest.mark.needs_tracing
@@ -162,3 +162,66 @@ def test_a_row_without_a_finite_scale_sets_no_bound_for_the_others(bad):
 
     assert judge(expected.tensor + 0.05, expected).difference == ""
     assert judge(expected.tensor + 0.5, expected).difference != ""
+
+
+def overflowing(scale):
+    """A few queries and keys are so large that, at a scale of 1e20, their products overflow in both directions."""
+    queries, keys = noise(2, 2, 128, 64)
+    queries[:, :4] *= scale
+    keys[:, :4] *= scale
+    return queries, keys.transpose(1, 2).contiguous()
+
+
+@needs_tracing
+@pytest.mark.parametrize("backend", ["portable", "xnnpack"])
+@pytest.mark.quick("portable")
+def test_a_sum_whose_terms_overflow_may_be_nan_where_torch_has_an_infinity(etdebug, backend):
+    run = etdebug.run(Fn(lambda queries, keys: (queries @ keys).sigmoid()), overflowing(1e20), backend=backend)
+
+    assert (errors(run), run.coverage.values) == ([], 1)
+
+
+def with_first(tensor, value):
+    return tensor.flatten().index_fill(0, torch.tensor(0), value).view(tensor.shape)
+
+
+def with_an_infinity(first, *others):
+    return with_first(first, -torch.inf), *others
+
+
+def verdict_after_nan_for_an_infinity(function, inputs, *, is_logged=True, offset=0.0):
+    """On a sigmoid, which gives a number for an infinity."""
+    program = torch.export.export(Fn(lambda *inputs: function(*inputs).sigmoid()), inputs)
+    first, second = (node for node in program.graph.nodes if node.op == "call_function")
+    given = with_first(function(*inputs), torch.nan)
+    replay = Replay(program, lambda node: [given] if is_logged and node is first else None, lambda _: None, keep=True)
+    replay.interpret(inputs)
+    return judge(given.sigmoid() + offset, replay.expected(second))
+
+
+@pytest.mark.parametrize("is_logged", [True, False])
+@pytest.mark.parametrize("change", [lambda *inputs: inputs, with_an_infinity])
+def test_an_overflowing_sum_excuses_its_own_nan_and_no_other_element(change, is_logged):
+    inputs = change(*overflowing(1e20))
+
+    assert verdict_after_nan_for_an_infinity(torch.bmm, inputs, is_logged=is_logged) == Verdict()
+    assert verdict_after_nan_for_an_infinity(torch.bmm, inputs, is_logged=is_logged, offset=0.01).difference
+
+
+def test_an_infinity_times_a_flushed_subnormal_may_be_nan():
+    inputs = with_an_infinity(noise(128, 128), torch.tensor(1e-40))
+
+    assert verdict_after_nan_for_an_infinity(torch.mul, inputs) == Verdict()
+
+
+LOST_INFINITIES = {
+    "among large terms": lambda: (torch.bmm, with_an_infinity(*overflowing(1e18))),
+    "in a sum over a mask": lambda: (lambda x: x.sum(0), with_an_infinity(noise(128, 128))),
+    "times a small number": lambda: (torch.mul, with_an_infinity(noise(128, 128), torch.tensor(1e-30))),
+    "of an overflow that is no sum": lambda: (torch.exp, (with_first(noise(128, 128), 100),)),
+}
+
+
+@pytest.mark.parametrize("name", LOST_INFINITIES)
+def test_an_infinity_that_no_correct_kernel_loses_shows_at_the_next_operator(name):
+    assert verdict_after_nan_for_an_infinity(*LOST_INFINITIES[name]()).not_finite
