@@ -67,3 +67,8 @@ def test_pointwise_beside_a_wide_convolution(etdebug):
     layers = {"wide": torch.nn.Conv2d(4, 4, 3), "pointwise": torch.nn.Conv2d(4, 4, 1)}
     model = Fn(lambda self, x: (self.wide(x), self.pointwise(x)), **layers)
     etdebug.check(model, noise(2, 4, 6, 6), backend="xnnpack-int8-dynamic", snapshot=False)
+
+
+def test_scaled_input_of_a_dynamic_convolution(etdebug):
+    model = Fn(lambda self, x: self.conv(x * 2), conv=torch.nn.Conv2d(4, 3, 2))
+    etdebug.check(model, noise(1, 4, 4, 4), backend="xnnpack-int8-dynamic", snapshot=False)
