@@ -178,14 +178,14 @@ def test_an_effect_is_what_quantizing_again_without_the_layer_gains(etdebug):
 
 
 def test_a_bad_scale_that_poolings_pass_on_counts_for_the_layer_that_has_it_first(etdebug):
-    def widen_the_relus_range(observed):
+    def raise_the_relus_maximum(observed):
         [observer] = next(node for node in observed.graph.nodes if "relu" in node.name).users
         observed.get_submodule(observer.target).max_val *= 50
 
     model = nn.Sequential(*cnn()[:4], nn.MaxPool2d(2), nn.AdaptiveAvgPool2d(1), nn.Flatten()).eval()
 
     with etdebug.audit() as runs:
-        emit(quantized(model, widen_the_relus_range), XnnpackPartitioner())
+        emit(quantized(model, raise_the_relus_maximum), XnnpackPartitioner())
 
     worst = max(runs[0].layers, key=lambda layer: layer.effect or 0)
     assert "relu" in worst.operators and worst.effect > 0.8 * distance(runs[0].outputs[0], model(X).detach()) > 0.03
