@@ -9,6 +9,7 @@ import copy
 import functools
 import importlib
 import json
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from importlib.metadata import version
 from types import FrameType, ModuleType
@@ -267,6 +268,12 @@ def merged_weights(files: list[bytes]) -> bytes:
 def schema_of(target: Any) -> Any:
     """The operator's schema, or ``None`` if the target is not an operator."""
     return getattr(target, "_schema", None)
+
+
+def named_arguments(target: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
+    """Parsing a record turns each argument that has a default into a keyword, so its position is not to be trusted."""
+    names = (argument.name for argument in getattr(schema_of(target), "arguments", ()))
+    return dict(zip(names, args, strict=False), **kwargs)
 
 
 def instruction_id(event: Any) -> int | None:

@@ -2,6 +2,7 @@
 
 import pytest
 import torch
+from executorch.backends.xnnpack.operators import quant_params
 from executorch.backends.xnnpack.partition.xnnpack_partitioner import XnnpackPartitioner
 from support import passes
 from support.models import Fn
@@ -9,6 +10,7 @@ from support.pipelines import emitted
 from support.verdicts import errors, rules
 from support.wrong_backends import with_weight
 from torch import nn
+from torchao.quantization import Int8DynamicActivationIntxWeightConfig, PerGroup, quantize_
 
 pytestmark = pytest.mark.needs_tracing
 
@@ -200,3 +202,21 @@ def test_a_wide_convolution_that_gets_the_scales_of_a_pointwise_one_is_an_error(
     run = etdebug.run(model, (x,), backend="xnnpack-int8-dynamic")
 
     assert named(run) == ["conv2d"] * is_off(run, model, x)
+
+
+@pytest.mark.parametrize(("scale", "wrong"), [(1, []), (1.01, ["linear"])])
+def test_int4_with_one_group_a_row_is_judged_alike_in_the_parsed_record(etdebug, monkeypatch, scale, wrong):
+    """There its limits are keywords, and they tell that XNNPACK keeps the scales in bfloat16."""
+    model = nn.Sequential(nn.Linear(256, 512))
+    quantize_(model, Int8DynamicActivationIntxWeightConfig(torch.int4, PerGroup(256)))
+    stock = quant_params.get_param_tensor
+
+    def scaled(program, node):
+        tensor = stock(program, node)
+        return tensor * scale if tensor.is_floating_point() else tensor
+
+    monkeypatch.setattr(quant_params, "get_param_tensor", scaled)
+
+    run = etdebug.run(model, (torch.randn(16, 256),), backend="xnnpack")
+
+    assert (named(run), len(run.errors), run.coverage.values == 1) == (wrong, len(wrong), not wrong)

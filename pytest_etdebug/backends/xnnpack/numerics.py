@@ -8,6 +8,7 @@ import torch
 from pytest_etdebug.data.approximation import Approximation
 from pytest_etdebug.data.operators import Trait, has
 from pytest_etdebug.readers.graphs import op_name
+from pytest_etdebug.readers.internals import named_arguments
 
 _SCHEMES = ("per_tensor", "per_token", "affine")
 _BETWEEN_GELUS = 4.8e-4
@@ -53,8 +54,8 @@ def _with_bfloat16_scales(node: Any, args: Sequence[Any], kwargs: Mapping[str, A
     weight, at = args[0], 2 if op_name(node.target) == "dequantize_affine" else 1
     if weight.dim() != 2 or weight.is_floating_point() or args[at].numel() < len(weight):
         return None
-    limits = tuple(args[5:7] if at == 2 else args[3:5])
-    if args[at].numel() == len(weight) and limits != _INT4:
+    named = named_arguments(node.target, args, kwargs)
+    if args[at].numel() == len(weight) and (named.get("quant_min"), named.get("quant_max")) != _INT4:
         return None
     return node.target(*args[:at], args[at].bfloat16().to(args[at].dtype), *args[at + 1 :], **kwargs)
 
