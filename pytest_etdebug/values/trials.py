@@ -26,6 +26,7 @@ _ROUNDINGS = {torch.float64: 8.0, torch.float32: 8.0, torch.float16: 0.5, torch.
 """How far an operand moves, in its dtype's epsilons. Kernels for 16 bits work in 32."""
 _FOR_NAN = 1e18
 _NEAR_OVERFLOW = 1e30
+"""A sum with no element above this is not computed a second time to look for terms that overflow."""
 _DITHER = 0.3
 _LARGE = 2**16
 _REFUSED = (RuntimeError, IndexError, ValueError, AssertionError)
